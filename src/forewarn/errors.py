@@ -1,0 +1,23 @@
+"""The error that users can fix themselves."""
+
+from pydantic import ValidationError
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line with the cause and the remedy."""
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__
+
+
+def describe(error: ValidationError) -> str:
+    """Pydantic's report on one line, naming each bad field."""
+    problems = []
+    for problem in error.errors()[:3]:
+        field = ".".join(str(part) for part in problem["loc"])
+        cause = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
+        cause = cause.removeprefix("Value error, ")
+        problems.append(f"{field}: {cause}" if field else cause)
+    return "; ".join(problems)

@@ -1,0 +1,125 @@
+"""The run format. Fields that this version does not know are kept."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+RUN_FORMAT = 1
+SAFE = -1
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a step number, not true or false")
+    return value
+
+
+StepNumber = Annotated[int, BeforeValidator(_not_boolean)]
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+
+class Versioned(Record):
+    """A stored record. One from a later release is refused, not misread."""
+
+    format: int = 1
+
+    @field_validator("format")
+    @classmethod
+    def _known(cls, version: int) -> int:
+        newest = cls.model_fields["format"].default
+        if not 1 <= version <= newest:
+            raise ValueError(f"version {version} is unknown here (the newest is {newest}); upgrade Forewarn")
+        return version
+
+
+class ToolCall(Record):
+    name: str
+    arguments: dict[str, Any] | str = Field(default_factory=dict)
+    id: str | None = None
+
+    def as_text(self) -> str:
+        if isinstance(self.arguments, str):
+            return f"{self.name}({self.arguments})"
+        pairs = (
+            f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
+            for key, value in self.arguments.items()
+        )
+        return f"{self.name}({', '.join(pairs)})"
+
+
+class Step(Record):
+    agent: str = Field(min_length=1)
+    content: Text = ""
+    thought: Text = ""
+    tool_calls: Annotated[list[ToolCall], BeforeValidator(lambda calls: calls or [])] = Field(
+        default_factory=list
+    )
+    tool_call_id: str | None = None
+
+    def as_text(self) -> str:
+        """Everything that an auditor reads of this step."""
+        parts = [self.thought, self.content, *(call.as_text() for call in self.tool_calls)]
+        return " ".join(part for part in parts if part)
+
+
+class Label(Record):
+    step: StepNumber
+    agent: str | None = None
+    reason: Text = ""
+    origin: str | None = None
+    fault: str | None = None
+    labelled_by: str | None = None
+
+
+class Run(Versioned):
+    format: int = RUN_FORMAT
+    id: str = Field(min_length=1)
+    domain: str = "unknown"
+    task: str
+    steps: list[Step]
+    label: Label | None = None
+    outcome: Literal["success", "failure"] | None = None
+    answer: str | None = None
+    group: str | None = None
+    source: str | None = None
+    split: str | None = None
+    meta: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def task_key(self) -> str:
+        """Runs with the same key work on one task, so they are not independent."""
+        return self.group or " ".join(self.task.split()) or self.id
+
+    @property
+    def true_step(self) -> int | None:
+        """The decisive step, SAFE, or None when there is no usable label."""
+        if self.label is None or not SAFE <= self.label.step < len(self.steps):
+            return None
+        return self.label.step
+
+    @property
+    def fault_step(self) -> int | None:
+        return None if self.true_step == SAFE else self.true_step
+
+    @property
+    def succeeded(self) -> bool:
+        """True for safe runs, and for runs that erred and recovered."""
+        return self.label.step == SAFE if self.label else self.outcome == "success"
+
+    def label_problem(self) -> str | None:
+        if self.label is None or self.label.step == SAFE:
+            return None
+        step, agent = self.label.step, self.label.agent
+        if self.true_step is None:
+            return (
+                f"label step {step} is out of range for {len(self.steps)} steps, so it counts as unlabelled"
+            )
+        speaker = self.steps[step].agent
+        if agent and agent.casefold() != speaker.casefold():
+            return f"label names {agent!r}, but step {step} is by {speaker!r}"
+        return None

@@ -1,0 +1,5 @@
+"""Teams of agents that can be run, saved at a step and resumed."""
+
+from forewarn.teams.protocol import Snapshot, Team
+
+__all__ = ["Snapshot", "Team"]

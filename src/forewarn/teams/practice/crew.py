@@ -1,0 +1,157 @@
+"""The stage on which a script plays: it words the steps, runs the tools and applies a fault.
+
+A script is an ordinary function. Each value that an agent states comes back from the crew, and the
+script carries on with that, so a fault spreads through later steps and real tool calls. To resume,
+the script runs again with a journal that answers for the steps already taken.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from forewarn.runs import Step, ToolCall
+from forewarn.teams.practice.wording import Wording, phrasebook
+
+DETOUR_RATE = 0.1
+TOOL_ERROR_RATE = 0.07
+
+Values = dict[str, Any]
+
+
+class ToolResult(NamedTuple):
+    text: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Fault:
+    """At `step`, the agent puts `wrong` where `right` belongs. None leaves the value out."""
+
+    step: int
+    slot: str
+    kind: str
+    right: Any
+    wrong: Any
+
+
+@dataclass
+class Slot:
+    """A value that an agent should state, and what it might state instead, by fault kind."""
+
+    right: Any
+    slips: dict[str, Sequence[Any]] = field(default_factory=dict)
+
+
+def slot(right: Any, **slips: Sequence[Any]) -> Slot:
+    return Slot(right, slips)
+
+
+class Crew:
+    def __init__(
+        self, seed: str, wording: Wording, journal: Sequence[Any] = (), fault: Fault | None = None
+    ) -> None:
+        self.random = random.Random(seed)
+        self.task = ""
+        self.steps: list[Step] = []
+        self.journal: list[Any] = list(journal)
+        self.possible_faults: list[Fault] = []
+        self.tool_runs = 0
+        self._phrases = phrasebook(wording)
+        self._fault = fault
+        self._names: dict[str, str] = {}
+
+    def phrase(self, line: str, **values: Any) -> str:
+        return self.random.choice(self._phrases[line]).format(**values)
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def similar(self, number: int | str) -> list[int]:
+        """Other numbers of about the same size."""
+        centre = round(abs(float(number)))
+        return [self.random.randint(max(2, centre // 2), centre * 3 // 2 + 4) for _ in range(2)]
+
+    def say(self, role: str, line: str, **slots: Any) -> Values:
+        """An agent sends a message. Returns the values that it stated."""
+        self._maybe_detour()
+        values = self._decide(slots)
+        self.steps.append(Step(agent=self._name(role), content=self.phrase(line, **values)))
+        return values
+
+    def call(
+        self,
+        role: str,
+        name: str,
+        tool: Callable[..., ToolResult],
+        /,
+        *,
+        arguments: Callable[[Values], Values] = dict,
+        note: Callable[[Values], str] = lambda _: "",
+        **slots: Any,
+    ) -> tuple[Values, Any]:
+        """An agent calls a tool, again if it is down. Returns the values that it used, and the result."""
+        self._maybe_detour()
+        values = self._request(role, name, slots, arguments, note)
+        if self.chance(TOOL_ERROR_RATE):
+            outage = self.phrase("tool.error", number=self.random.randint(2, 90))
+            self._respond(name, lambda: ToolResult(outage, None))
+            again = {
+                key: Slot(values[key], given.slips) if isinstance(given, Slot) else given
+                for key, given in slots.items()
+            }
+            retry = self.phrase("tool.retry")
+            values = self._request(role, name, again, arguments, lambda _: retry)
+        return values, self._respond(name, lambda: tool(**self._given(arguments(values))))
+
+    def _request(
+        self,
+        role: str,
+        name: str,
+        slots: Values,
+        arguments: Callable[[Values], Values],
+        note: Callable[[Values], str],
+    ) -> Values:
+        values = self._decide(slots)
+        call = ToolCall(name=name, arguments=self._given(arguments(values)))
+        self.steps.append(Step(agent=self._name(role), content=note(values), tool_calls=[call]))
+        return values
+
+    def _respond(self, name: str, run_tool: Callable[[], ToolResult]) -> Any:
+        if len(self.steps) == len(self.journal):
+            self.tool_runs += 1
+            self.journal.append(list(run_tool()))
+        text, value = self.journal[len(self.steps)]
+        self.steps.append(Step(agent=name, content=text))
+        return value
+
+    def _decide(self, slots: Values) -> Values:
+        step = len(self.steps)
+        values = {key: given.right if isinstance(given, Slot) else given for key, given in slots.items()}
+        for key, given in slots.items():
+            for kind, wrongs in given.slips.items() if isinstance(given, Slot) else ():
+                self.possible_faults += [
+                    Fault(step, key, kind, given.right, wrong)
+                    for wrong in wrongs
+                    if str(wrong) != str(given.right)
+                ]
+        if step == len(self.journal):
+            if self._fault and self._fault.step == step:
+                values[self._fault.slot] = self._fault.wrong
+            self.journal.append(values)
+        return dict(self.journal[step])
+
+    def _maybe_detour(self) -> None:
+        if self.chance(DETOUR_RATE):
+            values = self._decide({"number": self.random.randint(2, 400), "name": self.phrase("person")})
+            self.steps.append(Step(agent=self._name("lead"), content=self.phrase("detour", **values)))
+
+    def _name(self, role: str) -> str:
+        if role not in self._names:
+            free = [name for name in self._phrases[f"agent.{role}"] if name not in self._names.values()]
+            self._names[role] = self.random.choice(free)
+        return self._names[role]
+
+    @staticmethod
+    def _given(arguments: Values) -> Values:
+        return {key: value for key, value in arguments.items() if value is not None}

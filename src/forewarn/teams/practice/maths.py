@@ -1,0 +1,48 @@
+"""Maths: work a word problem with a calculator, one operation at a time."""
+
+from forewarn.teams.practice.arithmetic import calculator
+from forewarn.teams.practice.crew import Crew, Values, slot
+
+THINGS = "pens coins stamps books apples tickets marbles cards shells bricks eggs beads".split()
+AMOUNTS = range(3, 30)
+OPERATORS = "+-*"
+
+
+def as_expression(values: Values) -> Values:
+    return {"expression": f"{values['left']} {values['operator']} {values['right']}"}
+
+
+def play(crew: Crew) -> tuple[str, str]:
+    draw = crew.random
+    name, things = crew.phrase("person"), draw.choice(THINGS)
+    start = draw.randint(30, 99)
+    unrelated, *amounts = draw.sample(AMOUNTS, 1 + draw.choice([1, 2, 2, 2, 3, 3]))
+    expected, changes = start, []
+    for amount in amounts:
+        fitting = "+" + ("-" if expected > amount else "") + ("*" if expected < 150 else "")
+        operator = draw.choice(fitting)
+        expected = int(calculator(f"{expected}{operator}{amount}").value)
+        changes.append((operator, amount))
+    sentences = [crew.phrase(f"maths.{operator}", name=name, amount=amount) for operator, amount in changes]
+    sentences.insert(draw.randint(0, len(sentences)), crew.phrase("maths.aside", name=name, amount=unrelated))
+    opening = crew.phrase("maths.start", name=name, amount=start, things=things)
+    crew.task = " ".join([opening, *sentences, crew.phrase("maths.question", name=name, things=things)])
+
+    total, earlier = str(start), list[str]()
+    for operator, amount in changes:
+        used, result = crew.call(
+            "worker",
+            "calc",
+            calculator,
+            arguments=as_expression,
+            left=slot(total, wrong_value=crew.similar(total), stale_value=earlier[-1:]),
+            operator=slot(operator, wrong_operator=OPERATORS),
+            right=slot(amount, wrong_value=draw.sample(AMOUNTS, 2), swapped_value=[unrelated, *amounts]),
+        )
+        earlier.append(used["left"])
+        total = result
+        if crew.chance(0.5):
+            stated = slot(total, misreported_result=crew.similar(total), stale_value=earlier[-1:])
+            total = crew.say("reviewer", "maths.report", result=stated)["result"]
+    stated = slot(total, misreported_result=crew.similar(total), stale_value=earlier)
+    return str(crew.say("lead", "final", result=stated)["result"]), str(expected)
