@@ -40,13 +40,15 @@ def _canonical(number: str) -> str:
     return number_text(Fraction(number.replace(",", "").strip()))
 
 
-def _goal(before: str, after: str) -> str:
-    """The solution's sentence with a blank for its sum, which would give a changed call away."""
+def _goal(before: str, after: str, result: str) -> str:
+    """The solution's sentence with blanks for its sum and result, which would give a changed call away."""
     written_sum = _TRAILING_SUM.search(before)
     if _ARITHMETIC.search(before[: written_sum.start()] if written_sum else before):
         written_sum = re.search(r"[$(]*\.?\d.*", before)
     lead = before[: written_sum.start()] if written_sum else before
-    return " ".join(f"{lead} _ {_WRITTEN_RESULT.sub('', after)}".split()).replace("_ .", "_.")
+    goal = " ".join(f"{lead} _ {_WRITTEN_RESULT.sub('', after)}".split()).replace("_ .", "_.")
+    plain = re.sub(r"(?<=\d),(?=\d{3})", "", goal)
+    return _NUMBER.sub(lambda number: "_" if _canonical(number[0]) == result else number[0], plain)
 
 
 def parse_problem(question: str, solution: str) -> Problem | None:
@@ -63,7 +65,7 @@ def parse_problem(question: str, solution: str) -> Problem | None:
                 if calculator("".join(terms)).text != _canonical(result):
                     return None
                 if len(terms) > 1:
-                    calculations.append(Calculation(_goal(before, after), terms, _canonical(result)))
+                    calculations.append(Calculation(_goal(before, after, _canonical(result)), terms, _canonical(result)))
         reaches_answer = bool(calculations) and calculations[-1].result == _canonical(answer)
     except (ValueError, ZeroDivisionError):
         return None
