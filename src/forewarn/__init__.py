@@ -1,0 +1,18 @@
+"""Forewarn: small models that watch a team of LLM agents and name the step that dooms the run."""
+
+from forewarn.auditor import Auditor, Verdict, Watch
+from forewarn.errors import InputError
+from forewarn.runs import Label, Run, Step, ToolCall, read_runs, write_runs
+
+__all__ = [
+    "Auditor",
+    "InputError",
+    "Label",
+    "Run",
+    "Step",
+    "ToolCall",
+    "Verdict",
+    "Watch",
+    "read_runs",
+    "write_runs",
+]

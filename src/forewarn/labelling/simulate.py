@@ -4,11 +4,14 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
+from pathlib import Path
 
 from forewarn.errors import InputError
 from forewarn.runs import SAFE, Label, Run
-from forewarn.teams.practice import DOMAINS, Fault, PracticeTeam, practice_team
+from forewarn.teams.practice import DOMAINS, Fault, PracticeTeam, gsm8k_team, practice_team
 from forewarn.teams.practice.wording import Wording
+
+Tasks = Iterator[tuple[PracticeTeam, str]]
 
 
 def _in_random_order(faults: list[Fault], draw: random.Random) -> Iterator[Fault]:
@@ -62,9 +65,7 @@ def simulate_task(team: PracticeTeam, task: str, faults: int, counts: Counter[st
     return runs
 
 
-def practice_tasks(
-    seed: int, domains: Sequence[str] = DOMAINS, wording: Wording = "seen"
-) -> Iterator[tuple[PracticeTeam, str]]:
+def practice_tasks(seed: int, domains: Sequence[str] = DOMAINS, wording: Wording = "seen") -> Tasks:
     """An endless supply of tasks from each domain in turn, no two with the same text."""
     if not domains:
         raise InputError(f"no domain given; choose from {', '.join(DOMAINS)}")
@@ -78,9 +79,14 @@ def practice_tasks(
                 yield team, task
 
 
-def simulate(
-    tasks: Iterator[tuple[PracticeTeam, str]], limit: int, faults: int = 1, counts: Counter[str] | None = None
-) -> list[Run]:
+def gsm8k_tasks(path: Path, seed: int, counts: Counter[str], wording: Wording = "seen") -> Tasks:
+    team, tasks, unusable = gsm8k_team(path, wording)
+    counts[f"problems in {path.name} whose calculator calls do not reach the answer"] += unusable
+    random.Random(seed).shuffle(tasks)
+    return ((team, task) for task in tasks)
+
+
+def simulate(tasks: Tasks, limit: int, faults: int = 1, counts: Counter[str] | None = None) -> list[Run]:
     """The runs of the next `limit` tasks that the team can solve."""
     tally = Counter[str]() if counts is None else counts
     solved = filter(None, (simulate_task(team, task, faults, tally) for team, task in tasks))

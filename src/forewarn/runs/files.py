@@ -1,6 +1,7 @@
 """Reading JSON as people save it, and writing files whole or not at all."""
 
 import codecs
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -122,6 +123,13 @@ def as_line(item: BaseModel) -> str:
     fields = item.model_dump(exclude_defaults=True)
     version = {"format": item.format} if hasattr(item, "format") else {}
     return json.dumps(version | fields, ensure_ascii=False, default=str) + "\n"
+
+
+def data_hash(items: Iterable[BaseModel]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(as_line(item).encode("utf-8", "backslashreplace"))
+    return digest.hexdigest()[:16]
 
 
 def write_models(path: Path | str, items: Iterable[BaseModel]) -> None:

@@ -65,7 +65,9 @@ def parse_problem(question: str, solution: str) -> Problem | None:
                 if calculator("".join(terms)).text != _canonical(result):
                     return None
                 if len(terms) > 1:
-                    calculations.append(Calculation(_goal(before, after, _canonical(result)), terms, _canonical(result)))
+                    calculations.append(
+                        Calculation(_goal(before, after, _canonical(result)), terms, _canonical(result))
+                    )
         reaches_answer = bool(calculations) and calculations[-1].result == _canonical(answer)
     except (ValueError, ZeroDivisionError):
         return None

@@ -1,0 +1,6 @@
+"""Practice runs. The same as `forewarn data simulate`."""
+
+from forewarn.cli import launch
+
+if __name__ == "__main__":
+    launch("data", "simulate")

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Install, then take a random-weight 7B model through both stages on one GPU.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+use_environment train
+exec forewarn train gpu-check "$@"

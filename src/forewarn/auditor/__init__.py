@@ -1,0 +1,6 @@
+"""The auditor: prompt formats, verdicts, live watching and calibration."""
+
+from forewarn.auditor.auditor import Auditor, CalibrationWarning, Watch
+from forewarn.auditor.verdicts import Audit, Verdict
+
+__all__ = ["Audit", "Auditor", "CalibrationWarning", "Verdict", "Watch"]

@@ -1,0 +1,81 @@
+"""The `stream` format: the prompt only grows at its end, and the next token is the verdict."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from forewarn.auditor.answers import CONTINUE, Answer
+from forewarn.auditor.prompts import Limits, Prompt, PromptFormat, speaker_tag
+from forewarn.errors import InputError
+from forewarn.runs import Run, Step
+
+INSTRUCTION = "Is each step correct or wrong?\n"
+CONTINUE_WORD, ALARM_WORD = " correct", " wrong"
+SEPARATOR = "|"
+
+_WHERE = re.compile(r"\s*(here|[0-9]{1,9})\s*")
+_PROBE = Run(
+    id="probe",
+    task="Add 2 and 3.",
+    steps=[Step(agent="a", content=text) for text in ("add(2, 3)", "5", "", "It is 5.\n")],
+)
+
+
+class StreamFormat(PromptFormat):
+    """An alarm reads ` wrong here|agent|reason`, with a step's number for `here` if it is an earlier one."""
+
+    name = "stream"
+    version = 1
+
+    def __init__(self, tokenizer: Any, limits: Limits) -> None:
+        self._instruction: list[int] = tokenizer.encode(INSTRUCTION)
+        super().__init__(tokenizer, limits)
+        verdicts = [self.encode(word) for word in (CONTINUE_WORD, ALARM_WORD)]
+        if any(len(ids) != 1 for ids in verdicts) or verdicts[0] == verdicts[1]:
+            raise InputError(
+                f"this tokenizer does not spell {CONTINUE_WORD!r} and {ALARM_WORD!r} as two distinct single "
+                "tokens; use another model, or the `think` format"
+            )
+        (self.continue_token,), (self.alarm_token,) = verdicts
+        self._check_growth()
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        return self._instruction + prompt.body
+
+    def decision_ids(self, answer: Answer, prompt: Prompt) -> list[int]:
+        """The start of an answer: its verdict and, for an alarm on a step that exists, which one."""
+        if not answer.alarm:
+            return [self.continue_token]
+        if answer.step >= prompt.step_count:
+            return [self.alarm_token]
+        where = "here" if answer.step == prompt.step_count - 1 else answer.step
+        return [self.alarm_token, *self.encode(f" {where}"), *self.encode(SEPARATOR)]
+
+    def answer_ids(self, answer: Answer, prompt: Prompt) -> list[int]:
+        text = self.plain(f"{speaker_tag(answer.agent)}{SEPARATOR}{answer.reason}") if answer.alarm else ""
+        return [*self.decision_ids(answer, prompt), *self.encode(text), self.end_token]
+
+    def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
+        if ids and ids[0] == self.continue_token:
+            return CONTINUE
+        if not ids or ids[0] != self.alarm_token:
+            return None
+        where, separator, rest = self.decode(ids[1:]).partition(SEPARATOR)
+        if not separator or not (named := _WHERE.fullmatch(where)):
+            return None
+        step = step_count - 1 if named[1] == "here" else int(named[1])
+        agent, _, reason = rest.partition(SEPARATOR)
+        return (
+            Answer(step=step, agent=agent.strip(), reason=reason.strip()) if 0 <= step < step_count else None
+        )
+
+    def _check_growth(self) -> None:
+        """Lines are encoded apart, so also check that the tokenizer adds nothing between them."""
+        prompts = [self.prompt_ids(prompt) for prompt in self.walk(_PROBE) if not prompt.first_step]
+        extends = all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
+        if not extends or self.end_token in prompts[-1][1:] or ".\n0 a: add" not in self.decode(prompts[-1]):
+            raise InputError(
+                "with this tokenizer a prompt's tokens do not extend the last one's; "
+                "use another model, or the `think` format"
+            )

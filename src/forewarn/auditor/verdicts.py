@@ -1,0 +1,42 @@
+"""An auditor's judgement of one step, and of a whole run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["continue", "alarm", "unjudged"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    judged_step: int
+    risk: float | None = None
+    step: int | None = None
+    """For an alarm, the decisive step. It may be earlier than `judged_step`."""
+    agent: str | None = None
+    reason: str | None = None
+    """For an alarm, what went wrong. For an unjudged step, why there is no verdict."""
+    steps_left_out: int = 0
+    tokens_cut: int = 0
+
+    @property
+    def alarm(self) -> bool:
+        return self.status == "alarm"
+
+    @property
+    def left_out(self) -> bool:
+        return self.steps_left_out > 0 or self.tokens_cut > 0
+
+
+@dataclass(frozen=True)
+class Audit:
+    risks: list[float | None]
+    """By step, with None where the step is unjudged. `think` stops at its first alarm."""
+    alarm: Verdict | None
+    left_out: bool
+
+    @property
+    def status(self) -> Status:
+        if self.alarm:
+            return "alarm"
+        return "unjudged" if not self.risks or None in self.risks else "continue"

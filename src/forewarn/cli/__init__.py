@@ -1,0 +1,63 @@
+"""The command line: argument parsing and printing. Heavy imports wait until a command needs them."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from forewarn.cli import auditing, data, training
+from forewarn.errors import InputError
+from forewarn.progress import log
+
+_EXTRAS = dict.fromkeys(
+    "torch transformers trl peft accelerate datasets huggingface_hub pyarrow scipy sklearn jinja2 matplotlib".split(),
+    "train",
+) | {"wandb": "wandb", "vllm": "vllm"}
+
+app = typer.Typer(
+    help="Train and run auditors that name the step that dooms a multi-agent run.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(training.quickstart)
+app.command()(auditing.audit)
+app.command()(auditing.score)
+app.command()(auditing.calibrate)
+app.add_typer(data.app, name="data")
+app.add_typer(training.app, name="train")
+app.add_typer(auditing.evaluation, name="eval")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
+            app(args=arguments, prog_name="forewarn")
+    except InputError as error:
+        _fail(str(error))
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+            raise
+        _fail(f"this needs {error.name}; in the Forewarn checkout, run: pip install '.[{extra}]'")
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        _fail(
+            f"{error.filename or 'cannot write'}: {error.strerror}; check the path, permissions and free space"
+        )
+
+
+def launch(*command: str) -> None:
+    """Run a subcommand with this process's arguments, for the scripts that mirror one."""
+    main([*command, *sys.argv[1:]])
+
+
+def _fail(message: str) -> None:
+    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,115 @@
+"""Commands that use an auditor: audit, score, calibrate and eval."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.calibration import tasks_needed
+from forewarn.cli.common import AsJson, FileFormat, Output, Sources, print_scores, refuse_overwrite
+from forewarn.errors import InputError
+from forewarn.runs import read_runs
+
+evaluation = typer.Typer(help="Measure a model beside the cheap rivals.", no_args_is_help=True)
+
+Model = Annotated[str, typer.Option(help="An auditor's folder, a checkpoint, or a Hugging Face name.")]
+Reasons = Annotated[
+    bool, typer.Option("--reasons", help="Generate a reason for each alarm, which is slower.")
+]
+PromptFormat = Annotated[
+    str | None, typer.Option(help="stream or think, for a model that is not yet an auditor.")
+]
+StepTokens = Annotated[
+    int | None, typer.Option(min=16, help="Keep only this many tokens of a step's head and tail.")
+]
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise InputError(f"cannot read --far {text}; write 0.05 or 5%") from None
+    tasks_needed(rate)
+    return rate
+
+
+def audit(
+    sources: Sources,
+    model: Model,
+    output: Output = Path("predictions.jsonl"),
+    reasons: Reasons = False,
+    file_format: FileFormat = None,
+    prompt_format: PromptFormat = None,
+    max_step_tokens: StepTokens = None,
+    as_json: AsJson = False,
+) -> None:
+    """Audit runs step by step. The same command resumes an interrupted audit."""
+    from forewarn.evaluation import metrics, predictions
+
+    refuse_overwrite([output], sources)
+    runs = read_runs(*sources, file_format=file_format)
+    auditor = Auditor.load(model, prompt_format, max_step_tokens)
+    scores = metrics.score(predictions.audit_runs(auditor, runs, output, reasons))
+    notes = (
+        [] if auditor.settings.calibration else ["The auditor is not calibrated; see `forewarn calibrate`."]
+    )
+    print_scores(scores | {"notes": notes}, as_json)
+
+
+def score(file: Annotated[Path, typer.Argument(help="A predictions file.")], as_json: AsJson = False) -> None:
+    """Exact-F1, on-time F1, FAR, step accuracy and ASS of a predictions file."""
+    from forewarn.evaluation import metrics, predictions
+
+    print_scores(metrics.score(predictions.read_predictions(file)), as_json)
+
+
+def calibrate(
+    sources: Sources,
+    model: Annotated[Path, typer.Option(help="The auditor's folder, which is updated.")],
+    far: Annotated[
+        str, typer.Option(help="The most successful runs that may get an alarm: 0.05 or 5%.")
+    ] = "0.05",
+    file_format: FileFormat = None,
+) -> None:
+    """Set an auditor's threshold from successful runs that it was not trained on."""
+    from forewarn.pipelines.calibrate import calibrate as set_threshold
+
+    rate = _rate(far)
+    settings = set_threshold(model, read_runs(*sources, file_format=file_format), rate)
+    print(
+        f"Threshold {settings.threshold:.6g}: FAR is at most {100 * rate:g}% with 95% confidence on such runs."
+    )
+
+
+@evaluation.command("auditor")
+def evaluate_auditor(
+    model: Model,
+    sources: Annotated[
+        list[str] | None, typer.Argument(help="Test runs. Default: the split of --data.")
+    ] = None,
+    data: Annotated[
+        str | None, typer.Option(help="A folder of splits. Default: the model's training data.")
+    ] = None,
+    split: Annotated[str, typer.Option(help="test, or validation while you choose settings.")] = "test",
+    out: Annotated[Path, typer.Option(help="The folder for predictions, metrics and report.")] = Path(
+        "runs/evaluation"
+    ),
+    far: Annotated[
+        str | None, typer.Option(help="Calibrate for this rate, for this evaluation only.")
+    ] = None,
+    reasons: Reasons = False,
+    prompt_format: PromptFormat = None,
+    max_step_tokens: StepTokens = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score an auditor or a checkpoint. The same command resumes an interrupted evaluation."""
+    from forewarn.pipelines.evaluate import evaluate, splits_for
+
+    rate = None if far is None else _rate(far)
+    if split not in ("test", "validation"):
+        raise InputError(f"cannot evaluate on the {split} split; choose test or validation")
+    splits = splits_for(model, data)
+    test = read_runs(*sources) if sources else splits[split]
+    auditor = Auditor.load(model, prompt_format, max_step_tokens)
+    print_scores(evaluate(auditor, test, splits, out, rate, reasons), as_json)

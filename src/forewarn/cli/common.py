@@ -1,0 +1,49 @@
+"""Options and output that several commands share."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from forewarn.errors import InputError
+
+Sources = Annotated[
+    list[str], typer.Argument(help="Files or folders in any importable format.", show_default=False)
+]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+FileFormat = Annotated[
+    str | None, typer.Option("--format", help="The input's format, if not the one detected.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def refuse_overwrite(outputs: Sequence[Path], sources: Sequence[str]) -> None:
+    for output in outputs:
+        if any(output.resolve() == Path(source).resolve() for source in sources):
+            raise InputError(f"{output} is also an input; choose another output")
+
+
+def print_scores(scores: dict[str, Any], as_json: bool) -> None:
+    from forewarn.evaluation import tables
+
+    if as_json:
+        print_json(scores)
+        return
+    metrics = list(tables.COLUMNS)[:5]
+    table = Table("", *(tables.COLUMNS[metric] for metric in metrics), box=None)
+    rows = list(tables.contenders(scores).items())
+    if len(scores["by_domain"]) > 1:
+        rows[1:1] = [(f"  {domain}", row) for domain, row in scores["by_domain"].items()]
+    for title, row in rows:
+        table.add_row(title, *(tables.figure(row, metric) for metric in metrics))
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    print(tables.counts_line(scores), *scores.get("notes", ()), sep="\n")

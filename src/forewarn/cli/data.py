@@ -1,0 +1,126 @@
+"""`forewarn data`: import, simulate, split, pairs and check."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forewarn.auditor.prompts import FormatName
+from forewarn.cli.common import AsJson, FileFormat, Output, Seed, Sources, print_json, refuse_overwrite
+from forewarn.errors import InputError
+from forewarn.labelling import simulate as simulation
+from forewarn.labelling.pairs import boundary_pairs
+from forewarn.labelling.splits import DEFAULT_SHARES, SPLITS, split_runs, write_splits
+from forewarn.progress import log_counts, tracked
+from forewarn.runs import read_runs, write_runs
+from forewarn.runs.files import write_models
+from forewarn.runs.summary import summarise_runs, summary_line
+from forewarn.teams.practice import DOMAINS
+from forewarn.teams.practice.wording import Wording
+
+app = typer.Typer(help="Prepare runs for training and evaluation.", no_args_is_help=True)
+
+Share = Annotated[float, typer.Option(help="This split's share of the tasks.")]
+
+
+@app.command("import")
+def import_runs(
+    sources: Sources, output: Output = Path("runs.jsonl"), file_format: FileFormat = None
+) -> None:
+    """Convert files to the run format, and report labels that do not fit."""
+    refuse_overwrite([output], sources)
+    runs = read_runs(*sources, file_format=file_format)
+    write_runs(output, runs)
+    print(f"{output}: {summary_line(runs)}")
+
+
+@app.command()
+def simulate(
+    output: Output = Path("runs.jsonl"),
+    tasks: Annotated[int, typer.Option(min=1, help="How many tasks. Each gives one safe run.")] = 500,
+    faults: Annotated[int, typer.Option(min=0, help="Failed twins for each task, at most.")] = 1,
+    domain: Annotated[
+        list[str] | None, typer.Option(help=f"Any of {', '.join(DOMAINS)}. Default: all.")
+    ] = None,
+    wording: Annotated[
+        Wording, typer.Option(help="unseen has phrases and names that recipes never train on.")
+    ] = "seen",
+    gsm8k: Annotated[
+        Path | None, typer.Option(help="A GSM8K file for the maths team to work instead.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Record scripted practice teams, with injected faults."""
+    if gsm8k and domain:
+        raise InputError("--gsm8k is a domain of its own; leave out --domain")
+    refuse_overwrite([output], [str(gsm8k)] if gsm8k else [])
+    counts = Counter[str]()
+    supply = (
+        simulation.gsm8k_tasks(gsm8k, seed, counts, wording)
+        if gsm8k
+        else simulation.practice_tasks(seed, domain or DOMAINS, wording)
+    )
+    runs = simulation.simulate(supply, tasks, faults, counts)
+    write_runs(output, runs)
+    log_counts(counts)
+    print(f"{output}: {summary_line(runs)}")
+
+
+@app.command()
+def split(
+    sources: Sources,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the four splits.")] = Path("data"),
+    validation: Share = DEFAULT_SHARES["validation"],
+    calibration: Share = DEFAULT_SHARES["calibration"],
+    test: Share = DEFAULT_SHARES["test"],
+    seed: Seed = 0,
+    file_format: FileFormat = None,
+) -> None:
+    """Split runs by task into train, validation, calibration and test."""
+    refuse_overwrite([out / f"{name}.jsonl" for name in SPLITS], sources)
+    shares = {"validation": validation, "calibration": calibration, "test": test}
+    splits = split_runs(read_runs(*sources, file_format=file_format), shares, seed)
+    write_splits(out, splits)
+    for name, runs in splits.items():
+        print(f"{out / name}.jsonl: {summary_line(runs)}")
+
+
+@app.command()
+def pairs(
+    sources: Sources,
+    output: Output = Path("pairs.jsonl"),
+    prompt_format: Annotated[
+        FormatName, typer.Option("--format", help="The prompt format to train.")
+    ] = "stream",
+    model: Annotated[str | None, typer.Option(help="For think: the model whose answers are sampled.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Build boundary pairs from the failed runs of a training split."""
+    refuse_overwrite([output], sources)
+    runs = read_runs(*sources)
+    failed = [run for run in runs if run.fault_step is not None]
+    if not failed:
+        raise InputError("no failed run has a step label, so there is no boundary; see `forewarn data check`")
+    sampler = None
+    if model:
+        if prompt_format != "think":
+            raise InputError("only `think` pairs are sampled; add --format think or leave out --model")
+        from forewarn.labelling.sampling import sampler_for
+
+        sampler = sampler_for(model, seed=seed)
+    built = [pair for run in tracked(failed, "pairs") for pair in boundary_pairs(run, prompt_format, sampler)]
+    write_models(output, built)
+    print(
+        f"{output}: {len(built)} pairs from {len(failed)} failed runs; {len(runs) - len(failed)} other runs give none"
+    )
+
+
+@app.command()
+def check(sources: Sources, file_format: FileFormat = None, as_json: AsJson = False) -> None:
+    """Count runs by label, and list the labels that do not fit."""
+    runs = read_runs(*sources, file_format=file_format)
+    if as_json:
+        print_json(summarise_runs(runs))
+    else:
+        print(summary_line(runs))

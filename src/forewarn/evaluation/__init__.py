@@ -1,0 +1,1 @@
+"""Predictions, metrics, the cheap rivals and the report."""

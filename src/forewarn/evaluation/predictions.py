@@ -1,0 +1,146 @@
+"""The prediction format, and auditing many runs so that an interrupted job loses nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.verdicts import Status
+from forewarn.errors import InputError
+from forewarn.progress import log, tracked
+from forewarn.runs import SAFE, Run
+from forewarn.runs.files import as_line, data_hash, exclusive, read_models, write_models
+from forewarn.runs.importers.origin import text_key
+from forewarn.runs.schema import StepNumber, Versioned
+
+
+class Prediction(Versioned):
+    conv_id: str
+    domain: str
+    gt_step: StepNumber | None = Field(ge=SAFE)
+    pred_step: StepNumber | None = Field(ge=SAFE)
+    detection_step: StepNumber | None = Field(ge=0)
+    status: Status
+    left_out: bool
+    gt_agent: str | None = None
+    pred_agent: str | None = None
+    reason: str | None = None
+    origin: str | None = None
+    fault: str | None = None
+    group: str | None = None
+    risks: list[float | None] = Field(default_factory=list)
+    fingerprint: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_ledger(cls, row: Any) -> Any:
+        """The paper's ledger has neither of these columns."""
+        if not isinstance(row, dict):
+            return row
+        named = row.get("pred_step")
+        status = "unjudged" if named is None else "continue" if float(named) == SAFE else "alarm"
+        return {"status": status, "left_out": False} | row
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.alarm != (self.pred_step not in (None, SAFE)):
+            raise ValueError(f"status is {self.status} but pred_step is {self.pred_step}")
+        return self
+
+    @property
+    def alarm(self) -> bool:
+        return self.status == "alarm"
+
+
+def prediction_for(run: Run, step: int | None, detected_at: int | None, **details: Any) -> Prediction:
+    """`step` is the step that an alarm names, or None for no alarm."""
+    label = run.label if run.fault_step is not None else None
+    truth = (
+        {"gt_agent": label.agent or run.steps[label.step].agent, "origin": label.origin, "fault": label.fault}
+        if label
+        else {}
+    )
+    return Prediction.model_validate(
+        {
+            "conv_id": run.id,
+            "domain": run.domain,
+            "gt_step": run.true_step,
+            "pred_step": SAFE if step is None else step,
+            "detection_step": detected_at,
+            "pred_agent": None if step is None else run.steps[step].agent,
+            "group": run.group or text_key(run.task_key),
+        }
+        | truth
+        | details
+    )
+
+
+def first_crossing(run: Run, risks: Sequence[float | None], threshold: float) -> Prediction:
+    step = next((step for step, risk in enumerate(risks) if risk is not None and risk > threshold), None)
+    return prediction_for(run, step, step)
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    predictions, seen = read_models(path, Prediction), set()
+    if not predictions:
+        raise InputError(f"{path} holds no prediction; make some with `forewarn audit`")
+    for prediction in predictions:
+        if prediction.conv_id in seen:
+            raise InputError(
+                f"{path}: {prediction.conv_id!r} appears twice; keep one prediction for each run"
+            )
+        seen.add(prediction.conv_id)
+    return predictions
+
+
+def audit_runs(
+    auditor: Auditor, runs: Sequence[Run], output: Path, reasons: bool = False
+) -> list[Prediction]:
+    """Audit into `output`. A result is reused only for the same run, auditor and request."""
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; give a file name")
+    journal = output.with_name(output.name + ".partial")
+    with exclusive(output.with_name(f".{output.name}.lock"), output):
+        done = _earlier(output) | _earlier(journal)
+        keys = [f"{auditor.version}-{data_hash([run])}" + ("-reasons" if reasons else "") for run in runs]
+        pending = [(key, run) for key, run in zip(keys, runs, strict=True) if key not in done]
+        if len(pending) < len(runs):
+            log.info(f"{output.stem}: reusing {len(runs) - len(pending)} finished runs")
+        with journal.open("a", encoding="utf-8", errors="backslashreplace", buffering=1) as file:
+            # A kill may have left half a line.
+            file.write("\n")
+            for key, run in tracked(pending, output.stem):
+                done[key] = _predict(auditor, run, reasons, key)
+                file.write(as_line(done[key]))
+        predictions = [done[key] for key in keys]
+        write_models(output, predictions)
+        journal.unlink()
+    return predictions
+
+
+def _predict(auditor: Auditor, run: Run, reasons: bool, fingerprint: str) -> Prediction:
+    audit = auditor.audit(run, reasons=reasons)
+    alarm = audit.alarm
+    return prediction_for(
+        run,
+        alarm.step if alarm else None,
+        alarm.judged_step if alarm else None,
+        reason=alarm.reason if alarm and reasons else None,
+        status=audit.status,
+        left_out=audit.left_out,
+        risks=audit.risks,
+        fingerprint=fingerprint,
+    )
+
+
+def _earlier(path: Path) -> dict[str, Prediction]:
+    found = {}
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        with suppress(ValueError, TypeError):
+            prediction = Prediction.model_validate_json(line)
+            if prediction.fingerprint and prediction.status != "unjudged":
+                found[prediction.fingerprint] = prediction
+    return found

@@ -1,0 +1,37 @@
+"""Scores as rows of text, for the terminal and the report alike."""
+
+from forewarn.evaluation.metrics import Scores
+
+COLUMNS = {
+    "exact_f1": "Exact-F1",
+    "on_time_f1": "On-time F1",
+    "far": "FAR",
+    "step_accuracy": "Step accuracy",
+    "ass": "ASS",
+    "agent_accuracy": "Agent accuracy",
+    "delay": "Delay",
+}
+RIVAL_TITLES = {"constant": "Constant step", "tfidf": "TF-IDF", "new_value": "New-value rule"}
+SLICE_TITLES = {"by_domain": "Domain", "by_fault": "Fault kind", "by_origin": "Origin"}
+
+
+def figure(scores: Scores, metric: str) -> str:
+    return "n/a" if scores[metric] is None else f"{scores[metric]:.2f}"
+
+
+def interval(scores: Scores, metric: str) -> str:
+    bounds = scores["intervals"].get(metric)
+    return f"{bounds[0]:.1f} to {bounds[1]:.1f}" if bounds else ""
+
+
+def contenders(scores: Scores) -> dict[str, Scores]:
+    return {"Auditor": scores} | {
+        RIVAL_TITLES[name]: rival for name, rival in scores.get("rivals", {}).items()
+    }
+
+
+def counts_line(scores: Scores) -> str:
+    return (
+        "{runs} runs: {safe} safe, {failed} failed, {unlabelled} unlabelled. {alarms} with an alarm, "
+        "{unjudged} unjudged ({unjudged_steps} unjudged steps), {left_out} with text left out."
+    ).format(**scores["counts"])

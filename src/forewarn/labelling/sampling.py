@@ -1,0 +1,33 @@
+"""A model's own answers, from which the `think` format's pairs are chosen."""
+
+import zlib
+
+import torch
+
+from forewarn.auditor.answers import Answer
+from forewarn.auditor.folder import untrained_settings
+from forewarn.auditor.prompts import Limits
+from forewarn.auditor.think import ThinkFormat
+from forewarn.labelling.pairs import Sampler
+from forewarn.models.local import LocalModel, sample
+from forewarn.runs import Run
+
+
+def sampler_for(
+    name: str,
+    limits: Limits | None = None,
+    count: int = 4,
+    temperature: float = 0.7,
+    top_p: float = 0.95,
+    seed: int = 0,
+) -> Sampler:
+    model = LocalModel.load(name)
+    form = ThinkFormat(model.tokenizer, limits or untrained_settings(name, "think").limits)
+
+    def answers(run: Run, step_count: int) -> list[Answer | None]:
+        prompt = form.prompt_ids(form.prompt_for(run, step_count))
+        torch.manual_seed(zlib.crc32(ascii((seed, run.id, step_count)).encode()))
+        replies = sample(model.model, prompt, count, form.limits.answer, [form.end_token], temperature, top_p)
+        return [form.parse(reply, step_count) for reply in replies]
+
+    return answers

@@ -1,0 +1,69 @@
+"""Loading Hugging Face models and adapters, with one-line errors."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from forewarn.errors import InputError, first_line
+from forewarn.models.hub import find_file
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, HFValidationError, SafetensorError) as error:
+        raise InputError(
+            f"cannot load the model {name!r} ({first_line(error)}); give a model folder or a Hugging Face name"
+        ) from None
+
+
+def adapter_base(name: str) -> str | None:
+    """The base model of an adapter, or None for full weights."""
+    with _loading(name):
+        config = find_file(name, "adapter_config.json")
+        return json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"] if config else None
+
+
+def load_config(name: str) -> Any:
+    with _loading(name):
+        return AutoConfig.from_pretrained(adapter_base(name) or name)
+
+
+def context_size(config: Any) -> int:
+    """How far back every layer can see. Packed passes and cache rewinds need full attention."""
+    return min(config.max_position_embeddings, getattr(config, "sliding_window", None) or 2**31)
+
+
+def load_tokenizer(name: str) -> Any:
+    load_config(name)
+    with _loading(name):
+        owner = name if find_file(name, "tokenizer_config.json") else adapter_base(name) or name
+        return AutoTokenizer.from_pretrained(owner)
+
+
+def load_model(name: str, dtype: torch.dtype, trainable: bool = False) -> Any:
+    base = adapter_base(name)
+    source = base or name
+    with _loading(source):
+        # An absolute path lets an adapter find its base from any working folder.
+        location = str(Path(source).resolve()) if Path(source).is_dir() else source
+        # Packed passes give a boolean mask, which only this attention reads correctly.
+        model = AutoModelForCausalLM.from_pretrained(location, dtype=dtype, attn_implementation="sdpa")
+    if base is None:
+        return model
+    from peft import PeftModel
+
+    with _loading(name):
+        return PeftModel.from_pretrained(model, name, is_trainable=trainable)

@@ -1,0 +1,42 @@
+"""Set an auditor's threshold from held-out successful runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.calibration import calibrated, calibration_runs
+from forewarn.auditor.folder import Settings, read_settings, write_settings
+from forewarn.errors import InputError
+from forewarn.evaluation.predictions import audit_runs
+from forewarn.progress import log
+from forewarn.runs import Run
+
+RISKS_FILE = "calibration-risks.jsonl"
+
+
+def calibrated_settings(auditor: Auditor, runs: Sequence[Run], far: float, folder: Path) -> Settings:
+    """The risks are kept in `folder`, so that another rate or a resumed job need not score them again."""
+    _require_risks(auditor.settings)
+    successful = calibration_runs(runs, far)
+    silent = auditor.settings.model_copy(update={"threshold": 1.0, "calibration": None})
+    scored = audit_runs(Auditor(auditor.model, silent, auditor.name), successful, folder / RISKS_FILE)
+    log.info(
+        f"calibration: {len(successful)} successful runs used, {len(runs) - len(successful)} others ignored"
+    )
+    return calibrated(auditor.settings, successful, [prediction.risks for prediction in scored], far)
+
+
+def calibrate(folder: Path, runs: Sequence[Run], far: float) -> Settings:
+    settings = read_settings(str(folder)) if folder.is_dir() else None
+    if settings is None:
+        raise InputError(f"{folder} is not an auditor's folder; give one that `forewarn train` made")
+    _require_risks(settings)
+    calibration_runs(runs, far)
+    settings = calibrated_settings(Auditor.load(folder), runs, far, folder)
+    write_settings(folder, settings)
+    return settings
+
+
+def _require_risks(settings: Settings) -> None:
+    if settings.prompt_format != "stream":
+        raise InputError("the `think` format answers yes or no, with no risk to calibrate; use `stream`")

@@ -1,0 +1,114 @@
+"""A checkpoint in; predictions, metrics beside the rivals', and a report out."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from forewarn.auditor import Auditor, CalibrationWarning
+from forewarn.auditor.folder import TRAINING_FILE
+from forewarn.errors import InputError
+from forewarn.evaluation import rivals
+from forewarn.evaluation.metrics import Scores, score
+from forewarn.evaluation.predictions import Prediction, audit_runs
+from forewarn.evaluation.report import write_report
+from forewarn.labelling.splits import SPLITS, Splits
+from forewarn.pipelines.calibrate import calibrated_settings
+from forewarn.runs import Run
+from forewarn.runs.files import read_model, write_json
+from forewarn.training.data import load_splits
+from forewarn.training.recipe import Data
+from forewarn.training.run_folder import Manifest, read_metrics
+
+DEFAULT_FAR = 0.05
+
+
+def _training_folder(model: str) -> Path | None:
+    """The run that made a model: its own folder, or the one that holds its checkpoint."""
+    folders = (Path(model), Path(model).resolve().parent) if Path(model).is_dir() else ()
+    return next((folder for folder in folders if (folder / TRAINING_FILE).is_file()), None)
+
+
+def splits_for(model: str, data: str | None) -> Splits:
+    """The splits in `data`, or else those that the model was trained with, or else empty ones."""
+    if data:
+        return load_splits(Data(path=data), 0, Counter())
+    if folder := _training_folder(model):
+        if (folder / "data").is_dir():
+            return load_splits(Data(path=str(folder / "data")), 0, Counter())
+        config = read_model(folder / TRAINING_FILE, Manifest).config
+        return load_splits(Data.model_validate(config["data"]), config["seed"], Counter())
+    return {name: [] for name in SPLITS}
+
+
+def _training_logs(model: str) -> dict[str, list[dict]]:
+    folder = _training_folder(model)
+    stages = [path.parent for path in folder.glob(f"*/{TRAINING_FILE}")] if folder else []
+    logs = {}
+    for candidate in sorted([folder, *stages] if folder else []):
+        if stage := read_model(candidate / TRAINING_FILE, Manifest).config.get("stage"):
+            logs[stage] = read_metrics(candidate)
+    return logs
+
+
+def evaluate(
+    auditor: Auditor,
+    test: Sequence[Run],
+    splits: Splits,
+    out: Path,
+    far: float | None = None,
+    reasons: bool = False,
+) -> Scores:
+    """The rivals learn from `splits`. So does the threshold, if the auditor has none for `far`."""
+    if not test:
+        raise InputError("there is no test run; give a file of runs, or --data with a test split")
+    held, notes = auditor.settings.calibration, []
+    far = far or (held.far if held else DEFAULT_FAR)
+    if held is None or held.far != far:
+        try:
+            settings = calibrated_settings(auditor, splits["calibration"], far, out)
+            auditor = Auditor(auditor.model, settings, auditor.name)
+        except InputError as cause:
+            if held:
+                raise
+            notes.append(f"The auditor is not calibrated: {cause}.")
+    seen = {run.task_key for name in ("train", "calibration") for run in splits[name]}
+    if shared := sum(run.task_key in seen for run in test):
+        notes.append(
+            f"{shared} test runs share a task with training or calibration, so the scores are too good."
+        )
+    sources = sorted({run.source or "unknown" for run in test})
+    if any(source.startswith("simulated/") for source in sources):
+        notes.append("These runs are simulated: scripted teams with injected faults.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CalibrationWarning)
+        predictions = audit_runs(auditor, test, out / "predictions.jsonl", reasons)
+    uncovered = Counter(
+        cause for run in test for cause in auditor.uncovered(run.source or "unknown", len(run.steps), True)
+    )
+    notes += [
+        f"The false-alarm bound does not cover {cause} ({count} runs)." for cause, count in uncovered.items()
+    ]
+
+    contenders: dict[str, Callable[[], list[Prediction]]] = {
+        "constant": lambda: rivals.constant_step(splits["train"], test),
+        "tfidf": lambda: rivals.tfidf(splits["train"], splits["calibration"], test, far),
+        "new_value": lambda: rivals.new_value(test),
+    }
+    rival_scores = {}
+    for name, predict in contenders.items():
+        try:
+            rival_scores[name] = score(predict())
+        except InputError as cause:
+            notes.append(f"The {name} rival is left out: {cause}. It learns from --data.")
+    scores = score(predictions) | {
+        "rivals": rival_scores,
+        "model": auditor.name,
+        "sources": sources,
+        "threshold": auditor.settings.threshold,
+        "calibration": auditor.settings.model_dump()["calibration"],
+        "notes": notes,
+    }
+    write_json(out / "metrics.json", scores)
+    write_report(out / "report.html", scores, test, predictions, _training_logs(auditor.name))
+    return scores

@@ -1,0 +1,84 @@
+"""A whole recipe, from data to report."""
+
+import shutil
+import time
+from collections import Counter
+from pathlib import Path
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.calibration import calibration_runs
+from forewarn.auditor.folder import SETTINGS_FILE
+from forewarn.errors import InputError
+from forewarn.evaluation.metrics import Scores
+from forewarn.labelling.splits import SPLITS, write_splits
+from forewarn.models.loading import load_config
+from forewarn.pipelines.calibrate import calibrate
+from forewarn.pipelines.evaluate import evaluate
+from forewarn.progress import clock, log, log_counts
+from forewarn.runs import write_runs
+from forewarn.runs.files import data_hash, exclusive, write_json
+from forewarn.training import run_folder
+from forewarn.training.bppo import train_bppo
+from forewarn.training.data import load_splits
+from forewarn.training.grpo import train_grpo
+from forewarn.training.recipe import Data, Recipe
+
+_MODEL_FILES = (
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "*config.json",
+    "tokenizer*",
+    "*.jinja",
+    "README.md",
+)
+
+
+def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
+    started = time.monotonic()
+
+    def announce(number: int, title: str) -> None:
+        log.info(f"[{number}/5] {title} (at {clock(time.monotonic() - started)})")
+
+    run_folder.refuse_if_used(out, resume)
+    load_config(recipe.model)
+    announce(1, "Data")
+    counts = Counter[str]()
+    splits = load_splits(recipe.data, recipe.seed, counts)
+    log_counts({f"{name} runs": len(splits[name]) for name in SPLITS} | counts)
+    if empty := [name for name in ("train", "test") if not splits[name]]:
+        raise InputError(
+            f"the {empty[0]} split is empty; give more data, or change data.tasks or data.shares"
+        )
+    calibrates = recipe.format == "stream"
+    if calibrates:
+        calibration_runs(splits["calibration"], recipe.far)
+
+    with exclusive(out / run_folder.LOCK_FILE, out):
+        hashes = {f"{name} data": data_hash(splits[name]) for name in SPLITS}
+        run_folder.claim(out, recipe.model_dump(exclude={"wandb_project"}), hashes)
+        write_splits(out / "data", splits)
+        write_json(out / "data" / "counts.json", counts)
+        write_runs(out / "test.jsonl", splits["test"])
+        stages = recipe.model_copy(deep=True)
+        stages.data = Data(path=str((out / "data").resolve()), pairs=recipe.data.pairs)
+        announce(2, "Stage 1, boundary pairs")
+        stages.grpo.start = str(train_bppo(stages, out / "bppo", resume).resolve())
+        announce(3, "Stage 2, rewards")
+        auditor = _copy_model(train_grpo(stages, out / "grpo", resume), out / "auditor")
+        announce(4, "Calibration" if calibrates else "No calibration: `think` gives no risk")
+        if calibrates:
+            calibrate(auditor, splits["calibration"], recipe.far)
+        announce(5, "Evaluation")
+        scores = evaluate(Auditor.load(auditor), splits["test"], splits, out)
+    log.info(f"Done in {clock(time.monotonic() - started)}. The report is {out / 'report.html'}")
+    return scores
+
+
+def _copy_model(trained: Path, folder: Path) -> Path:
+    """The model alone, without checkpoints or logs, so that the folder can be handed on."""
+    if not (folder / SETTINGS_FILE).is_file():
+        folder.mkdir(exist_ok=True)
+        for pattern in (*_MODEL_FILES, SETTINGS_FILE):
+            for path in trained.glob(pattern):
+                shutil.copy(path, folder)
+    return folder

@@ -1,0 +1,75 @@
+"""AgentRx's tau-bench runs. Its labels stand in a file of their own and count steps from 1."""
+
+import json
+from typing import Any
+
+from forewarn.runs.importers.origin import Origin
+from forewarn.runs.schema import SAFE, Label, Run, Step, ToolCall
+
+LABEL_FILE = "tau_ground_truth.json"
+FAILED_FILE = "tau_dataset_failed.json"
+FULL_FILE = "tau_dataset_full.json"
+
+
+def _labels(records: list[Any]) -> dict[str, Label]:
+    labels = {}
+    for record in records:
+        failure = {str(failure["failure_id"]): failure for failure in record["failures"]}[
+            str(record["root_cause"]["failure_id"])
+        ]
+        labels[str(record["trajectory_id"])] = Label(
+            step=int(failure["step_number"]) - 1,
+            agent=failure["failed_agent"].lower(),
+            reason=failure["step_reason"],
+            origin="natural",
+            fault=failure.get("failure_category"),
+            labelled_by="AgentRx's authors",
+        )
+    return labels
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    arguments = call["function"].get("arguments") or {}
+    try:
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except ValueError:
+        parsed = None
+    return ToolCall(
+        name=call["function"]["name"],
+        arguments=parsed if isinstance(parsed, dict) else arguments,
+        id=call.get("id"),
+    )
+
+
+def _step(message: dict[str, Any]) -> Step:
+    return Step(
+        agent=message.get("name") or message["role"],
+        content=message.get("content") or "",
+        tool_calls=[_tool_call(call) for call in message.get("tool_calls") or ()],
+        tool_call_id=message.get("tool_call_id"),
+    )
+
+
+def convert(record: dict[str, Any], origin: Origin) -> Run | None:
+    task_id, succeeded = str(record["task_id"]), float(record["reward"]) == 1
+    label = Label(step=SAFE, labelled_by="the task's outcome") if succeeded else None
+    if not succeeded:
+        # The labels describe the failed file's runs, which are other attempts than the full file's.
+        if origin.path.name == FULL_FILE and origin.path.with_name(FAILED_FILE).is_file():
+            origin.notes[f"failed runs are skipped, because the labelled ones are in {FAILED_FILE}"] += 1
+            return None
+        if origin.path.name != FULL_FILE:
+            label = (origin.companion(LABEL_FILE, _labels) or {}).get(task_id)
+        if label is None:
+            origin.notes[f"failed runs are unlabelled: labels come from {LABEL_FILE}, for {FAILED_FILE}"] += 1
+    steps = [_step(message) for message in record["traj"]]
+    return Run(
+        id=f"{origin.path.stem}-{task_id}-{record.get('trial', 0)}",
+        domain="tau",
+        task=next((step.content for step in steps if step.agent == "user"), ""),
+        steps=steps,
+        label=label,
+        outcome="success" if succeeded else "failure",
+        group=f"tau-{task_id}",
+        source="agentrx",
+    )

@@ -1,0 +1,32 @@
+"""Where a record comes from, for formats whose ids or labels depend on that."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from forewarn.runs.files import located, read_records
+
+
+@dataclass
+class Origin:
+    path: Path
+    number: int = 0
+    notes: Counter[str] = field(default_factory=Counter)
+    """What was skipped or is doubtful, to be reported once for the file."""
+    _companions: dict[str, Any] = field(default_factory=dict)
+
+    def companion(self, name: str, digest: Callable[[list[Any]], Any]) -> Any:
+        """What `digest` makes of the records of a file beside this one, or None if there is none."""
+        if name not in self._companions:
+            path = self.path.with_name(name)
+            with located(str(path)):
+                records = [record for _, record in read_records(path)] if path.is_file() else None
+                self._companions[name] = None if records is None else digest(records)
+        return self._companions[name]
+
+
+def text_key(text: str) -> str:
+    return hashlib.sha256(ascii(" ".join(text.split())).encode()).hexdigest()[:12]

@@ -1,0 +1,62 @@
+"""A recipe's data, simulated or read, in its four splits."""
+
+from collections import Counter
+from pathlib import Path
+
+from forewarn.auditor.prompts import FormatName
+from forewarn.errors import InputError
+from forewarn.labelling.pairs import Pair
+from forewarn.labelling.simulate import Tasks, gsm8k_tasks, practice_tasks, simulate
+from forewarn.labelling.splits import Splits, check_disjoint, read_splits, split_runs
+from forewarn.runs import read_runs
+from forewarn.runs.files import read_models
+from forewarn.training.recipe import Data
+
+
+def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
+    source = data.source or ("runs" if data.path else "practice")
+    if source == "practice":
+        if data.path:
+            raise InputError("data.path is set but data.source is practice; set data.source=runs to use it")
+        tasks = practice_tasks(seed, data.domains)
+        return _simulated(data, tasks, tasks, counts)
+    if data.path is None:
+        raise InputError(f"this recipe needs its data: add data.path=PATH (data.source is {source})")
+    path = Path(data.path)
+    if source == "gsm8k":
+        training, test = (gsm8k_tasks(path / f"{name}.jsonl", seed, counts) for name in ("train", "test"))
+        return _simulated(data, training, test, counts)
+    if (path / "train.jsonl").is_file():
+        splits = read_splits(path)
+        check_disjoint(splits)
+        return splits
+    splits = split_runs(read_runs(data.path), data.shares.model_dump(), seed)
+    counts["runs set aside because their task is in the test split"] += len(splits.get("overlap", []))
+    return splits
+
+
+def load_pairs(path: str, prompt_format: FormatName, splits: Splits) -> list[Pair]:
+    pairs = read_models(Path(path), Pair)
+    if not pairs:
+        raise InputError(f"{path} holds no pair; build it with `forewarn data pairs`")
+    held_out = {run.task_key: name for name, runs in splits.items() if name != "train" for run in runs}
+    for pair in pairs:
+        if pair.prompt_format != prompt_format:
+            raise InputError(
+                f"{path} holds `{pair.prompt_format}` pairs; rebuild it with --format {prompt_format}"
+            )
+        if split := held_out.get(pair.run.task_key):
+            raise InputError(
+                f"{path}: run {pair.run.id} is from the {split} split; build pairs from train alone"
+            )
+    return pairs
+
+
+def _simulated(data: Data, tasks: Tasks, test_tasks: Tasks, counts: Counter[str]) -> Splits:
+    """Held-out tasks are drawn first, so more training tasks or faults leave them as they are."""
+    return {
+        "test": simulate(test_tasks, data.tasks.test, 1, counts),
+        "calibration": simulate(tasks, data.tasks.calibration, 0, counts),
+        "validation": simulate(tasks, data.tasks.validation, 1, counts),
+        "train": simulate(tasks, data.tasks.train, data.faults_per_task, counts),
+    }

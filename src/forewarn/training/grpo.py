@@ -1,0 +1,105 @@
+"""Stage 2: reward fine-tuning, anchored to stage 1."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trl import GRPOConfig
+
+from forewarn.auditor.folder import read_settings
+from forewarn.errors import InputError
+from forewarn.training import run_folder
+from forewarn.training.estimate import dry_run_report
+from forewarn.training.grpo_prompts import grpo_rows
+from forewarn.training.grpo_trainer import AuditorGRPOTrainer
+from forewarn.training.policy import load_policy
+from forewarn.training.recipe import Recipe
+from forewarn.training.stage import Job, claimed, fit, passes_per_update, prepare, trainer_arguments
+
+
+def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) -> Path:
+    folder = out or recipe.default_folder("grpo")
+    run_folder.refuse_if_used(folder, resume)
+    job = prepare(recipe, "grpo", starting_model(recipe), folder)
+    rows = prompt_rows(job)
+    passes_per_update(job)
+    if recipe.grpo.vllm and not find_spec("vllm"):
+        raise InputError(
+            "grpo.vllm is set but vLLM is not installed; install the `vllm` extra, or set grpo.vllm=null"
+        )
+    with claimed(job, resume):
+        if not job.finished:
+            fit(job, build_trainer(job, rows))
+    return folder
+
+
+def plan_grpo(recipe: Recipe) -> dict[str, Any]:
+    """Stage 1 need not exist yet: it has the base model's shape and tokenizer."""
+    job = prepare(recipe, "grpo", recipe.model, recipe.default_folder("grpo"))
+    lengths, grpo = [len(row["ids"]) for row in prompt_rows(job)], recipe.grpo
+    together = grpo.samples_per_pass or grpo.samples
+    answers = together * recipe.limits.answer
+    return dry_run_report(
+        job, lengths, max(lengths) * (1 if grpo.share_prompt else together) + answers, answers
+    )
+
+
+def starting_model(recipe: Recipe) -> str:
+    start = recipe.grpo.start
+    if start is not None:
+        return recipe.model if start == "base" else start
+    if read_settings(recipe.model):
+        return recipe.model
+    stage_one = recipe.default_folder("bppo")
+    if not stage_one.is_dir():
+        raise InputError(
+            f"stage 1 is not in {stage_one}; run `forewarn train bppo` first, "
+            "or add grpo.start=FOLDER, or grpo.start=base to skip it"
+        )
+    return str(stage_one)
+
+
+def prompt_rows(job: Job) -> list[dict[str, Any]]:
+    rows, grpo = grpo_rows(job.form, job.runs, job.recipe.seed, job.counts), job.recipe.grpo
+    if len(rows) < grpo.batch_size:
+        raise InputError(
+            f"grpo.batch_size is {grpo.batch_size}, but there are {len(rows)} training runs; lower it"
+        )
+    unseen = len(rows) - grpo.max_steps * grpo.batch_size if grpo.max_steps else 0
+    job.counts["prompts not reached within grpo.max_steps"] = max(0, unseen)
+    job.counts["prompts left over after each epoch's last full batch"] = len(rows) % grpo.batch_size
+    return rows
+
+
+def grpo_arguments(job: Job) -> dict[str, Any]:
+    grpo = job.recipe.grpo
+    together = grpo.samples_per_pass or grpo.samples
+    vllm = {
+        "use_vllm": True,
+        "vllm_mode": grpo.vllm,
+        "vllm_server_base_url": grpo.vllm_url,
+        "vllm_gpu_memory_utilization": grpo.vllm_memory,
+        "vllm_max_model_length": job.recipe.limits.context,
+    }
+    return (
+        trainer_arguments(job)
+        | {
+            "beta": grpo.kl,
+            # The published loss, a mean over each answer, so that long alarms do not outweigh "continue".
+            "loss_type": "grpo",
+            "num_generations": grpo.samples,
+            "temperature": grpo.temperature,
+            "max_completion_length": job.recipe.limits.answer,
+            "per_device_train_batch_size": together,
+            "gradient_accumulation_steps": passes_per_update(job) * grpo.samples // together,
+            "disable_dropout": True,
+        }
+        | (vllm if grpo.vllm else {})
+    )
+
+
+def build_trainer(job: Job, rows: list[dict[str, Any]]) -> AuditorGRPOTrainer:
+    arguments = GRPOConfig(**grpo_arguments(job))
+    return AuditorGRPOTrainer(
+        job.form, rows, job.recipe.grpo.share_prompt, model=load_policy(job), args=arguments
+    )

@@ -1,0 +1,117 @@
+"""TRL's GRPOTrainer on the auditor's own tokens, with one pass over each group's prompt."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import set_seed
+from trl import GRPOTrainer
+from trl.models import unwrap_model_for_generation
+from trl.trainer.utils import split_tensor_dict
+
+from forewarn.auditor.prompts import PromptFormat
+from forewarn.models.local import sample
+from forewarn.training.rewards import Reward, reward
+from forewarn.training.tree import TokenTree, tree_logits
+
+
+class AuditorGRPOTrainer(GRPOTrainer):
+    """TRL's `prompt` is a row's number here: re-tokenising text could change the tokens, or forge some."""
+
+    def __init__(
+        self, form: PromptFormat, rows: list[dict[str, Any]], share_prompt: bool, **options: Any
+    ) -> None:
+        self._form, self._rows, self._share_prompt = form, rows, share_prompt
+        self._passes: list[dict[str, Any]] = []
+        super().__init__(
+            reward_funcs=[self._axis(name) for name in Reward._fields],
+            train_dataset=Dataset.from_dict({"prompt": [str(number) for number in range(len(rows))]}),
+            processing_class=form.tokenizer,
+            **options,
+        )
+
+    def _axis(self, name: str) -> Callable[..., list[float]]:
+        def score(prompts: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
+            return [getattr(self._reward(*both), name) for both in zip(prompts, completion_ids, strict=True)]
+
+        score.__name__ = name
+        return score
+
+    def _reward(self, prompt: str, completion: list[int]) -> Reward:
+        row = self._rows[int(prompt)]
+        finished = completion[-1] in self.eos_token_ids
+        answer = self._form.parse(completion[:-1], len(row["agents"])) if finished else None
+        return reward(answer, row["true_step"], row["agents"], needs_reasoning=self._form.name == "think")
+
+    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
+        return [self._rows[int(prompt)]["ids"] for prompt in prompts], None, {}
+
+    def _generate_single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> Any:
+        if self.use_vllm or not self._share_prompt:
+            return super()._generate_single_turn(prompt_ids, *args, **kwargs)
+        with (
+            unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
+            self.accelerator.autocast(),
+        ):
+            limit, stop = self.max_completion_length, self.eos_token_ids
+            groups = [
+                sample(model, prompt, len(list(copies)), limit, stop, self.temperature, self.top_p)
+                for prompt, copies in groupby(prompt_ids)
+            ]
+        return [completion for group in groups for completion in group], None, None
+
+    def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
+        """One update's samples in their groups' order. TRL would shuffle them, parting shared prompts."""
+        passes = self.args.gradient_accumulation_steps
+        if not self._passes:
+            # Seeded by the update, so that a resumed run draws what an unbroken one would.
+            update = self.state.global_step * self.accelerator.num_processes + self.accelerator.process_index
+            set_seed((self.args.seed + 7919 * update) % 2**32)
+            scored = self._generate_and_score_completions(generation_batch)
+            learns = self.accelerator.gather(scored["advantages"]).abs().max() > 1e-6
+            self._metrics["train"]["nonzero_advantage"].append(float(learns))
+            self._passes = split_tensor_dict(scored, passes)
+        return self._passes.pop(0)
+
+    def _get_per_token_logps_and_entropies(
+        self,
+        model: Any,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        logits_to_keep: int,
+        batch_size: int | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if not self._share_prompt:
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, batch_size, *args, **kwargs
+            )
+        size = batch_size or len(input_ids)
+        chunks = zip(input_ids.split(size), attention_mask.bool().split(size), strict=True)
+        log_probs, entropies = zip(
+            *(self._score(model, ids, mask, logits_to_keep) for ids, mask in chunks), strict=True
+        )
+        return torch.cat(log_probs), torch.cat(entropies), None
+
+    def _score(
+        self, model: Any, ids: torch.Tensor, real: torch.Tensor, width: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The last `width` columns are answers. Gives their tokens' log-probabilities and entropies."""
+        tree, nodes = TokenTree(), []
+        for row, kept in zip(ids, real, strict=True):
+            prompt, answer = row[:-width][kept[:-width]], row[-width:][kept[-width:]]
+            nodes += tree.add_answer(prompt.tolist(), answer.tolist())
+        with self.accelerator.autocast():
+            logits, rows = tree_logits(model, tree.tokens, tree.parents, nodes, ids.device)
+        log_probs = (logits / self.temperature).log_softmax(-1)
+        with torch.no_grad():
+            entropies = -(log_probs.exp() * log_probs).sum(-1)
+        answered, order = real[:, -width:], [rows[node] for node in nodes]
+        blank = log_probs.new_zeros(answered.shape)
+        return (
+            blank.masked_scatter(answered, log_probs[order, ids[:, -width:][answered]]),
+            blank.masked_scatter(answered, entropies[order]),
+        )

@@ -1,0 +1,178 @@
+"""A recipe: one YAML file with the model, the data and both stages. Unknown keys are errors."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from forewarn.auditor.prompts import FormatName, Limits
+from forewarn.errors import InputError, describe
+from forewarn.labelling.splits import DEFAULT_SHARES
+from forewarn.runs.files import read_text
+from forewarn.teams.practice import DOMAINS
+
+StageName = Literal["bppo", "grpo"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class TaskCounts(Section):
+    train: int = Field(800, ge=0)
+    validation: int = Field(60, ge=0)
+    calibration: int = Field(160, ge=0)
+    test: int = Field(200, ge=0)
+
+
+class Shares(Section):
+    validation: float = Field(DEFAULT_SHARES["validation"], ge=0, lt=1)
+    calibration: float = Field(DEFAULT_SHARES["calibration"], ge=0, lt=1)
+    test: float = Field(DEFAULT_SHARES["test"], ge=0, lt=1)
+
+
+class Data(Section):
+    source: Literal["practice", "gsm8k", "runs"] | None = None
+    """Unset, it is `runs` if there is a path and `practice` if not."""
+    path: str | None = None
+    pairs: str | None = None
+    shares: Shares = Shares()
+    domains: list[str] = Field(default_factory=lambda: list(DOMAINS))
+    tasks: TaskCounts = TaskCounts()
+    faults_per_task: int = Field(1, ge=1)
+
+
+class Lora(Section):
+    rank: int = Field(16, gt=0)
+    alpha: int = Field(32, gt=0)
+    top_layers: int | None = Field(None, gt=0)
+
+
+class Stage(Section):
+    learning_rate: float = Field(gt=0)
+    schedule: Literal["linear", "cosine", "constant_with_warmup"] = "cosine"
+    warmup: float = Field(0.05, ge=0, lt=1)
+    epochs: float = Field(1, gt=0)
+    max_steps: int | None = Field(None, gt=0)
+    batch_size: int = Field(gt=0)
+    save_every: int = Field(50, gt=0)
+    log_every: int = Field(10, gt=0)
+
+
+class Bppo(Stage):
+    learning_rate: float = Field(5e-7, gt=0)
+    batch_size: int = Field(16, gt=0)
+    beta: float = Field(0.1, gt=0)
+    paired_runs_per_task: int | None = Field(None, gt=0)
+    text_weight: float = Field(0.5, ge=0)
+    verdict_weight: float = Field(1.0, ge=0)
+    divergence_weight: float = Field(1.0, ge=0)
+    late_share: float = Field(0.25, ge=0, le=1)
+    samples: int = Field(4, ge=0)
+    temperature: float = Field(0.7, gt=0)
+    top_p: float = Field(0.95, gt=0, le=1)
+
+
+class Grpo(Stage):
+    start: str | None = None
+    learning_rate: float = Field(1e-6, gt=0)
+    batch_size: int = Field(32, gt=0)
+    kl: float = Field(0.001, gt=0)
+    samples: int = Field(8, ge=2)
+    samples_per_pass: int | None = Field(None, gt=0)
+    temperature: float = Field(1.0, gt=0)
+    share_prompt: bool = True
+    vllm: Literal["colocate", "server"] | None = None
+    vllm_url: str | None = None
+    vllm_memory: float = Field(0.3, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        if self.samples % (self.samples_per_pass or self.samples):
+            raise ValueError("samples_per_pass must divide samples")
+        return self
+
+
+class Recipe(Section):
+    name: str = Field("custom", pattern=r"^\w[\w.-]*$")
+    model: str = Field(min_length=1)
+    format: FormatName = "stream"
+    seed: int = Field(0, ge=0, lt=2**31)
+    precision: Literal["float32", "bfloat16"] = "float32"
+    gradient_checkpointing: bool = False
+    wandb_project: str | None = None
+    far: float = Field(0.05, gt=0, lt=1)
+    limits: Limits = Limits()
+    lora: Lora | None = Lora()
+    data: Data = Data()
+    bppo: Bppo = Bppo()
+    grpo: Grpo = Grpo()
+
+    def stage(self, name: StageName) -> Stage:
+        return self.bppo if name == "bppo" else self.grpo
+
+    def default_folder(self, stage: StageName) -> Path:
+        return Path("runs", self.name, stage)
+
+
+def shipped_configs() -> Path:
+    package = Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
+
+
+def load_recipe(config: str | Path = "small", overrides: Sequence[str] = ()) -> Recipe:
+    """`config` is a file or a shipped recipe's name. An override reads `section.key=value`."""
+    shipped = {path.stem: path for path in sorted((shipped_configs() / "auditor").glob("*.yaml"))}
+    path = Path(config) if Path(config).is_file() else shipped.get(str(config))
+    if path is None:
+        raise InputError(f"no recipe {config}; give a YAML file or one of {', '.join(shipped)}")
+    settings = _parse(read_text(path), str(path))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: expected keys and values, such as `model: NAME`")
+    for override in overrides:
+        _apply(override, settings)
+    try:
+        return Recipe.model_validate(settings)
+    except ValidationError as error:
+        where = f"{path} with its overrides" if overrides else path
+        raise InputError(f"{where}: {describe(error)}; docs/training.md lists the settings") from None
+
+
+class _NoRepeats(yaml.SafeLoader):
+    """YAML's own rule is that a repeated key silently replaces the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"the key {key.value} is repeated", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str, where: str) -> Any:
+    try:
+        return yaml.load(text, _NoRepeats)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{where}{line}: invalid YAML ({getattr(error, 'problem', 'bad character')})"
+        ) from None
+
+
+def _apply(override: str, settings: dict[str, Any]) -> None:
+    if not (parts := re.fullmatch(r"([\w.]+)=(.*)", override, re.DOTALL)):
+        raise InputError(f"cannot read the override {override!r}; write key=value, such as bppo.epochs=2")
+    *sections, key = parts[1].split(".")
+    for section in sections:
+        if settings.get(section) is None:
+            settings[section] = {}
+        settings = settings[section]
+        if not isinstance(settings, dict):
+            raise InputError(f"cannot apply {override!r}: {section} is a value, not a section")
+    settings[key] = _parse(parts[2], f"the override {override!r}")

@@ -1,0 +1,88 @@
+"""A training run's folder: what it was started with, its metrics, and its complete checkpoints."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from forewarn.auditor.folder import SETTINGS_FILE, TRAINING_FILE
+from forewarn.errors import InputError
+from forewarn.runs.files import read_model, read_text, write_json, write_text
+from forewarn.runs.schema import Versioned
+
+METRICS_FILE = "metrics.jsonl"
+LOCK_FILE = ".lock"
+_LIBRARIES = ("forewarn", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
+
+
+class Manifest(Versioned):
+    config: dict[str, Any]
+    hashes: dict[str, str]
+    versions: dict[str, str]
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def refuse_if_used(folder: Path, resume: bool) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give a folder for --out")
+    used = folder.is_dir() and any(path.name != LOCK_FILE for path in folder.iterdir())
+    if used and not (folder / TRAINING_FILE).is_file():
+        raise InputError(f"{folder} holds other files; choose an empty folder for --out")
+    if used and not resume:
+        raise InputError(
+            f"{folder} already holds a run; add --resume to go on with it, or choose another --out"
+        )
+
+
+def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: bool = True) -> None:
+    """Record what a new run starts with, or check that a resumed one has the same."""
+    path = folder / TRAINING_FILE
+    if not path.is_file():
+        if write:
+            versions = {name: version(name) for name in _LIBRARIES}
+            write_json(path, Manifest(config=config, hashes=hashes, versions=versions).model_dump())
+        return
+    stored = read_model(path, Manifest)
+    before, now = _flat(stored.config), _flat(config)
+    changes = [
+        f"{key} was {before.get(key)}, now {now.get(key)}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    changes += [
+        f"the {name} changed"
+        for name in stored.hashes | hashes
+        if stored.hashes.get(name) != hashes.get(name)
+    ]
+    if changes:
+        raise InputError(
+            f"cannot resume {folder}: {'; '.join(changes)}; restore that or choose another --out"
+        )
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    """A checkpoint gets its settings file last, so one that a kill cut short is passed over."""
+    complete = [path.parent for path in folder.glob(f"checkpoint-*/{SETTINGS_FILE}")]
+    return max(complete, key=checkpoint_step, default=None)
+
+
+def checkpoint_step(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """The logged rows, less a last one that a kill cut short."""
+    path = folder / METRICS_FILE
+    return [json.loads(line) for line in read_text(path).split("\n")[:-1]] if path.is_file() else []
+
+
+def rewind_metrics(folder: Path, step: int) -> None:
+    kept = [row for row in read_metrics(folder) if row["step"] <= step]
+    write_text(folder / METRICS_FILE, "".join(json.dumps(row) + "\n" for row in kept))

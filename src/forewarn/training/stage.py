@@ -1,0 +1,188 @@
+"""What both stages do around their trainer: check, claim the folder, train, resume and save."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from transformers import PrinterCallback, TrainerCallback, TrainingArguments
+
+from forewarn.auditor.folder import FORMATS, SETTINGS_FILE, Settings, read_settings, write_settings
+from forewarn.auditor.prompts import PromptFormat
+from forewarn.errors import InputError
+from forewarn.labelling.splits import Splits, write_splits
+from forewarn.models.hub import weights_hash
+from forewarn.models.loading import context_size, load_config, load_tokenizer
+from forewarn.progress import Progress, log, log_counts
+from forewarn.runs import Run
+from forewarn.runs.files import data_hash, exclusive, write_json
+from forewarn.training import run_folder
+from forewarn.training.data import load_splits
+from forewarn.training.recipe import Recipe, StageName
+
+
+@dataclass
+class Job:
+    """A stage's checked inputs. Making one loads no weights and writes nothing."""
+
+    recipe: Recipe
+    stage: StageName
+    start: str
+    folder: Path
+    settings: Settings
+    form: PromptFormat
+    splits: Splits
+    runs: list[Run]
+    counts: Counter[str]
+    hashes: dict[str, str]
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / SETTINGS_FILE).is_file()
+
+
+def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
+    counts = Counter[str]()
+    splits = load_splits(recipe.data, recipe.seed, counts)
+    runs = [run for run in splits["train"] if run.true_step is not None and run.steps]
+    counts["training runs"] = len(runs)
+    counts["training runs skipped for having no usable label or no step"] = len(splits["train"]) - len(runs)
+    if all(run.fault_step is None for run in runs):
+        raise InputError("the training data has no failed run with a step label; see `forewarn data check`")
+    if recipe.wandb_project:
+        import wandb  # noqa: F401  A missing extra should fail before any training.
+    earlier = read_settings(start, recipe.format) or Settings(base_model=start)
+    if recipe.limits.context > (size := context_size(load_config(start))):
+        raise InputError(
+            f"limits.context is {recipe.limits.context}, but {start} reads {size} tokens; lower it"
+        )
+    settings = Settings(
+        prompt_format=recipe.format,
+        prompt_version=FORMATS[recipe.format].version,
+        limits=recipe.limits,
+        base_model=earlier.base_model,
+        stages=[*earlier.stages, stage],
+        trained_on=sorted({*earlier.trained_on, *(run.source or "unknown" for run in runs)}),
+    )
+    form = settings.build_format(load_tokenizer(start))
+    hashes = {"training data": data_hash(runs), "starting model": weights_hash(start)}
+    return Job(recipe, stage, start, folder, settings, form, splits, runs, counts, hashes)
+
+
+def processes() -> PartialState:
+    return PartialState(cpu=not torch.cuda.is_available())
+
+
+@contextmanager
+def claimed(job: Job, resume: bool) -> Iterator[None]:
+    state = processes()
+    run_folder.refuse_if_used(job.folder, resume)
+    state.wait_for_everyone()
+    other = "grpo" if job.stage == "bppo" else "bppo"
+    config = job.recipe.model_dump(exclude={other, "far", "wandb_project", "name"})
+    config |= {"stage": job.stage, "processes": state.num_processes}
+    with ExitStack() as stack:
+        if state.is_main_process:
+            stack.enter_context(exclusive(job.folder / run_folder.LOCK_FILE, job.folder))
+        run_folder.claim(job.folder, config, job.hashes, write=state.is_main_process)
+        if state.is_main_process and not job.recipe.data.path:
+            write_splits(job.folder / "data", job.splits)
+        state.wait_for_everyone()
+        yield
+
+
+def passes_per_update(job: Job) -> int:
+    size, count = job.recipe.stage(job.stage).batch_size, processes().num_processes
+    if size % count:
+        raise InputError(f"{job.stage}.batch_size is {size}; make it a multiple of the {count} processes")
+    return size // count
+
+
+def trainer_arguments(job: Job) -> dict[str, Any]:
+    recipe, stage = job.recipe, job.recipe.stage(job.stage)
+    if recipe.wandb_project:
+        os.environ["WANDB_PROJECT"] = recipe.wandb_project
+        os.environ.setdefault("WANDB_DIR", str(job.folder))
+    return {
+        "output_dir": str(job.folder),
+        "run_name": f"{recipe.name}-{job.stage}",
+        "seed": recipe.seed,
+        "use_cpu": not torch.cuda.is_available(),
+        "bf16": recipe.precision == "bfloat16",
+        # Recent transformers renamed this, and `trl[vllm]` may install an earlier one.
+        _checkpointing_argument(): recipe.gradient_checkpointing,
+        "learning_rate": stage.learning_rate,
+        "lr_scheduler_type": stage.schedule,
+        "warmup_steps": stage.warmup,
+        "num_train_epochs": stage.epochs,
+        "max_steps": stage.max_steps or -1,
+        "logging_steps": stage.log_every,
+        "save_steps": stage.save_every,
+        "save_total_limit": 2,
+        "report_to": ["wandb"] if recipe.wandb_project else [],
+        "disable_tqdm": True,
+        "remove_unused_columns": False,
+        "dataloader_pin_memory": False,
+        "ddp_find_unused_parameters": False,
+        "pad_to_multiple_of": None,
+    }
+
+
+def _checkpointing_argument() -> str:
+    renamed = "activation_checkpointing" in TrainingArguments.__dataclass_fields__
+    return "activation_checkpointing" if renamed else "gradient_checkpointing"
+
+
+class _Recorder(TrainerCallback):
+    def __init__(self, job: Job) -> None:
+        self._job, self._detail = job, ""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._progress = Progress(self._job.stage, state.max_steps, state.global_step)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._progress.update(state.global_step, self._detail)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        shown = [name for name in ("loss", "accuracy/verdicts", "reward") if name in logs]
+        self._detail = "".join(f", {name} {float(logs[name]):.3f}" for name in shown)
+        if state.is_world_process_zero:
+            with (self._job.folder / run_folder.METRICS_FILE).open("a", encoding="utf-8") as file:
+                file.write(json.dumps({"step": state.global_step, **logs}) + "\n")
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        processes().wait_for_everyone()
+        if state.is_world_process_zero:
+            write_settings(self._job.folder / f"checkpoint-{state.global_step}", self._job.settings)
+
+
+def fit(job: Job, trainer: Any) -> None:
+    """Train from the last complete checkpoint, if any, and leave the folder loadable as an auditor."""
+    state = processes()
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(_Recorder(job))
+    checkpoint = run_folder.last_checkpoint(job.folder)
+    log_counts(job.counts)
+    if state.is_main_process:
+        write_json(job.folder / "counts.json", job.counts)
+        run_folder.rewind_metrics(job.folder, run_folder.checkpoint_step(checkpoint) if checkpoint else 0)
+        for partial in job.folder.glob("checkpoint-*"):
+            if not (partial / SETTINGS_FILE).is_file():
+                shutil.rmtree(partial)
+    state.wait_for_everyone()
+    if checkpoint:
+        log.info(f"{job.stage}: resuming from {checkpoint}")
+    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    trainer.save_model(str(job.folder))
+    if state.is_main_process:
+        # TRL's frozen copy of the starting adapter is no part of the result.
+        shutil.rmtree(job.folder / "ref", ignore_errors=True)
+        write_settings(job.folder, job.settings)
+    state.wait_for_everyone()
