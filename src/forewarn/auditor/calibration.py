@@ -26,7 +26,8 @@ def calibration_runs(runs: Sequence[Run], far: float) -> list[Run]:
     tasks = len({run.task_key for run in successful})
     if tasks < (needed := tasks_needed(far)):
         raise InputError(
-            f"a false-alarm rate of {100 * far:g}% needs successful runs of at least {needed} different tasks, "
+            f"a false-alarm rate of {100 * far:g}% needs successful runs of at least {needed} "
+            "different tasks, "
             f"and there are {tasks}; record {needed - tasks} more or allow a higher rate"
         )
     return successful

@@ -52,13 +52,14 @@ def read_settings(model: str, prompt_format: str | None = None) -> Settings | No
     if not (path := find_file(model, SETTINGS_FILE)):
         if Path(model, TRAINING_FILE).is_file():
             raise InputError(
-                f"training in {model} has not finished; finish it with --resume, or give a checkpoint"
+                f"{model} holds no finished model; finish it with --resume, or give a checkpoint"
             )
         return None
     settings = read_model(path, Settings)
     if prompt_format not in (None, settings.prompt_format):
         raise InputError(
-            f"{model} was trained for the `{settings.prompt_format}` format, not `{prompt_format}`; use that format"
+            f"{model} was trained for the `{settings.prompt_format}` format, not "
+            f"`{prompt_format}`; use that format"
         )
     if settings.prompt_version != FORMATS[settings.prompt_format].version:
         raise InputError(
@@ -90,7 +91,8 @@ def model_card(settings: Settings) -> str:
     bound = "It is not calibrated, so its false-alarm rate is unknown. Run `forewarn calibrate`."
     if held := settings.calibration:
         bound = (
-            f"At most {100 * held.far:g}% of successful runs get an alarm, with {held.confidence:.0%} confidence, "
+            f"At most {100 * held.far:g}% of successful runs get an alarm, with "
+            f"{held.confidence:.0%} confidence, "
             f"as calibrated on {held.tasks} tasks from {', '.join(held.sources)}, of {held.shortest} to "
             f"{held.longest} steps. The bound holds only for traffic like that."
         )
@@ -104,7 +106,8 @@ It reads a multi-agent run step by step and names the decisive error. Load it wi
 `forewarn.Auditor.load`; it is not a chat model.
 
 - Base model: {settings.base_model}, whose licence applies to these weights
-- Prompt format: `{settings.prompt_format}`, version {settings.prompt_version}, {settings.limits.context} tokens
+- Prompt format: `{settings.prompt_format}`, version {settings.prompt_version}
+- Context: {settings.limits.context} tokens
 - Training stages: {", ".join(settings.stages) or "none"}
 - Training data: {", ".join(settings.trained_on) or "none"}
 - Alarm threshold: risk above {settings.threshold:.6g}

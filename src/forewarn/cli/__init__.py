@@ -13,7 +13,8 @@ from forewarn.errors import InputError
 from forewarn.progress import log
 
 _EXTRAS = dict.fromkeys(
-    "torch transformers trl peft accelerate datasets huggingface_hub pyarrow scipy sklearn jinja2 matplotlib".split(),
+    "torch transformers trl peft accelerate datasets huggingface_hub safetensors tokenizers "
+    "pyarrow scipy sklearn jinja2 matplotlib".split(),
     "train",
 ) | {"wandb": "wandb", "vllm": "vllm"}
 
@@ -48,9 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         if error.strerror is None:
             raise
-        _fail(
-            f"{error.filename or 'cannot write'}: {error.strerror}; check the path, permissions and free space"
-        )
+        _fail(f"{error.filename or 'cannot write'}: {error.strerror}; check the path and the free space")
 
 
 def launch(*command: str) -> None:

@@ -78,7 +78,7 @@ def calibrate(
     rate = _rate(far)
     settings = set_threshold(model, read_runs(*sources, file_format=file_format), rate)
     print(
-        f"Threshold {settings.threshold:.6g}: FAR is at most {100 * rate:g}% with 95% confidence on such runs."
+        f"Threshold {settings.threshold:.6g}: FAR is at most {100 * rate:g}% (95% confidence) on such runs."
     )
 
 

@@ -111,9 +111,7 @@ def pairs(
         sampler = sampler_for(model, seed=seed)
     built = [pair for run in tracked(failed, "pairs") for pair in boundary_pairs(run, prompt_format, sampler)]
     write_models(output, built)
-    print(
-        f"{output}: {len(built)} pairs from {len(failed)} failed runs; {len(runs) - len(failed)} other runs give none"
-    )
+    print(f"{output}: {len(built)} pairs from {len(failed)} failed runs, of {len(runs)} runs in all")
 
 
 @app.command()

@@ -27,7 +27,9 @@ def sampler_for(
     def answers(run: Run, step_count: int) -> list[Answer | None]:
         prompt = form.prompt_ids(form.prompt_for(run, step_count))
         torch.manual_seed(zlib.crc32(ascii((seed, run.id, step_count)).encode()))
-        replies = sample(model.model, prompt, count, form.limits.answer, [form.end_token], temperature, top_p)
+        replies = sample(
+            model.model, [prompt], count, form.limits.answer, [form.end_token], temperature, top_p
+        )
         return [form.parse(reply, step_count) for reply in replies]
 
     return answers

@@ -25,7 +25,7 @@ def _loading(name: str) -> Iterator[None]:
         raise
     except (OSError, ValueError, HFValidationError, SafetensorError) as error:
         raise InputError(
-            f"cannot load the model {name!r} ({first_line(error)}); give a model folder or a Hugging Face name"
+            f"cannot load the model {name!r} ({first_line(error)}); give a folder or a Hugging Face name"
         ) from None
 
 

@@ -1,14 +1,18 @@
 """A model in this process."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from transformers import DynamicCache
+from transformers import DynamicCache, LlamaForCausalLM
 
 from forewarn.errors import first_line
 from forewarn.models.interface import ModelFailure
 from forewarn.models.loading import adapter_base, load_model, load_tokenizer
+
+# Recent transformers renamed this argument, and `trl[vllm]` may install an earlier one.
+_CACHE = "cache" if "cache" in inspect.signature(LlamaForCausalLM.forward).parameters else "past_key_values"
 
 
 class LocalSession:
@@ -46,7 +50,7 @@ class LocalSession:
         try:
             output = self._model(
                 input_ids=torch.tensor([ids[kept:]], device=device),
-                past_key_values=self._cache,
+                **{_CACHE: self._cache},
                 use_cache=True,
                 logits_to_keep=torch.tensor(positions, device=device) - kept,
             )
@@ -77,23 +81,31 @@ class LocalModel:
 @torch.no_grad()
 def sample(
     model: Any,
-    prompt: Sequence[int],
+    prompts: Sequence[Sequence[int]],
     count: int,
     max_tokens: int,
     stop: Sequence[int],
     temperature: float,
     top_p: float,
 ) -> list[list[int]]:
-    """Sample `count` answers from one pass over the prompt. Each ends at its stop token, if it reached one."""
-    ids = torch.tensor([prompt], device=model.device)
+    """Sample `count` answers to each prompt from one pass over it. Each keeps its stop token, if any."""
+    width = max(map(len, prompts))
+    ids = torch.tensor([[stop[0]] * (width - len(row)) + list(row) for row in prompts], device=model.device)
+    mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts], device=model.device)
     cache = DynamicCache()
-    model(input_ids=ids[:, :-1], past_key_values=cache, use_cache=True, logits_to_keep=1)
+    model(
+        input_ids=ids[:, :-1],
+        attention_mask=mask[:, :-1],
+        position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, :-1],
+        **{_CACHE: cache},
+        use_cache=True,
+        logits_to_keep=1,
+    )
     cache.batch_repeat_interleave(count)
-    ids = ids.repeat(count, 1)
     sampled = model.generate(
-        input_ids=ids,
-        attention_mask=torch.ones_like(ids),
-        past_key_values=cache,
+        input_ids=ids.repeat_interleave(count, 0),
+        attention_mask=mask.repeat_interleave(count, 0),
+        **{_CACHE: cache},
         use_cache=True,
         max_new_tokens=max_tokens,
         do_sample=True,
@@ -105,7 +117,7 @@ def sample(
         eos_token_id=list(stop),
         pad_token_id=stop[0],
     )
-    answers = sampled[:, len(prompt) :].tolist()
+    answers = sampled[:, width:].tolist()
     return [
         row[: next((end for end, token in enumerate(row, 1) if token in stop), len(row))] for row in answers
     ]

@@ -24,6 +24,9 @@ def summarise_runs(runs: Sequence[Run]) -> dict[str, Any]:
 
 def summary_line(runs: Sequence[Run]) -> str:
     summary = summarise_runs(runs)
-    line = "{runs} runs of {tasks} tasks ({safe} safe, {failed} failed, {unlabelled} unlabelled), median {median_steps:g} steps"
+    line = (
+        "{runs} runs of {tasks} tasks ({safe} safe, {failed} failed, {unlabelled} unlabelled), "
+        "median {median_steps:g} steps"
+    )
     doubtful = len(summary["label_problems"])
     return line.format(**summary) + (f", {doubtful} labels that do not fit" if doubtful else "")

@@ -16,7 +16,7 @@ from forewarn.training.tree import tree_logits
 
 
 class TokenDPOTrainer(DPOTrainer):
-    """Stock DPO on `prompt_ids`, `chosen_ids` and `rejected_ids`, so that training sees inference's tokens."""
+    """Stock DPO on `prompt_ids`, `chosen_ids` and `rejected_ids`, the tokens that inference sees."""
 
     def _prepare_dataset(self, dataset: Dataset, *_: Any, **__: Any) -> Dataset:
         return dataset

@@ -1,7 +1,6 @@
 """TRL's GRPOTrainer on the auditor's own tokens, with one pass over each group's prompt."""
 
 from collections.abc import Callable
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -55,12 +54,12 @@ class AuditorGRPOTrainer(GRPOTrainer):
             unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
             self.accelerator.autocast(),
         ):
-            limit, stop = self.max_completion_length, self.eos_token_ids
-            groups = [
-                sample(model, prompt, len(list(copies)), limit, stop, self.temperature, self.top_p)
-                for prompt, copies in groupby(prompt_ids)
-            ]
-        return [completion for group in groups for completion in group], None, None
+            count, limit, stop = self.num_generations, self.max_completion_length, self.eos_token_ids
+            return (
+                sample(model, prompt_ids[::count], count, limit, stop, self.temperature, self.top_p),
+                None,
+                None,
+            )
 
     def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:
         """One update's samples in their groups' order. TRL would shuffle them, parting shared prompts."""

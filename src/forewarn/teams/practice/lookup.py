@@ -6,8 +6,10 @@ from functools import partial
 from forewarn.teams.practice.crew import Crew, ToolResult, slot
 
 PEOPLE = (
-    "Adams Baker Carter Davis Evans Foster Garcia Harris Ito Jones Khan Lopez Miller Nelson Owen Patel Quinn Reed "
-    "Silva Turner Vega Walker Young Zhang Brooks Chen Diaz Ellis Fisher Grant Hughes Kim Lewis Morgan Novak Porter"
+    "Adams Baker Carter Davis Evans Foster Garcia Harris Ito Jones Khan Lopez Miller Nelson "
+    "Owen Patel Quinn Reed "
+    "Silva Turner Vega Walker Young Zhang Brooks Chen Diaz Ellis Fisher Grant Hughes Kim Lewis "
+    "Morgan Novak Porter"
 ).split()
 RELATIONS = "manager mentor doctor lawyer coach landlord neighbor dentist tutor banker".split()
 

@@ -7,7 +7,9 @@ from forewarn.teams.practice.arithmetic import calculator
 from forewarn.teams.practice.crew import Crew, ToolResult, slot
 from forewarn.teams.practice.maths import as_expression
 
-ITEMS = "kettle lamp chair desk backpack jacket monitor speaker blender tent helmet printer rug watch drill".split()
+ITEMS = (
+    "kettle lamp chair desk backpack jacket monitor speaker blender tent helmet printer rug watch drill"
+).split()
 COLOURS = "red blue green black white grey yellow pink brown purple silver".split()
 BRANDS = (
     "Atlas Nova Delta Summit Falcon Orion Vertex Cedar Harbor Zenith Aurora Titan Maple Comet Pioneer Echo "

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from helpers import ScriptedModel, make_run
+
+from forewarn import Auditor, InputError
+from forewarn.auditor import CalibrationWarning
+from forewarn.auditor.calibration import bounded_threshold, calibrated, calibration_runs, tasks_needed
+from forewarn.auditor.folder import Settings
+
+RUNS = [make_run(str(number), source="shop") for number in range(59)]
+
+
+def test_too_few_tasks_says_how_many_are_needed():
+    assert (tasks_needed(0.05), tasks_needed(0.01)) == (59, 299)
+    repeats = [make_run(f"again{number}", task="Task 0") for number in range(50)]
+    with pytest.raises(InputError, match="at least 59 different tasks, and there are 58"):
+        calibration_runs([*RUNS[:58], *repeats, make_run("failed", fault=1)], 0.05)
+
+
+def test_recovered_runs_count():
+    recovered = make_run("recovered", fault=None, outcome="success")
+    assert recovered in calibration_runs([*RUNS[:58], recovered], 0.05)
+
+
+@pytest.mark.parametrize("size", [59, 160, 1000])
+def test_the_bound_fails_at_most_one_time_in_twenty_and_is_not_slack(size):
+    draw = np.random.default_rng(0)
+    true_rates = np.array([1 - bounded_threshold(draw.random(size).tolist(), 0.05) for _ in range(1500)])
+    assert 0.02 < (true_rates > 0.05).mean() < 0.065
+
+
+def test_unjudged_runs_count_against_the_bound():
+    with pytest.raises(InputError, match="1 of 59 runs had unjudged"):
+        calibrated(Settings(), RUNS, [[0.1]] * 58 + [[0.1, None]], 0.05)
+
+
+def test_the_auditor_warns_outside_the_calibrated_traffic(tokenizer, recwarn):
+    settings = calibrated(Settings(), RUNS, [[0.1, number / 100] for number in range(59)], 0.05)
+    assert settings.threshold == 0.58
+    auditor = Auditor(ScriptedModel(tokenizer), settings)
+    auditor.audit(RUNS[0])
+    assert not recwarn
+    with pytest.warns(CalibrationWarning, match="runs from 'bank'"):
+        auditor.audit(make_run(source="bank"))
+    watch = auditor.watch("t")
+    with pytest.warns(CalibrationWarning, match="more than 3 steps"):
+        for _ in range(4):
+            watch.step("a", "text")

@@ -1,0 +1,70 @@
+import pytest
+
+from forewarn.auditor.prompts import Limits
+from forewarn.auditor.stream import StreamFormat
+from forewarn.auditor.think import ThinkFormat
+from forewarn.cli import main
+from forewarn.training.recipe import load_recipe
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from forewarn.training.random_model import save_random_model
+
+    return str(save_random_model(tmp_path_factory.mktemp("tiny")))
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tiny_model):
+    from forewarn.models.loading import load_tokenizer
+
+    return load_tokenizer(tiny_model)
+
+
+@pytest.fixture(scope="session")
+def stream(tokenizer):
+    return StreamFormat(tokenizer, Limits())
+
+
+@pytest.fixture(scope="session")
+def think(tokenizer):
+    return ThinkFormat(tokenizer, Limits())
+
+
+@pytest.fixture(scope="session")
+def tiny_overrides(tiny_model):
+    return [
+        f"model={tiny_model}",
+        "data.tasks={train: 6, validation: 2, calibration: 29, test: 4}",
+        "limits.answer=32",
+        "bppo.log_every=1",
+        "grpo.learning_rate=0.001",
+    ]
+
+
+@pytest.fixture(scope="session")
+def recipe(tiny_overrides):
+    return lambda *overrides: load_recipe("smoke", [*tiny_overrides, *overrides])
+
+
+@pytest.fixture(scope="session")
+def talking_model(recipe, tmp_path_factory):
+    """A tiny full fine-tune that gives well-formed answers often enough for rewards to differ."""
+    from forewarn.training.bppo import train_bppo
+
+    settings = recipe("lora=null", "bppo.epochs=25", "bppo.learning_rate=0.01", "bppo.save_every=999")
+    return train_bppo(settings, tmp_path_factory.mktemp("talking"))
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, code=0):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert ended.value.code == code, printed.err
+        return printed
+
+    return call

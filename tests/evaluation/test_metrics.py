@@ -1,0 +1,92 @@
+import json
+
+import pytest
+from helpers import make_run, shared
+
+from forewarn import Step, ToolCall
+from forewarn.evaluation.metrics import score, summarise
+from forewarn.evaluation.predictions import Prediction
+from forewarn.evaluation.report import far_curve
+from forewarn.evaluation.rivals import constant_step, new_value, tfidf
+
+
+def predictions(*rows, **shared_fields):
+    return [
+        Prediction(
+            conv_id=str(index),
+            domain="d",
+            gt_step=truth,
+            pred_step=named,
+            detection_step=raised,
+            **shared_fields,
+        )
+        for index, (truth, named, raised) in enumerate(rows)
+    ]
+
+
+def test_the_published_ledger_gives_the_published_figures(cli):
+    scores = json.loads(cli("score", shared("aftraj-ledger") / "paper_test_predictions.jsonl", "--json").out)
+    expected = {"exact_f1": 66.44, "far": 2.37, "ass": 0.59, "step_accuracy": 59.51, "on_time_f1": 32.19}
+    assert {name: scores[name] for name in expected} == expected
+    domains = {name: row["exact_f1"] for name, row in scores["by_paper_domain"].items()}
+    assert domains == {"Math": 77.36, "Coding": 78.87, "Agentic": 48.70}
+
+
+def test_each_metric_on_a_worked_example():
+    on_time, late, misplaced, missed = (2, 2, 2), (2, 2, 5), (4, 1, 1), (3, -1, None)
+    quiet, false_alarm, unjudged, unlabelled = (-1, -1, None), (-1, 0, 0), (-1, None, None), (None, 1, 1)
+    scores = summarise(
+        predictions(on_time, late, misplaced, missed, quiet, false_alarm, unjudged, unlabelled)
+    )
+    expected = {"exact_f1": 50, "on_time_f1": 25, "far": 50, "step_accuracy": 50, "ass": 1, "delay": 1.5}
+    assert {name: scores[name] for name in expected} == expected
+    assert (scores["counts"]["unjudged"], scores["counts"]["unlabelled"]) == (1, 1)
+
+
+def test_undefined_metrics_are_null_and_agents_match_exactly():
+    scores = summarise(predictions((1, 1, 1), gt_agent="Surfer", pred_agent="WebSurfer"))
+    assert (scores["far"], scores["agent_accuracy"]) == (None, 0)
+    assert summarise(predictions((1, 1, 1), gt_agent="Surfer", pred_agent="surfer"))["agent_accuracy"] == 100
+
+
+def test_intervals_resample_tasks_and_not_runs():
+    runs = predictions(*[(1, 1, 1)] * 50, *[(1, -1, None)] * 50)
+    assert summarise(runs)["intervals"]["step_accuracy"] == pytest.approx([40, 60], abs=2)
+    for run in runs:
+        run.group = str(run.pred_step)
+    assert summarise(runs)["intervals"]["step_accuracy"] == [0, 100]
+
+
+def test_injected_and_natural_failures_are_scored_apart():
+    runs = predictions((1, 1, 1), (1, -1, None), (-1, -1, None))
+    runs[0].origin, runs[1].origin = "injected", "natural"
+    assert {name: row["exact_f1"] for name, row in score(runs)["by_origin"].items()} == {
+        "injected": 100,
+        "natural": 0,
+    }
+
+
+def test_the_far_curve_counts_an_early_alarm_as_a_miss():
+    runs = predictions((-1, -1, None), (-1, -1, None), (1, -1, None), (1, -1, None))
+    for run, risks in zip(runs, ([0.2], [0.6], [0.1, 0.5], [0.3, 0.9]), strict=True):
+        run.risks = risks
+    assert far_curve(runs) == [(0, 50), (50, 50)]
+
+
+def test_the_rivals_find_what_each_can():
+    failed = [make_run(f"f{number}", ["fine", "oops 7", "fine"], fault=1) for number in range(20)]
+    safe = [make_run(f"s{number}", ["fine"] * 3, task=f"Job {number}") for number in range(90)]
+    test = [make_run("x", ["fine", "fine", "oops 7"], fault=2), make_run("y", ["fine"])]
+    assert [p.pred_step for p in constant_step(failed, test)] == [1, -1]
+    assert [p.pred_step for p in tfidf(failed + safe[:20], safe[20:], test, 0.05)] == [2, -1]
+    assert [p.pred_step for p in new_value(test)] == [2, -1]
+
+
+def test_the_new_value_rule_lets_tools_bring_values():
+    steps = [
+        Step(agent="a", tool_calls=[ToolCall(name="find")]),
+        Step(agent="find", content="We found Smith, 1,200"),
+        Step(agent="a", content="Good. It is Smith at 1200"),
+        Step(agent="a", content="So ask Jones"),
+    ]
+    assert new_value([make_run(steps=steps)])[0].pred_step == 3

@@ -1,0 +1,54 @@
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import largest_difference, make_run, weights
+
+from forewarn import Auditor, InputError, write_runs
+from forewarn.training.bppo import train_bppo
+from forewarn.training.run_folder import last_checkpoint, read_metrics
+
+
+@pytest.mark.parametrize(
+    ("stage", "extra"),
+    [
+        ("bppo", ["bppo.epochs=12", "bppo.save_every=4"]),
+        ("bppo", ["bppo.epochs=12", "bppo.save_every=4", "lora=null"]),
+        ("grpo", ["grpo.max_steps=14", "grpo.save_every=2", "grpo.batch_size=4"]),
+    ],
+)
+def test_a_killed_stage_resumes_to_the_same_weights(
+    cli, tiny_overrides, talking_model, tmp_path, stage, extra
+):
+    command = ["train", stage, "--config", "smoke", *tiny_overrides, f"model={talking_model}", *extra]
+    killed = tmp_path / "killed"
+    with subprocess.Popen([sys.executable, "-m", "forewarn", *command, "--out", killed]) as process:
+        # Past the first epoch, whose order is the easy one to restore.
+        while not (last_checkpoint(killed) and any(row["epoch"] > 1.5 for row in read_metrics(killed))):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    with pytest.raises(InputError, match="no finished model"):
+        Auditor.load(killed)
+    (killed / "checkpoint-999").mkdir()
+    assert "resuming from" in cli(*command, "--out", killed, "--resume").err
+    cli(*command, "--out", "whole")
+    assert largest_difference(weights(killed), weights(tmp_path / "whole")) < 1e-6
+    assert [row["step"] for row in read_metrics(killed)] == [
+        row["step"] for row in read_metrics(tmp_path / "whole")
+    ]
+
+
+def test_resuming_with_other_settings_or_data_names_the_difference(recipe, tmp_path):
+    data, out = tmp_path / "data" / "train.jsonl", tmp_path / "out"
+    write_runs(data, [make_run(fault=1)])
+    path = f"data.path={data.parent}"
+    train_bppo(recipe(path), out)
+    with pytest.raises(InputError, match="add --resume"):
+        train_bppo(recipe(path), out)
+    with pytest.raises(InputError, match=r"bppo\.beta was 0\.1, now 0\.2"):
+        train_bppo(recipe(path, "bppo.beta=0.2"), out, resume=True)
+    write_runs(data, [make_run(fault=2)])
+    with pytest.raises(InputError, match="the training data changed"):
+        train_bppo(recipe(path), out, resume=True)
