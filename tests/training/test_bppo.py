@@ -44,7 +44,7 @@ def test_the_pair_loss_and_its_gradients_equal_stock_trl(tiny_model, stream, tmp
         trained = {name: weight for name, weight in trainer.model.named_parameters() if weight.requires_grad}
         torch.manual_seed(1)
         for weight in trained.values():
-            weight.data += 0.1 * torch.randn_like(weight)
+            weight.data += (0.3 if lora else 0.1) * torch.randn_like(weight)
         trainer.model.train()
         if checkpointing:
             trainer.model.activation_checkpointing_enable()

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import set_seed
+from transformers import TrainerCallback, set_seed
 from trl import GRPOTrainer
 from trl.models import unwrap_model_for_generation
 from trl.trainer.utils import split_tensor_dict
@@ -14,6 +14,17 @@ from forewarn.auditor.prompts import PromptFormat
 from forewarn.models.local import sample
 from forewarn.training.rewards import Reward, reward
 from forewarn.training.tree import TokenTree, tree_logits
+
+
+class _ReseedEachEpoch(TrainerCallback):
+    """TRL's sampler shuffles from one running generator, so a resumed run would repeat the first epoch."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler = sampler
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        updates_per_epoch = self._sampler.num_samples // self._sampler.batch_size
+        self._sampler.generator.manual_seed(args.seed + state.global_step // updates_per_epoch)
 
 
 class AuditorGRPOTrainer(GRPOTrainer):
@@ -43,6 +54,11 @@ class AuditorGRPOTrainer(GRPOTrainer):
         finished = completion[-1] in self.eos_token_ids
         answer = self._form.parse(completion[:-1], len(row["agents"])) if finished else None
         return reward(answer, row["true_step"], row["agents"], needs_reasoning=self._form.name == "think")
+
+    def _get_train_sampler(self, dataset: Dataset | None = None) -> Any:
+        sampler = super()._get_train_sampler(dataset)
+        self.add_callback(_ReseedEachEpoch(sampler))
+        return sampler
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
         return [self._rows[int(prompt)]["ids"] for prompt in prompts], None, {}

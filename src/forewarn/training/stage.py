@@ -1,7 +1,6 @@
 """What both stages do around their trainer: check, claim the folder, train, resume and save."""
 
 import json
-import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from forewarn.auditor.folder import FORMATS, SETTINGS_FILE, Settings, read_settings, write_settings
 from forewarn.auditor.prompts import PromptFormat
-from forewarn.errors import InputError
+from forewarn.errors import InputError, first_line
 from forewarn.labelling.splits import Splits, write_splits
 from forewarn.models.hub import weights_hash
 from forewarn.models.loading import context_size, load_config, load_tokenizer
@@ -107,12 +106,8 @@ def passes_per_update(job: Job) -> int:
 
 def trainer_arguments(job: Job) -> dict[str, Any]:
     recipe, stage = job.recipe, job.recipe.stage(job.stage)
-    if recipe.wandb_project:
-        os.environ["WANDB_PROJECT"] = recipe.wandb_project
-        os.environ.setdefault("WANDB_DIR", str(job.folder))
     return {
         "output_dir": str(job.folder),
-        "run_name": f"{recipe.name}-{job.stage}",
         "seed": recipe.seed,
         "use_cpu": not torch.cuda.is_available(),
         "bf16": recipe.precision == "bfloat16",
@@ -163,6 +158,26 @@ class _Recorder(TrainerCallback):
             write_settings(self._job.folder / f"checkpoint-{state.global_step}", self._job.settings)
 
 
+@contextmanager
+def _wandb_run(job: Job) -> Iterator[None]:
+    """A run for each stage. Left to the trainer, stage 2 would write into stage 1's."""
+    if not (job.recipe.wandb_project and processes().is_main_process):
+        yield
+        return
+    import wandb
+
+    try:
+        run = wandb.init(
+            project=job.recipe.wandb_project, name=f"{job.recipe.name}-{job.stage}", dir=job.folder
+        )
+    except wandb.Error as error:
+        raise InputError(
+            f"wandb did not start ({first_line(error)}); log in, or set WANDB_MODE=offline"
+        ) from None
+    with run:
+        yield
+
+
 def fit(job: Job, trainer: Any) -> None:
     """Train from the last complete checkpoint, if any, and leave the folder loadable as an auditor."""
     state = processes()
@@ -179,7 +194,8 @@ def fit(job: Job, trainer: Any) -> None:
     state.wait_for_everyone()
     if checkpoint:
         log.info(f"{job.stage}: resuming from {checkpoint}")
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    with _wandb_run(job):
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     trainer.save_model(str(job.folder))
     if state.is_main_process:
         # TRL's frozen copy of the starting adapter is no part of the result.
