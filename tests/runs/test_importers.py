@@ -116,3 +116,10 @@ def test_who_and_when_matches_its_known_constant_step_score():
     assert Counter(run.domain for run in runs) == {"algorithm-generated": 126, "hand-crafted": 58}
     at_one = sum(run.true_step == 1 for run in runs if run.domain == "algorithm-generated")
     assert round(100 * at_one / 126, 1) == 27.0
+
+
+def test_a_null_field_is_named(cli, tmp_path):
+    write_lines(tmp_path / "bench.jsonl", [{"problem": None, "steps": ["a"], "label": -1}])
+    assert "line 1: problem:" in cli("data", "check", "bench.jsonl", code=2).err
+    write_lines(tmp_path / "gsm8k.jsonl", [{"question": None, "answer": "<<1+1=2>>2\n#### 2"}])
+    assert "line 1: question:" in cli("data", "simulate", "--gsm8k", "gsm8k.jsonl", code=2).err

@@ -57,7 +57,7 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
         hashes = {f"{name} data": data_hash(splits[name]) for name in SPLITS}
         run_folder.claim(out, recipe.model_dump(exclude={"wandb_project"}), hashes)
         write_splits(out / "data", splits)
-        write_json(out / "data" / "counts.json", counts)
+        write_json(out / "counts.json", counts)
         write_runs(out / "test.jsonl", splits["test"])
         stages = recipe.model_copy(deep=True)
         stages.data = Data(path=str((out / "data").resolve()), pairs=recipe.data.pairs)

@@ -3,30 +3,42 @@
 import re
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from forewarn.runs.importers.origin import Origin, text_key
-from forewarn.runs.schema import SAFE, Label, Run, Step
+from forewarn.runs.schema import SAFE, Label, Record, Run, Step, StepNumber
 
-_TEXTS = TypeAdapter(list[str])
-_FLAG: TypeAdapter[bool | None] = TypeAdapter(bool | None)
+
+class _ProcessBench(Record):
+    id: str | None = None
+    problem: str
+    steps: list[str]
+    label: StepNumber
+    final_answer_correct: bool | None = None
+
+
+class _BigBench(Record):
+    input: str
+    steps: list[str]
+    mistake_index: StepNumber | None
+    target: str
+    answer: str | None
 
 
 def _run(
-    origin: Origin, name: object, task: str, texts: list[str], mistake: Any, correct: bool | None
+    origin: Origin, name: object, task: str, texts: list[str], first_error: int, correct: bool | None
 ) -> Run:
-    first_error = Label(step=mistake).step
     recovered = first_error != SAFE and bool(correct)
     if recovered:
         origin.notes["runs err and still reach the answer, so they are neither safe nor failed"] += 1
     if first_error == SAFE and correct is False:
         origin.notes["runs have no marked error but a wrong answer; they are kept as safe, as published"] += 1
-    failure = {} if first_error == SAFE else {"agent": "solver", "origin": "natural"}
+    label = (
+        Label(step=SAFE) if first_error == SAFE else Label(step=first_error, agent="solver", origin="natural")
+    )
     return Run(
         id=f"{origin.path.stem}-{name}",
         task=task,
         steps=[Step(agent="solver", content=text) for text in texts],
-        label=None if recovered else Label.model_validate({"step": first_error, **failure}),
+        label=None if recovered else label,
         outcome=None if correct is None else "success" if correct else "failure",
         group=text_key(task),
         meta={"recovered_from_step": first_error} if recovered else {},
@@ -34,21 +46,18 @@ def _run(
 
 
 def from_processbench(record: dict[str, Any], origin: Origin) -> Run:
+    row = _ProcessBench.model_validate(record)
     # The text counts from "Step 1" while labels count from 0, which would mislead an auditor.
-    texts = [
-        re.sub(rf"^Step {number}:\s*", "", text)
-        for number, text in enumerate(_TEXTS.validate_python(record["steps"]), 1)
-    ]
-    correct = _FLAG.validate_python(record.get("final_answer_correct"))
-    run = _run(origin, record.get("id", origin.number), record["problem"], texts, record["label"], correct)
+    texts = [re.sub(rf"^Step {number}:\s*", "", text) for number, text in enumerate(row.steps, 1)]
+    run = _run(origin, row.id or origin.number, row.problem, texts, row.label, row.final_answer_correct)
     return run.model_copy(update={"domain": "math", "source": "processbench"})
 
 
 def from_bigbench(record: dict[str, Any], origin: Origin) -> Run:
-    mistake = SAFE if record["mistake_index"] is None else record["mistake_index"]
-    target = str(record["target"]).strip()
-    correct = str(record["answer"]).strip() == target
-    run = _run(
-        origin, origin.number, record["input"], _TEXTS.validate_python(record["steps"]), mistake, correct
+    row = _BigBench.model_validate(record)
+    first_error = SAFE if row.mistake_index is None else row.mistake_index
+    correct = (row.answer or "").strip() == row.target.strip()
+    run = _run(origin, origin.number, row.input, row.steps, first_error, correct)
+    return run.model_copy(
+        update={"domain": origin.path.stem, "source": "bigbench-mistake", "answer": row.target}
     )
-    return run.model_copy(update={"domain": origin.path.stem, "source": "bigbench-mistake", "answer": target})

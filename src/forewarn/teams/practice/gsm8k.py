@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forewarn.errors import InputError
 from forewarn.runs.files import located, read_records
+from forewarn.runs.schema import Record
 from forewarn.teams.practice.arithmetic import calculator, number_text
 from forewarn.teams.practice.crew import Crew, Slot, Values, slot
 from forewarn.teams.practice.team import PracticeTeam
@@ -20,6 +21,11 @@ _WRITTEN_RESULT = re.compile(r"^[\d.,/]*\d")
 _TRAILING_SUM = re.compile(r"[$(]*\.?\d[\d\s.,$%()+*/x\u00d7\u00f7\u2013=-]*$")
 _ARITHMETIC = re.compile(r"\d.*([+*/=\u00d7\u00f7\u2013]|\s[x-]\s)")
 _OPERATORS = ("+", "-", "*", "/")
+
+
+class _Record(Record):
+    question: str
+    answer: str
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,8 @@ def gsm8k_team(path: Path, wording: Wording = "seen") -> tuple[PracticeTeam, lis
     problems = {}
     for number, (where, record) in enumerate(records):
         with located(where):
-            if problem := parse_problem(record["question"], record["answer"]):
+            worked = _Record.model_validate(record)
+            if problem := parse_problem(worked.question, worked.answer):
                 problems[f"{path.stem}-{number}"] = problem
     if not problems:
         raise InputError(f"{path}: no worked solution with calculator calls; give one of GSM8K's files")
