@@ -83,7 +83,8 @@ def test_a_missing_score_is_unjudged_and_never_safe(tokenizer, text):
     auditor = Auditor(ScriptedModel(tokenizer), Settings())
     verdict = auditor.watch("t").step("a", text)
     assert (verdict.status, verdict.risk, verdict.alarm) == ("unjudged", None, False)
-    assert auditor.audit(make_run(texts=[text])).status == "unjudged"
+    audit = auditor.audit(make_run(texts=[text]))
+    assert (audit.status, audit.failure) == ("unjudged", verdict.reason)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,9 @@ def test_another_format_or_prompt_version_is_refused(talking_model, tmp_path):
         Auditor.load(tmp_path)
 
 
-def test_sampling_from_shared_padded_prompts_agrees_with_plain_decoding(model, stream):
+@pytest.mark.parametrize("budget", [10, 10_000])
+def test_sampling_from_shared_padded_prompts_agrees_with_plain_decoding(model, stream, monkeypatch, budget):
+    monkeypatch.setattr("forewarn.models.local.SAMPLING_CACHE_TOKENS", budget)
     prompts = [stream.prompt_ids(stream.prompt_for(long_run(9), count)) for count in (1, 9)]
     prompts[1].append(stream.alarm_token)
     end = stream.end_token

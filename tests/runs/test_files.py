@@ -74,3 +74,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError):
         write_runs(tmp_path / "runs.jsonl", runs())
     assert [run.id for run in read_runs(tmp_path)] == ["old"]
+
+
+def test_text_in_an_unknown_field_is_reported(tmp_path):
+    with pytest.warns(LabelWarning, match=r"1 steps have no text.*\(text\)"):
+        read_runs(write_lines(tmp_path / "runs.jsonl", [RECORD | {"steps": [{"agent": "x", "text": "hi"}]}]))
+
+
+def test_a_misspelt_split_is_refused(tmp_path):
+    with pytest.raises(InputError, match="split: Input should be"):
+        read_runs(write_lines(tmp_path / "runs.jsonl", [RECORD | {"split": "val"}]))

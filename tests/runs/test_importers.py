@@ -102,7 +102,7 @@ def test_a_run_that_errs_and_recovers_is_neither_safe_nor_failed(tmp_path):
         ("who-and-when", 0, 184, 0, 6),
         ("agentrx-tau", 73, 29, 0, 1),
         ("mr-gsm8k", 693, 725, 0, 0),
-        ("bigbench-mistake", 472, 1239, 175, 0),
+        ("bigbench-mistake", 472, 1239, 175, 30),
     ],
 )
 def test_public_data_sets(name, safe, failed, unlabelled, misfits):

@@ -10,7 +10,7 @@ from os import PathLike
 from typing import Any
 
 from forewarn.auditor.folder import FORMATS, Settings, read_settings, untrained_settings
-from forewarn.auditor.judging import judge, stream_alarm, stream_risks
+from forewarn.auditor.judging import NO_SCORE, judge, stream_alarm, stream_risks
 from forewarn.auditor.prompts import Limits, Prompt
 from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.verdicts import Audit, Verdict
@@ -65,6 +65,8 @@ class Auditor:
     def audit(self, run: Run, *, reasons: bool = False) -> Audit:
         """What `watch` would have said of a finished run, up to its first alarm."""
         self._warn_once(self.uncovered(run.source or "unknown", len(run.steps), finished=True))
+        if not run.steps:
+            return Audit([], None, False, "the run has no step")
         if isinstance(self.format, StreamFormat):
             return self._one_pass(self.format, run, reasons)
         watch, verdicts = Watch(self, run.task, reasons), []
@@ -73,9 +75,9 @@ class Auditor:
             if verdicts[-1].alarm:
                 break
         alarm = next((verdict for verdict in verdicts if verdict.alarm), None)
-        return Audit(
-            [verdict.risk for verdict in verdicts], alarm, any(verdict.left_out for verdict in verdicts)
-        )
+        failure = next((verdict.reason for verdict in verdicts if verdict.status == "unjudged"), None)
+        left_out = any(verdict.left_out for verdict in verdicts)
+        return Audit([verdict.risk for verdict in verdicts], alarm, left_out, failure)
 
     def uncovered(self, source: str | None = None, step_count: int = 0, finished: bool = False) -> list[str]:
         """The ways in which a run is unlike the calibration's traffic."""
@@ -99,19 +101,19 @@ class Auditor:
     def _one_pass(self, form: StreamFormat, run: Run, reasons: bool) -> Audit:
         session, agents = self.model.session(), [step.agent for step in run.steps]
         risks: list[float | None] = []
-        alarm, left_out = None, False
+        alarm, left_out, failure = None, False, NO_SCORE
         for _, window in groupby(islice(form.walk(run), 1, None), key=lambda prompt: prompt.first_step):
             prompts = list(window)
             try:
                 scored = stream_risks(session, form, prompts)
-            except ModelFailure:
-                scored = [None] * len(prompts)
+            except ModelFailure as error:
+                scored, failure = [None] * len(prompts), f"the model failed: {error}"
             risks += scored
             left_out = left_out or prompts[-1].left_out
             for prompt, risk in zip(prompts, scored, strict=True):
                 if alarm is None and risk is not None and risk > self.settings.threshold:
                     alarm = stream_alarm(session, form, prompt, agents, risk, reasons)
-        return Audit(risks, alarm, left_out)
+        return Audit(risks, alarm, left_out, failure if None in risks else None)
 
 
 class Watch:

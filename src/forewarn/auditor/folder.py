@@ -1,5 +1,6 @@
 """What makes a model folder an auditor: its prompt format, its threshold and its card."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.think import ThinkFormat
 from forewarn.errors import InputError
 from forewarn.models.hub import find_file
+from forewarn.runs import Run
 from forewarn.runs.files import read_model, write_json, write_text
 from forewarn.runs.schema import Record, Versioned
 
@@ -42,6 +44,12 @@ class Settings(Versioned):
     base_model: str | None = None
     stages: list[str] = Field(default_factory=list)
     trained_on: list[str] = Field(default_factory=list)
+    training_tasks: list[str] = Field(default_factory=list, repr=False)
+    """A hash of each task of every stage, to keep them out of calibration and tests."""
+
+    def held_out(self, runs: Sequence[Run]) -> list[Run]:
+        trained = set(self.training_tasks)
+        return [run for run in runs if run.task_hash not in trained]
 
     def build_format(self, tokenizer: Any) -> PromptFormat:
         return FORMATS[self.prompt_format](tokenizer, self.limits)

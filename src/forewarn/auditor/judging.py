@@ -9,6 +9,7 @@ from forewarn.auditor.stream import SEPARATOR, StreamFormat
 from forewarn.auditor.verdicts import Verdict
 from forewarn.models import ModelFailure, Session
 
+NO_SCORE = "the model gave no finite score"
 _STEP_NUMBER_TOKENS = 8
 
 
@@ -59,7 +60,7 @@ def judge(
         if isinstance(form, StreamFormat):
             (risk,) = stream_risks(session, form, [prompt])
             if risk is None:
-                return verdict("unjudged", reason="the model gave no finite score")
+                return verdict("unjudged", reason=NO_SCORE)
             if risk > threshold:
                 return stream_alarm(session, form, prompt, agents, risk, reasons)
             return verdict("continue", risk=risk)

@@ -71,7 +71,7 @@ class StreamFormat(PromptFormat):
         )
 
     def _check_growth(self) -> None:
-        """Lines are encoded apart, so also check that the tokenizer adds nothing between them."""
+        """Lines are encoded apart so that prompts grow. That fails if the tokenizer pads each piece."""
         prompts = [self.prompt_ids(prompt) for prompt in self.walk(_PROBE) if not prompt.first_step]
         extends = all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
         if not extends or self.end_token in prompts[-1][1:] or ".\n0 a: add" not in self.decode(prompts[-1]):

@@ -34,6 +34,8 @@ class Audit:
     """By step, with None where the step is unjudged. `think` stops at its first alarm."""
     alarm: Verdict | None
     left_out: bool
+    failure: str | None = None
+    """Why a step is unjudged, if one is."""
 
     @property
     def status(self) -> Status:

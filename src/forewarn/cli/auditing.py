@@ -71,12 +71,13 @@ def calibrate(
         str, typer.Option(help="The most successful runs that may get an alarm: 0.05 or 5%.")
     ] = "0.05",
     file_format: FileFormat = None,
+    max_step_tokens: StepTokens = None,
 ) -> None:
     """Set an auditor's threshold from successful runs that it was not trained on."""
     from forewarn.pipelines.calibrate import calibrate as set_threshold
 
     rate = _rate(far)
-    settings = set_threshold(model, read_runs(*sources, file_format=file_format), rate)
+    settings = set_threshold(model, read_runs(*sources, file_format=file_format), rate, max_step_tokens)
     print(
         f"Threshold {settings.threshold:.6g}: FAR is at most {100 * rate:g}% (95% confidence) on such runs."
     )
@@ -109,7 +110,7 @@ def evaluate_auditor(
     rate = None if far is None else _rate(far)
     if split not in ("test", "validation"):
         raise InputError(f"cannot evaluate on the {split} split; choose test or validation")
-    splits = splits_for(model, data)
+    splits = splits_for(model, data, required=not sources)
     test = read_runs(*sources) if sources else splits[split]
     auditor = Auditor.load(model, prompt_format, max_step_tokens)
     print_scores(evaluate(auditor, test, splits, out, rate, reasons), as_json)

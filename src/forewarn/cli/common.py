@@ -28,7 +28,7 @@ def print_json(value: object) -> None:
 
 def refuse_overwrite(outputs: Sequence[Path], sources: Sequence[str]) -> None:
     for output in outputs:
-        if any(output.resolve() == Path(source).resolve() for source in sources):
+        if output.exists() and any(output.resolve().is_relative_to(Path(path).resolve()) for path in sources):
             raise InputError(f"{output} is also an input; choose another output")
 
 

@@ -1,5 +1,6 @@
 """The prediction format, and auditing many runs so that an interrupted job loses nothing."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,7 @@ from forewarn.errors import InputError
 from forewarn.progress import log, tracked
 from forewarn.runs import SAFE, Run
 from forewarn.runs.files import as_line, data_hash, exclusive, read_models, write_models
-from forewarn.runs.importers.origin import text_key
-from forewarn.runs.schema import StepNumber, Versioned
+from forewarn.runs.schema import StepNumber, Versioned, text_key
 
 
 class Prediction(Versioned):
@@ -102,6 +102,13 @@ def audit_runs(
     """Audit into `output`. A result is reused only for the same run, auditor and request."""
     if output.is_dir():
         raise InputError(f"{output} is a folder; give a file name")
+    if output.is_file():
+        try:
+            read_models(output, Prediction)
+        except InputError:
+            raise InputError(
+                f"{output} exists and does not hold predictions; choose another output"
+            ) from None
     journal = output.with_name(output.name + ".partial")
     with exclusive(output.with_name(f".{output.name}.lock"), output):
         done = _earlier(output) | _earlier(journal)
@@ -118,6 +125,8 @@ def audit_runs(
         predictions = [done[key] for key in keys]
         write_models(output, predictions)
         journal.unlink()
+    for cause, count in Counter(row.reason for row in predictions if row.status == "unjudged").items():
+        log.warning(f"warning: {count} runs are unjudged: {cause}")
     return predictions
 
 
@@ -128,7 +137,7 @@ def _predict(auditor: Auditor, run: Run, reasons: bool, fingerprint: str) -> Pre
         run,
         alarm.step if alarm else None,
         alarm.judged_step if alarm else None,
-        reason=alarm.reason if alarm and reasons else None,
+        reason=(alarm.reason if reasons else None) if alarm else audit.failure,
         status=audit.status,
         left_out=audit.left_out,
         risks=audit.risks,

@@ -32,12 +32,17 @@ def split_runs(runs: Sequence[Run], shares: Mapping[str, float] = DEFAULT_SHARES
     splits: Splits = {name: [] for name in SPLITS}
     free = {}
     for key, group in by_task(runs).items():
-        home = next((name for name in reversed(SPLITS) if any(run.split == name for run in group)), None)
-        if home is None:
+        pins = {run.split for run in group if run.split}
+        if not pins:
             free[key] = group
             continue
+        if len(pins) > 1:
+            raise InputError(
+                f"the task of run {group[0].id} is pinned to {' and '.join(sorted(pins))}; choose one"
+            )
+        (home,) = pins
         for run in group:
-            splits.setdefault("overlap" if home == "test" and run.split != home else home, []).append(run)
+            splits.setdefault("overlap" if home == "test" and not run.split else home, []).append(run)
     order = sorted(free, key=lambda key: hashlib.sha256(ascii((seed, key)).encode()).digest())
     for name in ("test", "calibration", "validation"):
         size = 0 if splits[name] else round(shares.get(name, 0) * len(free))

@@ -32,8 +32,11 @@ def _loading(name: str) -> Iterator[None]:
 def adapter_base(name: str) -> str | None:
     """The base model of an adapter, or None for full weights."""
     with _loading(name):
-        config = find_file(name, "adapter_config.json")
-        return json.loads(config.read_text(encoding="utf-8"))["base_model_name_or_path"] if config else None
+        if not (config := find_file(name, "adapter_config.json")):
+            return None
+        if not (base := json.loads(config.read_text(encoding="utf-8")).get("base_model_name_or_path")):
+            raise ValueError("its adapter_config.json names no base model")
+        return base
 
 
 def load_config(name: str) -> Any:

@@ -14,6 +14,9 @@ from forewarn.models.loading import adapter_base, load_model, load_tokenizer
 # Recent transformers renamed this argument, and `trl[vllm]` may install an earlier one.
 _CACHE = "cache" if "cache" in inspect.signature(LlamaForCausalLM.forward).parameters else "past_key_values"
 
+SAMPLING_CACHE_TOKENS = 2**17
+"""Samples are drawn in batches whose key-value cache stays within this: 7.5 GB for Qwen2.5-7B."""
+
 
 class LocalSession:
     """Keeps the keys and values of the last prompt, and encodes only where the next one differs."""
@@ -90,6 +93,11 @@ def sample(
 ) -> list[list[int]]:
     """Sample `count` answers to each prompt from one pass over it. Each keeps its stop token, if any."""
     width = max(map(len, prompts))
+    if len(prompts) > 1 and len(prompts) * count * (width + max_tokens) > SAMPLING_CACHE_TOKENS:
+        halves = (prompts[: len(prompts) // 2], prompts[len(prompts) // 2 :])
+        return [
+            row for half in halves for row in sample(model, half, count, max_tokens, stop, temperature, top_p)
+        ]
     ids = torch.tensor([[stop[0]] * (width - len(row)) + list(row) for row in prompts], device=model.device)
     mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in prompts], device=model.device)
     cache = DynamicCache()

@@ -16,8 +16,7 @@ RISKS_FILE = "calibration-risks.jsonl"
 
 def calibrated_settings(auditor: Auditor, runs: Sequence[Run], far: float, folder: Path) -> Settings:
     """The risks are kept in `folder`, so that another rate or a resumed job need not score them again."""
-    _require_risks(auditor.settings)
-    successful = calibration_runs(runs, far)
+    successful = _usable(auditor.settings, runs, far)
     silent = auditor.settings.model_copy(update={"threshold": 1.0, "calibration": None})
     scored = audit_runs(Auditor(auditor.model, silent, auditor.name), successful, folder / RISKS_FILE)
     log.info(
@@ -26,17 +25,21 @@ def calibrated_settings(auditor: Auditor, runs: Sequence[Run], far: float, folde
     return calibrated(auditor.settings, successful, [prediction.risks for prediction in scored], far)
 
 
-def calibrate(folder: Path, runs: Sequence[Run], far: float) -> Settings:
+def calibrate(folder: Path, runs: Sequence[Run], far: float, max_step_tokens: int | None = None) -> Settings:
     settings = read_settings(str(folder)) if folder.is_dir() else None
     if settings is None:
         raise InputError(f"{folder} is not an auditor's folder; give one that `forewarn train` made")
-    _require_risks(settings)
-    calibration_runs(runs, far)
-    settings = calibrated_settings(Auditor.load(folder), runs, far, folder)
+    _usable(settings, runs, far)
+    settings = calibrated_settings(Auditor.load(folder, max_step_tokens=max_step_tokens), runs, far, folder)
     write_settings(folder, settings)
     return settings
 
 
-def _require_risks(settings: Settings) -> None:
+def _usable(settings: Settings, runs: Sequence[Run], far: float) -> list[Run]:
     if settings.prompt_format != "stream":
         raise InputError("the `think` format answers yes or no, with no risk to calibrate; use `stream`")
+    if trained := len(runs) - len(settings.held_out(runs)):
+        raise InputError(
+            f"the auditor was trained on the tasks of {trained} of these runs; give held-out ones"
+        )
+    return calibration_runs(runs, far)

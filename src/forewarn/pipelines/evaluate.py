@@ -29,7 +29,7 @@ def _training_folder(model: str) -> Path | None:
     return next((folder for folder in folders if (folder / TRAINING_FILE).is_file()), None)
 
 
-def splits_for(model: str, data: str | None) -> Splits:
+def splits_for(model: str, data: str | None, required: bool = True) -> Splits:
     """The splits in `data`, or else those that the model was trained with, or else empty ones."""
     if data:
         return load_splits(Data(path=data), 0, Counter())
@@ -37,18 +37,25 @@ def splits_for(model: str, data: str | None) -> Splits:
         if (folder / "data").is_dir():
             return load_splits(Data(path=str(folder / "data")), 0, Counter())
         config = read_model(folder / TRAINING_FILE, Manifest).config
-        return load_splits(Data.model_validate(config["data"]), config["seed"], Counter())
+        try:
+            return load_splits(Data.model_validate(config["data"]), config["seed"], Counter())
+        except InputError as cause:
+            if required:
+                raise InputError(
+                    f"cannot read the data that trained {model}, so pass --data: {cause}"
+                ) from None
     return {name: [] for name in SPLITS}
 
 
 def _training_logs(model: str) -> dict[str, list[dict]]:
-    folder = _training_folder(model)
-    stages = [path.parent for path in folder.glob(f"*/{TRAINING_FILE}")] if folder else []
-    logs = {}
-    for candidate in sorted([folder, *stages] if folder else []):
-        if stage := read_model(candidate / TRAINING_FILE, Manifest).config.get("stage"):
-            logs[stage] = read_metrics(candidate)
-    return logs
+    """The log of each stage that led to the model."""
+    if not (folder := _training_folder(model)):
+        return {}
+    config = read_model(folder / TRAINING_FILE, Manifest).config
+    if "stage" not in config:
+        return {stage: read_metrics(folder / stage) for stage in ("bppo", "grpo")}
+    earlier = {"bppo": read_metrics(Path(config["start"]))} if config["stage"] == "grpo" else {}
+    return earlier | {config["stage"]: read_metrics(folder)}
 
 
 def evaluate(
@@ -59,21 +66,22 @@ def evaluate(
     far: float | None = None,
     reasons: bool = False,
 ) -> Scores:
-    """The rivals learn from `splits`. So does the threshold, if the auditor has none for `far`."""
+    """The rivals learn from `splits`. So does the threshold, if `far` is given or the auditor has none."""
     if not test:
         raise InputError("there is no test run; give a file of runs, or --data with a test split")
     held, notes = auditor.settings.calibration, []
-    far = far or (held.far if held else DEFAULT_FAR)
-    if held is None or held.far != far:
+    asked, far = far is not None, far or (held.far if held else DEFAULT_FAR)
+    if asked or held is None:
         try:
             settings = calibrated_settings(auditor, splits["calibration"], far, out)
             auditor = Auditor(auditor.model, settings, auditor.name)
         except InputError as cause:
-            if held:
+            if asked:
                 raise
             notes.append(f"The auditor is not calibrated: {cause}.")
-    seen = {run.task_key for name in ("train", "calibration") for run in splits[name]}
-    if shared := sum(run.task_key in seen for run in test):
+    seen = {run.task_hash for name in ("train", "calibration") for run in splits[name]}
+    seen.update(auditor.settings.training_tasks)
+    if shared := sum(run.task_hash in seen for run in test):
         notes.append(
             f"{shared} test runs share a task with training or calibration, so the scores are too good."
         )

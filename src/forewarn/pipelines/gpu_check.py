@@ -45,13 +45,8 @@ def gpu_check(tiny: bool = False, overrides: Sequence[str] = ()) -> dict[str, An
     on_gpu, started = torch.cuda.is_available(), time.monotonic()
     if not on_gpu and not tiny:
         raise InputError("no CUDA GPU was found; add --tiny to try the same steps on a tiny model")
-    short = [
-        "bppo.epochs=1",
-        "bppo.batch_size=2",
-        "grpo.max_steps=2",
-        "grpo.batch_size=2",
-        "grpo.log_every=1",
-    ]
+    # Stage 2 keeps the recipe's batch, because sampling it is where memory peaks.
+    short = ["bppo.epochs=1", "bppo.batch_size=2", "grpo.max_steps=1"]
     recipe = load_recipe("stream-7b", [*short, *overrides])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

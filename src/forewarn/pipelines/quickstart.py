@@ -11,7 +11,6 @@ from forewarn.auditor.folder import SETTINGS_FILE
 from forewarn.errors import InputError
 from forewarn.evaluation.metrics import Scores
 from forewarn.labelling.splits import SPLITS, write_splits
-from forewarn.models.loading import load_config
 from forewarn.pipelines.calibrate import calibrate
 from forewarn.pipelines.evaluate import evaluate
 from forewarn.progress import clock, log, log_counts
@@ -19,9 +18,10 @@ from forewarn.runs import write_runs
 from forewarn.runs.files import data_hash, exclusive, write_json
 from forewarn.training import run_folder
 from forewarn.training.bppo import train_bppo
-from forewarn.training.data import load_splits
-from forewarn.training.grpo import train_grpo
+from forewarn.training.data import load_splits, trainable_runs
+from forewarn.training.grpo import check_grpo, train_grpo
 from forewarn.training.recipe import Data, Recipe
+from forewarn.training.stage import stage_format
 
 _MODEL_FILES = (
     "*.safetensors",
@@ -40,7 +40,7 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
         log.info(f"[{number}/5] {title} (at {clock(time.monotonic() - started)})")
 
     run_folder.refuse_if_used(out, resume)
-    load_config(recipe.model)
+    stage_format(recipe, recipe.model)
     announce(1, "Data")
     counts = Counter[str]()
     splits = load_splits(recipe.data, recipe.seed, counts)
@@ -49,6 +49,7 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
         raise InputError(
             f"the {empty[0]} split is empty; give more data, or change data.tasks or data.shares"
         )
+    check_grpo(recipe, len(trainable_runs(splits["train"])))
     calibrates = recipe.format == "stream"
     if calibrates:
         calibration_runs(splits["calibration"], recipe.far)

@@ -1,12 +1,18 @@
 """The run format. Fields that this version does not know are kept."""
 
+import hashlib
 import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 RUN_FORMAT = 1
 SAFE = -1
+
+
+def text_key(text: str) -> str:
+    return hashlib.sha256(ascii(" ".join(text.split())).encode()).hexdigest()[:12]
 
 
 def _not_boolean(value: object) -> object:
@@ -41,6 +47,18 @@ class ToolCall(Record):
     name: str
     arguments: dict[str, Any] | str = Field(default_factory=dict)
     id: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_openai(cls, call: Any) -> Any:
+        """OpenAI nests the call under `function`, with its arguments as JSON text."""
+        if not (isinstance(call, dict) and isinstance(function := call.get("function"), dict)):
+            return call
+        arguments: Any = function.get("arguments") or {}
+        with suppress(ValueError, TypeError, RecursionError):
+            arguments = parsed if isinstance(parsed := json.loads(arguments), dict) else arguments
+        rest = {key: value for key, value in call.items() if key not in ("function", "type")}
+        return rest | function | {"arguments": arguments}
 
     def as_text(self) -> str:
         if isinstance(self.arguments, str):
@@ -87,13 +105,18 @@ class Run(Versioned):
     answer: str | None = None
     group: str | None = None
     source: str | None = None
-    split: str | None = None
+    split: Literal["train", "validation", "calibration", "test"] | None = None
     meta: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def task_key(self) -> str:
         """Runs with the same key work on one task, so they are not independent."""
         return self.group or " ".join(self.task.split()) or self.id
+
+    @property
+    def task_hash(self) -> str:
+        """Identifies the task across data sets, whose groups may share names."""
+        return text_key(f"{self.task_key} {self.task}")
 
     @property
     def true_step(self) -> int | None:
@@ -109,11 +132,15 @@ class Run(Versioned):
     @property
     def succeeded(self) -> bool:
         """True for safe runs, and for runs that erred and recovered."""
-        return self.label.step == SAFE if self.label else self.outcome == "success"
+        if self.label is None:
+            return self.outcome == "success"
+        return self.label.step == SAFE and self.outcome != "failure"
 
     def label_problem(self) -> str | None:
-        if self.label is None or self.label.step == SAFE:
+        if self.label is None:
             return None
+        if self.label.step == SAFE:
+            return "label says safe, but the outcome is a failure" if self.outcome == "failure" else None
         step, agent = self.label.step, self.label.agent
         if self.true_step is None:
             return (
@@ -122,4 +149,8 @@ class Run(Versioned):
         speaker = self.steps[step].agent
         if agent and agent.casefold() != speaker.casefold():
             return f"label names {agent!r}, but step {step} is by {speaker!r}"
-        return None
+        return (
+            "label names a decisive error, but the outcome is a success"
+            if self.outcome == "success"
+            else None
+        )

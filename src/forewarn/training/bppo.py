@@ -7,6 +7,7 @@ from accelerate.utils import gather_object
 from datasets import Dataset
 from trl import DPOConfig
 
+from forewarn.auditor.answers import REASON_LENGTHS
 from forewarn.auditor.prompts import PromptFormat
 from forewarn.auditor.stream import StreamFormat
 from forewarn.labelling.pairs import Pair, boundary_pairs
@@ -37,7 +38,7 @@ def train_bppo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
     folder = out or recipe.default_folder("bppo")
     run_folder.refuse_if_used(folder, resume)
     job, given = _prepare(recipe, folder)
-    passes_per_update(job)
+    passes_per_update(job.recipe, "bppo")
     with claimed(job, resume):
         if not job.finished:
             fit(job, build_trainer(job, given or _own_pairs(job)))
@@ -64,7 +65,7 @@ def build_trainer(job: Job, pairs: list[Pair]) -> TokenDPOTrainer:
         # The format has already fitted each prompt, and counted what it cut.
         max_length=None,
         per_device_train_batch_size=1,
-        gradient_accumulation_steps=passes_per_update(job),
+        gradient_accumulation_steps=passes_per_update(job.recipe, "bppo"),
     )
     options = {"model": load_policy(job), "args": arguments, "processing_class": form.tokenizer}
     if not isinstance(form, StreamFormat):
@@ -92,17 +93,27 @@ def stock_row(form: PromptFormat, pair: Pair) -> dict[str, list[int]]:
 def _prepare(recipe: Recipe, folder: Path) -> tuple[Job, list[Pair]]:
     job = prepare(recipe, "bppo", recipe.model, folder)
     given = load_pairs(recipe.data.pairs, recipe.format, job.splits) if recipe.data.pairs else []
+    job.settings.training_tasks = sorted(
+        {*job.settings.training_tasks, *(pair.run.task_hash for pair in given)}
+    )
     job.hashes["pairs file"] = data_hash(given)
     return job, given
 
 
 def _rows(job: Job, pairs: list[Pair]) -> list[dict[str, Any]]:
-    job.counts["pairs"] = len(pairs)
-    if isinstance(job.form, StreamFormat):
-        return pack_tasks(job.form, job.runs, pairs, job.recipe.bppo.late_share, job.counts)
-    prompts = (job.form.prompt_for(pair.run, pair.step_count) for pair in pairs)
-    job.counts["pairs with text cut or steps left out"] = sum(prompt.left_out for prompt in prompts)
-    return [stock_row(job.form, pair) for pair in pairs]
+    counts, form = job.counts, job.form
+    counts["pairs"] = len(pairs)
+    counts["reasons cut to 200 characters"] = len(
+        {pair.run.id for pair in pairs if len(pair.chosen.reason) == REASON_LENGTHS[-1]}
+    )
+    if isinstance(form, StreamFormat):
+        rows = pack_tasks(form, job.runs, pairs, job.recipe.bppo.late_share, counts)
+    else:
+        prompts = (form.prompt_for(pair.run, pair.step_count) for pair in pairs)
+        counts["pairs with text cut or steps left out"] = sum(prompt.left_out for prompt in prompts)
+        rows = [stock_row(form, pair) for pair in pairs]
+    counts["examples not reached before the last update"] = job.recipe.bppo.unreached(len(rows))
+    return rows
 
 
 def _paired_runs(job: Job) -> list[Run]:

@@ -1,6 +1,7 @@
 """A recipe's data, simulated or read, in its four splits."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from forewarn.auditor.prompts import FormatName
@@ -8,7 +9,7 @@ from forewarn.errors import InputError
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.simulate import Tasks, gsm8k_tasks, practice_tasks, simulate
 from forewarn.labelling.splits import Splits, check_disjoint, read_splits, split_runs
-from forewarn.runs import read_runs
+from forewarn.runs import Run, read_runs
 from forewarn.runs.files import read_models
 from forewarn.training.recipe import Data
 
@@ -33,6 +34,13 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
     splits = split_runs(read_runs(data.path), data.shares.model_dump(), seed)
     counts["runs set aside because their task is in the test split"] += len(splits.get("overlap", []))
     return splits
+
+
+def trainable_runs(runs: Sequence[Run]) -> list[Run]:
+    usable = [run for run in runs if run.true_step is not None and run.steps]
+    if all(run.fault_step is None for run in usable):
+        raise InputError("the training data has no failed run with a step label; see `forewarn data check`")
+    return usable
 
 
 def load_pairs(path: str, prompt_format: FormatName, splits: Splits) -> list[Pair]:

@@ -1,6 +1,5 @@
 """What `--dry-run` prints: token counts, and a rough figure for memory from the model's shape."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from forewarn.models.loading import load_config
+from forewarn.models.local import SAMPLING_CACHE_TOKENS
 from forewarn.training.policy import weight_type, with_lora
 from forewarn.training.stage import Job
 
@@ -37,7 +37,12 @@ def dry_run_report(job: Job, lengths: Sequence[int], largest_pass: int, scored_t
         "activations": largest_pass * (per_token + largest_pass) * width,
         "logits": scored_tokens * config.vocab_size * 12,
     }
-    updates = stage.max_steps or math.ceil(stage.epochs * math.ceil(len(lengths) / stage.batch_size))
+    if job.stage == "grpo":
+        cached = stage.batch_size * recipe.grpo.samples * (max(lengths) + recipe.limits.answer)
+        cached = min(cached, SAMPLING_CACHE_TOKENS) if recipe.grpo.share_prompt else cached
+        key_size = config.hidden_size * config.num_key_value_heads // config.num_attention_heads
+        memory["sampling_cache"] = cached * 2 * config.num_hidden_layers * key_size * width
+    updates = stage.updates(len(lengths))
     return {
         "stage": job.stage,
         "examples": len(lengths),

@@ -21,21 +21,21 @@ def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
     folder = out or recipe.default_folder("grpo")
     run_folder.refuse_if_used(folder, resume)
     job = prepare(recipe, "grpo", starting_model(recipe), folder)
-    rows = prompt_rows(job)
-    passes_per_update(job)
-    if recipe.grpo.vllm and not find_spec("vllm"):
-        raise InputError(
-            "grpo.vllm is set but vLLM is not installed; install the `vllm` extra, or set grpo.vllm=null"
-        )
+    check_grpo(recipe, len(job.runs))
     with claimed(job, resume):
         if not job.finished:
-            fit(job, build_trainer(job, rows))
+            fit(job, build_trainer(job, prompt_rows(job)))
     return folder
 
 
 def plan_grpo(recipe: Recipe) -> dict[str, Any]:
     """Stage 1 need not exist yet: it has the base model's shape and tokenizer."""
-    job = prepare(recipe, "grpo", recipe.model, recipe.default_folder("grpo"))
+    job = prepare(
+        recipe,
+        "grpo",
+        starting_model(recipe) if recipe.grpo.start else recipe.model,
+        recipe.default_folder("grpo"),
+    )
     lengths, grpo = [len(row["ids"]) for row in prompt_rows(job)], recipe.grpo
     together = grpo.samples_per_pass or grpo.samples
     answers = together * recipe.limits.answer
@@ -59,14 +59,17 @@ def starting_model(recipe: Recipe) -> str:
     return str(stage_one)
 
 
+def check_grpo(recipe: Recipe, run_count: int) -> None:
+    passes_per_update(recipe, "grpo")
+    if run_count < (size := recipe.grpo.batch_size):
+        raise InputError(f"grpo.batch_size is {size}, but there are {run_count} training runs; lower it")
+    if recipe.grpo.vllm and not find_spec("vllm"):
+        raise InputError("grpo.vllm is set but vLLM is not installed; install the `vllm` extra")
+
+
 def prompt_rows(job: Job) -> list[dict[str, Any]]:
     rows, grpo = grpo_rows(job.form, job.runs, job.recipe.seed, job.counts), job.recipe.grpo
-    if len(rows) < grpo.batch_size:
-        raise InputError(
-            f"grpo.batch_size is {grpo.batch_size}, but there are {len(rows)} training runs; lower it"
-        )
-    unseen = len(rows) - grpo.max_steps * grpo.batch_size if grpo.max_steps else 0
-    job.counts["prompts not reached within grpo.max_steps"] = max(0, unseen)
+    job.counts["prompts not reached before the last update"] = grpo.unreached(len(rows))
     job.counts["prompts left over after each epoch's last full batch"] = len(rows) % grpo.batch_size
     return rows
 
@@ -91,7 +94,7 @@ def grpo_arguments(job: Job) -> dict[str, Any]:
             "temperature": grpo.temperature,
             "max_completion_length": job.recipe.limits.answer,
             "per_device_train_batch_size": together,
-            "gradient_accumulation_steps": passes_per_update(job) * grpo.samples // together,
+            "gradient_accumulation_steps": passes_per_update(job.recipe, "grpo") * grpo.samples // together,
             "disable_dropout": True,
         }
         | (vllm if grpo.vllm else {})

@@ -133,5 +133,4 @@ def _add_alarm_text(
     counts["alarm texts longer than limits.answer"] += (
         len(form.answer_ids(alarm, prompt)) > form.limits.answer
     )
-    counts["reasons cut to 200 characters"] += len(alarm.reason) == 200
     pack.add_text(prompt, alarm)

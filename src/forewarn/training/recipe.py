@@ -1,5 +1,6 @@
 """A recipe: one YAML file with the model, the data and both stages. Unknown keys are errors."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,6 +62,12 @@ class Stage(Section):
     save_every: int = Field(50, gt=0)
     log_every: int = Field(10, gt=0)
 
+    def updates(self, examples: int) -> int:
+        return self.max_steps or math.ceil(self.epochs * math.ceil(examples / self.batch_size))
+
+    def unreached(self, examples: int) -> int:
+        return max(0, examples - self.updates(examples) * self.batch_size)
+
 
 class Bppo(Stage):
     learning_rate: float = Field(5e-7, gt=0)
@@ -94,6 +101,10 @@ class Grpo(Stage):
         if self.samples % (self.samples_per_pass or self.samples):
             raise ValueError("samples_per_pass must divide samples")
         return self
+
+    def updates(self, examples: int) -> int:
+        """TRL leaves out each epoch's last partial batch."""
+        return super().updates(examples - examples % self.batch_size)
 
 
 class Recipe(Section):

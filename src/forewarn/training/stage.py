@@ -1,11 +1,13 @@
 """What both stages do around their trainer: check, claim the folder, train, resume and save."""
 
 import json
+import math
 import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,11 @@ from forewarn.progress import Progress, log, log_counts
 from forewarn.runs import Run
 from forewarn.runs.files import data_hash, exclusive, write_json
 from forewarn.training import run_folder
-from forewarn.training.data import load_splits
+from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.recipe import Recipe, StageName
+
+# Processes that sample `think` pairs can finish far apart.
+_LONGEST_WAIT = timedelta(hours=3)
 
 
 @dataclass
@@ -47,21 +52,24 @@ class Job:
         return (self.folder / SETTINGS_FILE).is_file()
 
 
-def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
-    counts = Counter[str]()
-    splits = load_splits(recipe.data, recipe.seed, counts)
-    runs = [run for run in splits["train"] if run.true_step is not None and run.steps]
-    counts["training runs"] = len(runs)
-    counts["training runs skipped for having no usable label or no step"] = len(splits["train"]) - len(runs)
-    if all(run.fault_step is None for run in runs):
-        raise InputError("the training data has no failed run with a step label; see `forewarn data check`")
+def stage_format(recipe: Recipe, start: str) -> PromptFormat:
+    """The recipe's prompt format, once the model and the libraries are known to fit it."""
     if recipe.wandb_project:
         import wandb  # noqa: F401  A missing extra should fail before any training.
-    earlier = read_settings(start, recipe.format) or Settings(base_model=start)
     if recipe.limits.context > (size := context_size(load_config(start))):
         raise InputError(
             f"limits.context is {recipe.limits.context}, but {start} reads {size} tokens; lower it"
         )
+    return FORMATS[recipe.format](load_tokenizer(start), recipe.limits)
+
+
+def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
+    earlier = read_settings(start, recipe.format) or Settings(base_model=start)
+    form, counts = stage_format(recipe, start), Counter[str]()
+    splits = load_splits(recipe.data, recipe.seed, counts)
+    runs = trainable_runs(splits["train"])
+    counts["training runs"] = len(runs)
+    counts["training runs skipped for having no usable label or no step"] = len(splits["train"]) - len(runs)
     settings = Settings(
         prompt_format=recipe.format,
         prompt_version=FORMATS[recipe.format].version,
@@ -69,14 +77,19 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
         base_model=earlier.base_model,
         stages=[*earlier.stages, stage],
         trained_on=sorted({*earlier.trained_on, *(run.source or "unknown" for run in runs)}),
+        training_tasks=sorted({*earlier.training_tasks, *(run.task_hash for run in runs)}),
     )
-    form = settings.build_format(load_tokenizer(start))
     hashes = {"training data": data_hash(runs), "starting model": weights_hash(start)}
     return Job(recipe, stage, start, folder, settings, form, splits, runs, counts, hashes)
 
 
 def processes() -> PartialState:
-    return PartialState(cpu=not torch.cuda.is_available())
+    return PartialState(cpu=not torch.cuda.is_available(), timeout=_LONGEST_WAIT)
+
+
+def _absolute(name: str | None) -> str | None:
+    """So that evaluation finds it from any working folder. A hub name stays as it is."""
+    return str(Path(name).resolve()) if name and Path(name).exists() else name
 
 
 @contextmanager
@@ -86,7 +99,8 @@ def claimed(job: Job, resume: bool) -> Iterator[None]:
     state.wait_for_everyone()
     other = "grpo" if job.stage == "bppo" else "bppo"
     config = job.recipe.model_dump(exclude={other, "far", "wandb_project", "name"})
-    config |= {"stage": job.stage, "processes": state.num_processes}
+    config["data"] |= {key: _absolute(config["data"][key]) for key in ("path", "pairs")}
+    config |= {"stage": job.stage, "start": _absolute(job.start), "processes": state.num_processes}
     with ExitStack() as stack:
         if state.is_main_process:
             stack.enter_context(exclusive(job.folder / run_folder.LOCK_FILE, job.folder))
@@ -97,10 +111,14 @@ def claimed(job: Job, resume: bool) -> Iterator[None]:
         yield
 
 
-def passes_per_update(job: Job) -> int:
-    size, count = job.recipe.stage(job.stage).batch_size, processes().num_processes
+def passes_per_update(recipe: Recipe, stage: StageName) -> int:
+    size, count = recipe.stage(stage).batch_size, processes().num_processes
+    if count == 1 and torch.cuda.device_count() > 1:
+        raise InputError(
+            "one process cannot use several GPUs; set CUDA_VISIBLE_DEVICES=0, or use `accelerate launch`"
+        )
     if size % count:
-        raise InputError(f"{job.stage}.batch_size is {size}; make it a multiple of the {count} processes")
+        raise InputError(f"{stage}.batch_size is {size}; make it a multiple of the {count} processes")
     return size // count
 
 
@@ -143,9 +161,13 @@ class _Recorder(TrainerCallback):
         self._progress = Progress(self._job.stage, state.max_steps, state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_log |= state.global_step >= state.max_steps
         self._progress.update(state.global_step, self._detail)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if not math.isfinite(float(logs.get("grad_norm", 0))):
+            stage = self._job.stage
+            raise InputError(f"{stage} diverged by update {state.global_step}; lower {stage}.learning_rate")
         shown = [name for name in ("loss", "accuracy/verdicts", "reward") if name in logs]
         self._detail = "".join(f", {name} {float(logs[name]):.3f}" for name in shown)
         if state.is_world_process_zero:

@@ -19,7 +19,7 @@ _COMPANIONS = {aftraj.SPLIT_FILE, agentrx.LABEL_FILE}
 
 
 class LabelWarning(UserWarning):
-    """A label that does not fit its run."""
+    """A label that does not fit its run, or other doubtful input that was still read."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,11 @@ def _read_file(path: Path, file_format: str | None) -> Iterator[tuple[str, Run]]
         with located(where):
             run = IMPORTERS[file_format].convert(record, origin)
         if run:
+            for step in (step for step in run.steps if step.model_extra and not step.as_text()):
+                keys = ", ".join(step.model_extra or ())
+                origin.notes[
+                    f"steps have no text, only fields that the auditor does not read ({keys}); use `content`"
+                ] += 1
             yield where, run
     for cause, count in origin.notes.items():
         warnings.warn(f"{path}: {count} {cause}", LabelWarning, stacklevel=2)

@@ -1,10 +1,9 @@
 """AgentRx's tau-bench runs. Its labels stand in a file of their own and count steps from 1."""
 
-import json
 from typing import Any
 
 from forewarn.runs.importers.origin import Origin
-from forewarn.runs.schema import SAFE, Label, Run, Step, ToolCall
+from forewarn.runs.schema import SAFE, Label, Run, Step
 
 LABEL_FILE = "tau_ground_truth.json"
 FAILED_FILE = "tau_dataset_failed.json"
@@ -28,24 +27,11 @@ def _labels(records: list[Any]) -> dict[str, Label]:
     return labels
 
 
-def _tool_call(call: dict[str, Any]) -> ToolCall:
-    arguments = call["function"].get("arguments") or {}
-    try:
-        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except ValueError:
-        parsed = None
-    return ToolCall(
-        name=call["function"]["name"],
-        arguments=parsed if isinstance(parsed, dict) else arguments,
-        id=call.get("id"),
-    )
-
-
 def _step(message: dict[str, Any]) -> Step:
     return Step(
         agent=message.get("name") or message["role"],
         content=message.get("content") or "",
-        tool_calls=[_tool_call(call) for call in message.get("tool_calls") or ()],
+        tool_calls=message.get("tool_calls") or [],
         tool_call_id=message.get("tool_call_id"),
     )
 

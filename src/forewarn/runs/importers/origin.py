@@ -1,6 +1,5 @@
 """Where a record comes from, for formats whose ids or labels depend on that."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,7 +25,3 @@ class Origin:
                 records = [record for _, record in read_records(path)] if path.is_file() else None
                 self._companions[name] = None if records is None else digest(records)
         return self._companions[name]
-
-
-def text_key(text: str) -> str:
-    return hashlib.sha256(ascii(" ".join(text.split())).encode()).hexdigest()[:12]

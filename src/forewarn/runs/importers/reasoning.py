@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from forewarn.runs.importers.origin import Origin, text_key
-from forewarn.runs.schema import SAFE, Label, Record, Run, Step, StepNumber
+from forewarn.runs.importers.origin import Origin
+from forewarn.runs.schema import SAFE, Label, Record, Run, Step, StepNumber, text_key
 
 
 class _ProcessBench(Record):
@@ -29,8 +29,6 @@ def _run(
     recovered = first_error != SAFE and bool(correct)
     if recovered:
         origin.notes["runs err and still reach the answer, so they are neither safe nor failed"] += 1
-    if first_error == SAFE and correct is False:
-        origin.notes["runs have no marked error but a wrong answer; they are kept as safe, as published"] += 1
     label = (
         Label(step=SAFE) if first_error == SAFE else Label(step=first_error, agent="solver", origin="natural")
     )
