@@ -7,7 +7,7 @@ far: 0.05
 limits: {context: 2048, task: 256, step: 256, answer: 32}
 lora: {rank: 16, alpha: 128, top_layers: 20}
 data:
-  tasks: {train: 700, validation: 60, calibration: 160, test: 200}
+  tasks: {train: 680, validation: 60, calibration: 160, test: 200}
   faults_per_task: 10
 bppo:
   learning_rate: 6.0e-4
@@ -19,8 +19,10 @@ bppo:
 grpo:
   learning_rate: 1.0e-5
   schedule: linear
-  max_steps: 28
+  max_steps: 32
   batch_size: 4
   samples: 6
-  save_every: 7
+  # A confident model gives equal rewards at 1.0, and such a group teaches nothing.
+  temperature: 1.2
+  save_every: 8
   log_every: 1
