@@ -7,7 +7,7 @@ far: 0.05
 limits: {context: 2048, task: 256, step: 256, answer: 32}
 lora: {rank: 16, alpha: 128, top_layers: 20}
 data:
-  tasks: {train: 680, validation: 60, calibration: 160, test: 200}
+  tasks: {train: 400, validation: 60, calibration: 160, test: 200}
   faults_per_task: 10
 bppo:
   learning_rate: 6.0e-4
