@@ -8,7 +8,7 @@ limits: {context: 2048, task: 256, step: 256, answer: 40}
 lora: {rank: 16, alpha: 128, top_layers: 20}
 data:
   source: gsm8k
-  tasks: {train: 600, validation: 60, calibration: 208, test: 300}
+  tasks: {train: 1100, validation: 60, calibration: 400, test: 300}
   faults_per_task: 10
 bppo:
   learning_rate: 6.0e-4
@@ -20,8 +20,8 @@ bppo:
 grpo:
   learning_rate: 1.0e-5
   schedule: linear
-  max_steps: 28
+  max_steps: 20
   batch_size: 4
   samples: 6
-  save_every: 7
+  save_every: 10
   log_every: 1
