@@ -1,5 +1,8 @@
 import pytest
+from helpers import ScriptedModel
 
+from forewarn import Auditor
+from forewarn.auditor.folder import Settings
 from forewarn.auditor.prompts import Limits
 from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.think import ThinkFormat
@@ -54,6 +57,21 @@ def talking_model(recipe, tmp_path_factory):
 
     settings = recipe("lora=null", "bppo.epochs=25", "bppo.learning_rate=0.01", "bppo.save_every=999")
     return train_bppo(settings, tmp_path_factory.mktemp("talking"))
+
+
+@pytest.fixture
+def scripted_auditor(tokenizer):
+    return Auditor(ScriptedModel(tokenizer), Settings())
+
+
+@pytest.fixture(scope="session")
+def servable_adapter(recipe, tmp_path_factory):
+    """A trained adapter on a base that vLLM can run."""
+    from forewarn.training.bppo import train_bppo
+    from forewarn.training.random_model import save_random_model
+
+    base = save_random_model(tmp_path_factory.mktemp("servable"), "servable")
+    return train_bppo(recipe(f"model={base}", "bppo.epochs=3"), tmp_path_factory.mktemp("adapter"))
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from forewarn import Label, Run, Step
+from forewarn import Label, Run, Step, Verdict
+from forewarn.models import Usage
 
 ROOT = Path(__file__).parents[1]
 
@@ -60,8 +61,15 @@ class ScriptedModel:
     def __init__(self, tokenizer, reply=" here|agent0|agent0 used a bad value"):
         self.tokenizer, self.reply, self.passes = tokenizer, reply, 0
 
+    usage = Usage()
+
     def session(self):
         return self
+
+    shared_session = session
+
+    def check_health(self):
+        pass
 
     def logits(self, ids, positions, tokens):
         from forewarn.models import ModelFailure
@@ -75,3 +83,21 @@ class ScriptedModel:
     def generate(self, ids, max_tokens, done):
         reply = [*self.tokenizer.encode(self.reply), self.tokenizer.eos_token_id][:max_tokens]
         return next((reply[:end] for end in range(1, len(reply)) if done(reply[:end])), reply)
+
+
+class KeywordAuditor:
+    """Alarms on a step with BAD in it, and remembers each run that it was shown."""
+
+    def __init__(self):
+        self.shown = []
+
+    def judge(self, task, steps):
+        self.shown.append((task, [(step.agent, step.as_text()) for step in steps]))
+        last = len(steps) - 1
+        if "BAD" in steps[-1].as_text():
+            return Verdict("alarm", last, 0.9, last, steps[-1].agent, "a bad value")
+        return Verdict("continue", last, 0.1)
+
+
+def transcript(run):
+    return [(step.agent, step.as_text()) for step in run.steps]

@@ -1,6 +1,11 @@
 """The error that users can fix themselves."""
 
-from pydantic import ValidationError
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+
+class _Invalid(Protocol):
+    def errors(self) -> Sequence[Any]: ...
 
 
 class InputError(ValueError):
@@ -12,7 +17,7 @@ def first_line(error: BaseException) -> str:
     return lines[0] if lines else type(error).__name__
 
 
-def describe(error: ValidationError) -> str:
+def describe(error: _Invalid) -> str:
     """Pydantic's report on one line, naming each bad field."""
     problems = []
     for problem in error.errors()[:3]:

@@ -1,6 +1,7 @@
 """The auditor: prompt formats, verdicts, live watching and calibration."""
 
 from forewarn.auditor.auditor import Auditor, CalibrationWarning, Watch
+from forewarn.auditor.remote import RemoteAuditor
 from forewarn.auditor.verdicts import Audit, Verdict
 
-__all__ = ["Audit", "Auditor", "CalibrationWarning", "Verdict", "Watch"]
+__all__ = ["Audit", "Auditor", "CalibrationWarning", "RemoteAuditor", "Verdict", "Watch"]

@@ -3,24 +3,22 @@
 import hashlib
 import uuid
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby, islice
 from os import PathLike
-from typing import Any
 
-from forewarn.auditor.folder import FORMATS, Settings, read_settings, untrained_settings
+from forewarn.auditor.folder import Settings
 from forewarn.auditor.judging import NO_SCORE, judge, stream_alarm, stream_risks
-from forewarn.auditor.prompts import Limits, Prompt
+from forewarn.auditor.opening import Options, open_model
+from forewarn.auditor.prompt_cache import PromptCache
+from forewarn.auditor.prompts import Prompt
 from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.verdicts import Audit, Verdict
-from forewarn.errors import InputError
-from forewarn.models import LanguageModel, ModelFailure
+from forewarn.auditor.watching import BaseWatch, Steps, checked_run
+from forewarn.models import LanguageModel, ModelFailure, Session
 from forewarn.models.hub import weights_hash
-from forewarn.runs import Run, Step, ToolCall
-from forewarn.runs.files import located
-
-ToolCalls = Sequence[ToolCall | Mapping[str, Any]]
+from forewarn.runs import Run, Step
 
 
 class CalibrationWarning(UserWarning):
@@ -32,30 +30,44 @@ class Auditor:
         self.model, self.settings, self.name = model, settings, name
         self.format = settings.build_format(model.tokenizer)
         self._warned: set[str] = set()
+        self._prompts = PromptCache(self.format)
 
     @classmethod
     def load(
-        cls, model: str | PathLike[str], prompt_format: str | None = None, max_step_tokens: int | None = None
+        cls,
+        model: str | PathLike[str],
+        prompt_format: str | None = None,
+        max_step_tokens: int | None = None,
+        *,
+        base_url: str | None = None,
+        served_name: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 120,
+        template: str | None = None,
+        max_context_tokens: int | None = None,
+        max_answer_tokens: int | None = None,
     ) -> "Auditor":
-        """Load an auditor, or a plain language model as an untrained one, from a folder or the hub."""
-        from forewarn.models.local import LocalModel
+        """Load an auditor, or a plain language model as an untrained one, from a folder or the hub.
 
-        name = str(model)
-        if prompt_format not in (None, *FORMATS):
-            raise InputError(f"no prompt format {prompt_format!r}; choose from {', '.join(FORMATS)}")
-        settings = read_settings(name, prompt_format) or untrained_settings(name, prompt_format or "stream")
-        if max_step_tokens is not None:
-            with located("the cap on a step's tokens"):
-                settings.limits = Limits.model_validate(
-                    settings.limits.model_dump() | {"step": max_step_tokens}
-                )
-        return cls(LocalModel.load(name), settings, name)
+        With `base_url`, an OpenAI-compatible server runs the model. `template` is a prompt's text.
+        """
+        limits = {"step": max_step_tokens, "context": max_context_tokens, "answer": max_answer_tokens}
+        options = Options(prompt_format, limits, template, base_url, served_name, api_key, timeout)
+        return cls(*open_model(str(model), options))
 
     @cached_property
     def version(self) -> str:
         """Changes with the weights, the prompt or the threshold."""
         weights = weights_hash(self.name) if self.name else uuid.uuid4().hex
-        return hashlib.sha256((weights + self.settings.model_dump_json()).encode()).hexdigest()[:12]
+        prompt = self.settings.model_dump_json() + ascii(self.settings.template or "").strip("'")
+        return hashlib.sha256((weights + prompt).encode()).hexdigest()[:12]
+
+    def judge(self, task: str, steps: Steps, *, source: str | None = None, reasons: bool = True) -> Verdict:
+        """Judge the last step of a run so far. It needs no earlier call, and any thread may call it."""
+        checked = checked_run(task, steps)
+        self._warn_once(self.uncovered(source))
+        prompt = self._prompts.prompt(task, checked)
+        return self._judge(self.model.shared_session(), prompt, [step.agent for step in checked], reasons)
 
     def watch(self, task: str, *, source: str | None = None, reasons: bool = True) -> "Watch":
         """Start auditing a live run. `source` is compared with the calibration's."""
@@ -98,6 +110,10 @@ class Auditor:
             message = f"The false-alarm bound does not cover {cause}. Run `forewarn calibrate` on such runs."
             warnings.warn(message, CalibrationWarning, stacklevel=3)
 
+    def _judge(self, session: Session, prompt: Prompt, agents: Sequence[str], reasons: bool) -> Verdict:
+        self._warn_once(self.uncovered(step_count=prompt.step_count))
+        return judge(session, self.format, prompt, agents, self.settings.threshold, reasons)
+
     def _one_pass(self, form: StreamFormat, run: Run, reasons: bool) -> Audit:
         session, agents = self.model.session(), [step.agent for step in run.steps]
         risks: list[float | None] = []
@@ -116,47 +132,19 @@ class Auditor:
         return Audit(risks, alarm, left_out, failure if None in risks else None)
 
 
-class Watch:
-    """One live run. Use it from one thread at a time."""
+class Watch(BaseWatch):
+    """One live run, with its own key-value cache. Use it from one thread at a time."""
 
     def __init__(self, auditor: Auditor, task: str, reasons: bool) -> None:
-        if not isinstance(task, str):
-            raise InputError(f"the task must be text, not {type(task).__name__}")
+        super().__init__(task)
         self.session = auditor.model.session()
         self._auditor, self._reasons = auditor, reasons
         self._prompt = auditor.format.start(task)
         self._agents: list[str] = []
 
-    def step(
-        self, agent: str, content: str | None = "", tool_calls: ToolCalls = (), thought: str = ""
-    ) -> Verdict:
-        """Judge the next step and keep it."""
-        return self.add(_as_step(agent, content, tool_calls, thought))
-
-    def check(
-        self, agent: str, content: str | None = "", tool_calls: ToolCalls = (), thought: str = ""
-    ) -> Verdict:
-        """Judge a candidate for the next step without keeping it."""
-        return self._judge(_as_step(agent, content, tool_calls, thought))[1]
-
-    def add(self, step: Step) -> Verdict:
-        """Like `step`, for a step that is already in the run format."""
-        self._prompt, verdict = self._judge(step)
-        self._agents.append(step.agent)
+    def _judge(self, step: Step, keep: bool) -> Verdict:
+        prompt, agents = self._auditor.format.extend(self._prompt, step), [*self._agents, step.agent]
+        verdict = self._auditor._judge(self.session, prompt, agents, self._reasons)
+        if keep:
+            self._prompt, self._agents = prompt, agents
         return verdict
-
-    def _judge(self, step: Step) -> tuple[Prompt, Verdict]:
-        auditor = self._auditor
-        prompt = auditor.format.extend(self._prompt, step)
-        auditor._warn_once(auditor.uncovered(step_count=prompt.step_count))
-        agents = [*self._agents, step.agent]
-        return prompt, judge(
-            self.session, auditor.format, prompt, agents, auditor.settings.threshold, self._reasons
-        )
-
-
-def _as_step(agent: str, content: str | None, tool_calls: ToolCalls, thought: str) -> Step:
-    with located("the step"):
-        return Step.model_validate(
-            {"agent": agent, "content": content, "tool_calls": tool_calls, "thought": thought}
-        )

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from forewarn.auditor.prompted import PromptedFormat
 from forewarn.auditor.prompts import FormatName, Limits, PromptFormat
 from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.think import ThinkFormat
@@ -46,12 +47,17 @@ class Settings(Versioned):
     trained_on: list[str] = Field(default_factory=list)
     training_tasks: list[str] = Field(default_factory=list, repr=False)
     """A hash of each task of every stage, to keep them out of calibration and tests."""
+    prompted: bool = Field(False, exclude=True)
+    """A general chat model that follows the `think` instruction, or `template`. Never stored."""
+    template: str | None = Field(None, exclude=True)
 
     def held_out(self, runs: Sequence[Run]) -> list[Run]:
         trained = set(self.training_tasks)
         return [run for run in runs if run.task_hash not in trained]
 
     def build_format(self, tokenizer: Any) -> PromptFormat:
+        if self.prompted:
+            return PromptedFormat(tokenizer, self.limits, self.template)
         return FORMATS[self.prompt_format](tokenizer, self.limits)
 
 
@@ -77,16 +83,17 @@ def read_settings(model: str, prompt_format: str | None = None) -> Settings | No
     return settings
 
 
-def untrained_settings(model: str, prompt_format: str) -> Settings:
+def untrained_settings(model: str, prompt_format: str, server_context: int | None = None) -> Settings:
     from forewarn.models.loading import context_size, load_config
 
-    context = min(context_size(load_config(model)), 8192)
+    context = min(context_size(load_config(model)), server_context or 8192, 8192)
     limits = (
         Limits(context=context, answer=min(512, context // 4))
         if prompt_format == "think"
         else Limits(context=context)
     )
-    return Settings.model_validate({"prompt_format": prompt_format, "limits": limits, "base_model": model})
+    fields = {"prompt_format": prompt_format, "limits": limits, "prompted": prompt_format == "think"}
+    return Settings.model_validate(fields | {"base_model": model})
 
 
 def write_settings(folder: Path, settings: Settings) -> None:
@@ -121,4 +128,9 @@ It reads a multi-agent run step by step and names the decisive error. Load it wi
 - Alarm threshold: risk above {settings.threshold:.6g}
 
 {bound}
+
+## Serving
+
+`forewarn serve --model FOLDER` runs it in one process. To run it on vLLM, start the command that
+`forewarn export` prints, and add `--base-url`. Its prompts must be sent as token ids, which Forewarn does.
 """

@@ -5,6 +5,7 @@ step's text cannot end its line, start another step or stand where the verdict i
 """
 
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _AGENT_CHARACTERS = 60
 _SMALLEST_LINE = 16
 _NOTE_TOKENS = 32
+# Encoding sets the tokenizer's handling of special tokens, which another thread must not see.
+_tokenizing = threading.Lock()
 
 
 class Limits(BaseModel):
@@ -106,11 +109,15 @@ class PromptFormat(ABC):
     def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
         """None for a reply that is malformed, or that names a step which has not happened."""
 
-    def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+    def encode(self, text: str, special_tokens: bool = False) -> list[int]:
+        with _tokenizing:
+            return self.tokenizer.encode(
+                text, add_special_tokens=False, split_special_tokens=not special_tokens, verbose=False
+            )
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode([token for token in ids if token != self.end_token])
+        with _tokenizing:
+            return self.tokenizer.decode([token for token in ids if token != self.end_token])
 
     def plain(self, text: str) -> str:
         """Users' text on one line, with no reserved token left whole."""

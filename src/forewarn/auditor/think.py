@@ -41,7 +41,7 @@ class ThinkFormat(PromptFormat):
         text = self.tokenizer.apply_chat_template(
             self.messages(prompt), add_generation_prompt=True, tokenize=False
         )
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        return self.encode(text, special_tokens=True)
 
     def answer_ids(self, answer: Answer, prompt: Prompt) -> list[int]:
         fields: dict[str, object] = {"answer": "SAFE"}
@@ -53,21 +53,25 @@ class ThinkFormat(PromptFormat):
         return [*self.encode(text), self.end_token]
 
     def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
-        if not (reply := _REPLY.fullmatch(self.decode(ids))):
-            return None
-        try:
-            fields = json.loads(reply[2])
-        except (ValueError, RecursionError):
-            return None
-        if not isinstance(fields, dict):
-            return None
-        step, reasoning = str(fields.get("answer")).strip(), reply[1].strip()
-        if step.upper() == "SAFE":
-            return Answer(step=SAFE, reasoning=reasoning)
-        if not re.fullmatch("[0-9]{1,9}", step) or int(step) >= step_count:
-            return None
-        agent, reason = (str(fields.get(key) or "") for key in ("agent", "reason"))
-        return Answer(step=int(step), agent=agent, reason=reason, reasoning=reasoning)
+        reply = _REPLY.fullmatch(self.decode(ids))
+        return read_answer(reply[2], reply[1], step_count) if reply else None
+
+
+def read_answer(text: str, reasoning: str, step_count: int) -> Answer | None:
+    """The answer that a JSON object states, if it is well formed."""
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(fields, dict):
+        return None
+    step, reasoning = str(fields.get("answer")).strip(), reasoning.strip()
+    if step.upper() == "SAFE":
+        return Answer(step=SAFE, reasoning=reasoning)
+    if not re.fullmatch("[0-9]{1,9}", step) or int(step) >= step_count:
+        return None
+    agent, reason = (str(fields.get(key) or "") for key in ("agent", "reason"))
+    return Answer(step=int(step), agent=agent, reason=reason, reasoning=reasoning)
 
 
 def _stock_reasoning(answer: Answer, step_count: int) -> str:

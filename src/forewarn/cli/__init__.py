@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from forewarn.cli import auditing, data, training
+from forewarn.cli import auditing, data, serving, training
 from forewarn.errors import InputError
 from forewarn.progress import log
 
@@ -16,7 +16,7 @@ _EXTRAS = dict.fromkeys(
     "torch transformers trl peft accelerate datasets huggingface_hub safetensors tokenizers "
     "pyarrow scipy sklearn jinja2 matplotlib".split(),
     "train",
-) | {"wandb": "wandb", "vllm": "vllm"}
+) | {"wandb": "wandb", "vllm": "vllm", "fastapi": "serve", "uvicorn": "serve", "prometheus_client": "serve"}
 
 app = typer.Typer(
     help="Train and run auditors that name the step that dooms a multi-agent run.",
@@ -28,6 +28,10 @@ app.command()(training.quickstart)
 app.command()(auditing.audit)
 app.command()(auditing.score)
 app.command()(auditing.calibrate)
+app.command()(serving.export)
+app.command()(serving.launch)
+app.command()(serving.serve)
+app.command()(serving.bench)
 app.add_typer(data.app, name="data")
 app.add_typer(training.app, name="train")
 app.add_typer(auditing.evaluation, name="eval")

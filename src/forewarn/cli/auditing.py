@@ -5,23 +5,16 @@ from typing import Annotated
 
 import typer
 
-from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import tasks_needed
 from forewarn.cli.common import AsJson, FileFormat, Output, Sources, print_scores, refuse_overwrite
+from forewarn.cli.model_options import BaseUrl, ModelChoice, ServedName, StepTokens, chooses_model
 from forewarn.errors import InputError
 from forewarn.runs import read_runs
 
 evaluation = typer.Typer(help="Measure a model beside the cheap rivals.", no_args_is_help=True)
 
-Model = Annotated[str, typer.Option(help="An auditor's folder, a checkpoint, or a Hugging Face name.")]
 Reasons = Annotated[
     bool, typer.Option("--reasons", help="Generate a reason for each alarm, which is slower.")
-]
-PromptFormat = Annotated[
-    str | None, typer.Option(help="stream or think, for a model that is not yet an auditor.")
-]
-StepTokens = Annotated[
-    int | None, typer.Option(min=16, help="Keep only this many tokens of a step's head and tail.")
 ]
 
 
@@ -34,14 +27,13 @@ def _rate(text: str) -> float:
     return rate
 
 
+@chooses_model
 def audit(
     sources: Sources,
-    model: Model,
+    model: ModelChoice,
     output: Output = Path("predictions.jsonl"),
     reasons: Reasons = False,
     file_format: FileFormat = None,
-    prompt_format: PromptFormat = None,
-    max_step_tokens: StepTokens = None,
     as_json: AsJson = False,
 ) -> None:
     """Audit runs step by step. The same command resumes an interrupted audit."""
@@ -49,11 +41,10 @@ def audit(
 
     refuse_overwrite([output], sources)
     runs = read_runs(*sources, file_format=file_format)
-    auditor = Auditor.load(model, prompt_format, max_step_tokens)
+    auditor = model.load()
     scores = metrics.score(predictions.audit_runs(auditor, runs, output, reasons))
-    notes = (
-        [] if auditor.settings.calibration else ["The auditor is not calibrated; see `forewarn calibrate`."]
-    )
+    uncalibrated = auditor.settings.prompt_format == "stream" and not auditor.settings.calibration
+    notes = ["The auditor is not calibrated; see `forewarn calibrate`."] if uncalibrated else []
     print_scores(scores | {"notes": notes}, as_json)
 
 
@@ -72,20 +63,24 @@ def calibrate(
     ] = "0.05",
     file_format: FileFormat = None,
     max_step_tokens: StepTokens = None,
+    base_url: BaseUrl = None,
+    served_name: ServedName = None,
 ) -> None:
     """Set an auditor's threshold from successful runs that it was not trained on."""
     from forewarn.pipelines.calibrate import calibrate as set_threshold
 
     rate = _rate(far)
-    settings = set_threshold(model, read_runs(*sources, file_format=file_format), rate, max_step_tokens)
+    runs = read_runs(*sources, file_format=file_format)
+    settings = set_threshold(model, runs, rate, max_step_tokens, base_url=base_url, served_name=served_name)
     print(
         f"Threshold {settings.threshold:.6g}: FAR is at most {100 * rate:g}% (95% confidence) on such runs."
     )
 
 
 @evaluation.command("auditor")
+@chooses_model
 def evaluate_auditor(
-    model: Model,
+    model: ModelChoice,
     sources: Annotated[
         list[str] | None, typer.Argument(help="Test runs. Default: the split of --data.")
     ] = None,
@@ -100,8 +95,6 @@ def evaluate_auditor(
         str | None, typer.Option(help="Calibrate for this rate, for this evaluation only.")
     ] = None,
     reasons: Reasons = False,
-    prompt_format: PromptFormat = None,
-    max_step_tokens: StepTokens = None,
     as_json: AsJson = False,
 ) -> None:
     """Score an auditor or a checkpoint. The same command resumes an interrupted evaluation."""
@@ -110,7 +103,7 @@ def evaluate_auditor(
     rate = None if far is None else _rate(far)
     if split not in ("test", "validation"):
         raise InputError(f"cannot evaluate on the {split} split; choose test or validation")
-    splits = splits_for(model, data, required=not sources)
+    splits = splits_for(model.model, data, required=not sources)
     test = read_runs(*sources) if sources else splits[split]
-    auditor = Auditor.load(model, prompt_format, max_step_tokens)
+    auditor = model.load()
     print_scores(evaluate(auditor, test, splits, out, rate, reasons), as_json)

@@ -1,5 +1,5 @@
 """Language models behind one small interface. Importing this package loads no torch."""
 
-from forewarn.models.interface import LanguageModel, ModelFailure, Session
+from forewarn.models.interface import ContextOverflow, LanguageModel, ModelFailure, Session, Usage
 
-__all__ = ["LanguageModel", "ModelFailure", "Session"]
+__all__ = ["ContextOverflow", "LanguageModel", "ModelFailure", "Session", "Usage"]

@@ -1,11 +1,38 @@
 """What an auditor needs from a language model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
 from typing import Any, Protocol
 
 
 class ModelFailure(RuntimeError):
     """The model gave no answer this time. The step is then unjudged."""
+
+
+class ContextOverflow(ModelFailure):
+    """The prompt and the answer do not fit the model's context."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a model has been asked for so far."""
+
+    calls: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    model_seconds: float = 0
+    """Spent in forward passes, or waiting for the server's replies."""
+
+    @property
+    def uncached_tokens(self) -> int:
+        return self.prompt_tokens - self.cached_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(own + theirs for own, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(own - theirs for own, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 
 class Session(Protocol):
@@ -23,4 +50,14 @@ class Session(Protocol):
 class LanguageModel(Protocol):
     tokenizer: Any
 
-    def session(self) -> Session: ...
+    @property
+    def usage(self) -> Usage: ...
+
+    def session(self) -> Session:
+        """For one run, from one thread at a time."""
+
+    def shared_session(self) -> Session:
+        """For any runs and threads, with one prefix cache between them."""
+
+    def check_health(self) -> None:
+        """Raises ModelFailure if the model cannot answer now."""

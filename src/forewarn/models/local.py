@@ -1,72 +1,28 @@
 """A model in this process."""
 
-import inspect
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import DynamicCache, LlamaForCausalLM
+from transformers import DynamicCache
 
-from forewarn.errors import first_line
-from forewarn.models.interface import ModelFailure
+from forewarn.models.interface import Usage
 from forewarn.models.loading import adapter_base, load_model, load_tokenizer
-
-# Recent transformers renamed this argument, and `trl[vllm]` may install an earlier one.
-_CACHE = "cache" if "cache" in inspect.signature(LlamaForCausalLM.forward).parameters else "past_key_values"
+from forewarn.models.local_session import CACHE, LocalSession
+from forewarn.models.prefix_cache import PrefixCache
 
 SAMPLING_CACHE_TOKENS = 2**17
 """Samples are drawn in batches whose key-value cache stays within this: 7.5 GB for Qwen2.5-7B."""
-
-
-class LocalSession:
-    """Keeps the keys and values of the last prompt, and encodes only where the next one differs."""
-
-    def __init__(self, model: Any) -> None:
-        self.tokens_encoded = 0
-        self._model = model
-        self._ids: list[int] = []
-        self._cache = DynamicCache()
-
-    def logits(
-        self, ids: Sequence[int], positions: Sequence[int], tokens: Sequence[int]
-    ) -> list[list[float]]:
-        return self._forward(ids, positions)[:, list(tokens)].float().tolist()
-
-    def generate(self, ids: Sequence[int], max_tokens: int, done: Callable[[list[int]], bool]) -> list[int]:
-        answer: list[int] = []
-        while len(answer) < max_tokens and not (answer and done(answer)):
-            so_far = [*ids, *answer]
-            answer.append(int(self._forward(so_far, [len(so_far) - 1]).argmax()))
-        return answer
-
-    @torch.inference_mode()
-    def _forward(self, ids: Sequence[int], positions: Sequence[int]) -> torch.Tensor:
-        reusable = min(len(self._ids), min(positions))
-        kept = next((index for index in range(reusable) if ids[index] != self._ids[index]), reusable)
-        if kept == 0:
-            self._cache = DynamicCache()
-        elif kept < len(self._ids):
-            self._cache.crop(kept - len(self._ids))
-        # A pass that is interrupted leaves the cache half updated.
-        self._ids = []
-        device = self._model.device
-        try:
-            output = self._model(
-                input_ids=torch.tensor([ids[kept:]], device=device),
-                **{_CACHE: self._cache},
-                use_cache=True,
-                logits_to_keep=torch.tensor(positions, device=device) - kept,
-            )
-        except RuntimeError as error:
-            raise ModelFailure(first_line(error)) from error
-        self._ids = list(ids)
-        self.tokens_encoded += len(ids) - kept
-        return output.logits[0]
+PREFIX_CACHE_BYTES = 2 * 10**9
 
 
 class LocalModel:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model.eval(), tokenizer
+        self.usage = Usage()
+        self.prefix_cache = PrefixCache(self.session, PREFIX_CACHE_BYTES)
+        self._counting = threading.Lock()
 
     @classmethod
     def load(cls, name: str) -> "LocalModel":
@@ -78,7 +34,17 @@ class LocalModel:
         return cls(model.merge_and_unload() if adapter_base(name) else model, tokenizer)
 
     def session(self) -> LocalSession:
-        return LocalSession(self.model)
+        return LocalSession(self.model, self._count)
+
+    def shared_session(self) -> PrefixCache:
+        return self.prefix_cache
+
+    def check_health(self) -> None:
+        """A model in this process is up whenever the process is."""
+
+    def _count(self, usage: Usage) -> None:
+        with self._counting:
+            self.usage += usage
 
 
 @torch.no_grad()
@@ -105,7 +71,7 @@ def sample(
         input_ids=ids[:, :-1],
         attention_mask=mask[:, :-1],
         position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, :-1],
-        **{_CACHE: cache},
+        **{CACHE: cache},
         use_cache=True,
         logits_to_keep=1,
     )
@@ -113,7 +79,7 @@ def sample(
     sampled = model.generate(
         input_ids=ids.repeat_interleave(count, 0),
         attention_mask=mask.repeat_interleave(count, 0),
-        **{_CACHE: cache},
+        **{CACHE: cache},
         use_cache=True,
         max_new_tokens=max_tokens,
         do_sample=True,

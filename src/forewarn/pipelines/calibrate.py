@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs
@@ -25,12 +26,17 @@ def calibrated_settings(auditor: Auditor, runs: Sequence[Run], far: float, folde
     return calibrated(auditor.settings, successful, [prediction.risks for prediction in scored], far)
 
 
-def calibrate(folder: Path, runs: Sequence[Run], far: float, max_step_tokens: int | None = None) -> Settings:
+def calibrate(
+    folder: Path, runs: Sequence[Run], far: float, max_step_tokens: int | None = None, **loading: Any
+) -> Settings:
+    """`loading` goes to `Auditor.load`, to score on the server that will audit."""
     settings = read_settings(str(folder)) if folder.is_dir() else None
     if settings is None:
         raise InputError(f"{folder} is not an auditor's folder; give one that `forewarn train` made")
     _usable(settings, runs, far)
-    settings = calibrated_settings(Auditor.load(folder, max_step_tokens=max_step_tokens), runs, far, folder)
+    settings = calibrated_settings(
+        Auditor.load(folder, max_step_tokens=max_step_tokens, **loading), runs, far, folder
+    )
     write_settings(folder, settings)
     return settings
 

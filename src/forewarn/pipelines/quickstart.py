@@ -1,6 +1,5 @@
 """A whole recipe, from data to report."""
 
-import shutil
 import time
 from collections import Counter
 from pathlib import Path
@@ -13,6 +12,7 @@ from forewarn.evaluation.metrics import Scores
 from forewarn.labelling.splits import SPLITS, write_splits
 from forewarn.pipelines.calibrate import calibrate
 from forewarn.pipelines.evaluate import evaluate
+from forewarn.pipelines.export import copy_model_files
 from forewarn.progress import clock, log, log_counts
 from forewarn.runs import write_runs
 from forewarn.runs.files import data_hash, exclusive, write_json
@@ -22,15 +22,6 @@ from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.grpo import check_grpo, train_grpo
 from forewarn.training.recipe import Data, Recipe
 from forewarn.training.stage import stage_format
-
-_MODEL_FILES = (
-    "*.safetensors",
-    "*.safetensors.index.json",
-    "*config.json",
-    "tokenizer*",
-    "*.jinja",
-    "README.md",
-)
 
 
 def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
@@ -78,8 +69,5 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
 def _copy_model(trained: Path, folder: Path) -> Path:
     """The model alone, without checkpoints or logs, so that the folder can be handed on."""
     if not (folder / SETTINGS_FILE).is_file():
-        folder.mkdir(exist_ok=True)
-        for pattern in (*_MODEL_FILES, SETTINGS_FILE):
-            for path in trained.glob(pattern):
-                shutil.copy(path, folder)
+        copy_model_files(trained, folder)
     return folder

@@ -20,6 +20,14 @@ SHAPES: dict[str, dict[str, int]] = {
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
     },
+    # The smallest attention heads that vLLM has kernels for.
+    "servable": {
+        "hidden_size": 128,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+    },
     "7b": {
         "hidden_size": 3584,
         "intermediate_size": 18944,
@@ -63,7 +71,7 @@ def save_random_model(folder: Path, shape: str = "tiny") -> Path:
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = AutoModelForCausalLM.from_config(
-            config, dtype=torch.float32 if shape == "tiny" else torch.bfloat16
+            config, dtype=torch.bfloat16 if shape == "7b" else torch.float32
         )
     transformers.logging.disable_progress_bar()
     model.save_pretrained(folder)

@@ -1,25 +1,18 @@
 """A recipe: one YAML file with the model, the data and both stages. Unknown keys are errors."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from forewarn.auditor.prompts import FormatName, Limits
-from forewarn.errors import InputError, describe
+from forewarn.config_files import Section, load_config_file
 from forewarn.labelling.splits import DEFAULT_SHARES
-from forewarn.runs.files import read_text
 from forewarn.teams.practice import DOMAINS
 
 StageName = Literal["bppo", "grpo"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class TaskCounts(Section):
@@ -129,61 +122,8 @@ class Recipe(Section):
         return Path("runs", self.name, stage)
 
 
-def shipped_configs() -> Path:
-    package = Path(__file__).parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
-
-
 def load_recipe(config: str | Path = "small", overrides: Sequence[str] = ()) -> Recipe:
     """`config` is a file or a shipped recipe's name. An override reads `section.key=value`."""
-    shipped = {path.stem: path for path in sorted((shipped_configs() / "auditor").glob("*.yaml"))}
-    path = Path(config) if Path(config).is_file() else shipped.get(str(config))
-    if path is None:
-        raise InputError(f"no recipe {config}; give a YAML file or one of {', '.join(shipped)}")
-    settings = _parse(read_text(path), str(path))
-    if not isinstance(settings, dict):
-        raise InputError(f"{path}: expected keys and values, such as `model: NAME`")
-    for override in overrides:
-        _apply(override, settings)
-    try:
-        return Recipe.model_validate(settings)
-    except ValidationError as error:
-        where = f"{path} with its overrides" if overrides else path
-        raise InputError(f"{where}: {describe(error)}; docs/training.md lists the settings") from None
-
-
-class _NoRepeats(yaml.SafeLoader):
-    """YAML's own rule is that a repeated key silently replaces the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value} is repeated", problem_mark=key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
-def _parse(text: str, where: str) -> Any:
-    try:
-        return yaml.load(text, _NoRepeats)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise InputError(
-            f"{where}{line}: invalid YAML ({getattr(error, 'problem', 'bad character')})"
-        ) from None
-
-
-def _apply(override: str, settings: dict[str, Any]) -> None:
-    if not (parts := re.fullmatch(r"([\w.]+)=(.*)", override, re.DOTALL)):
-        raise InputError(f"cannot read the override {override!r}; write key=value, such as bppo.epochs=2")
-    *sections, key = parts[1].split(".")
-    for section in sections:
-        if settings.get(section) is None:
-            settings[section] = {}
-        settings = settings[section]
-        if not isinstance(settings, dict):
-            raise InputError(f"cannot apply {override!r}: {section} is a value, not a section")
-    settings[key] = _parse(parts[2], f"the override {override!r}")
+    return load_config_file(
+        Recipe, config, overrides, folder="auditor", noun="recipe", manual="docs/training.md"
+    )

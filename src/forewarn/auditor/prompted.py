@@ -1,0 +1,45 @@
+"""`think` for a general chat model: the user's own prompt if any, and replies read with some slack."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from forewarn.auditor.answers import Answer
+from forewarn.auditor.prompts import Limits, Prompt
+from forewarn.auditor.think import ThinkFormat, read_answer
+from forewarn.errors import InputError
+
+_SLOT = re.compile(r"\{(task|steps|step_count|last_step)\}")
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.DOTALL)
+_FENCE = re.compile(r"\A\s*```(?:json)?|```\s*\Z")
+_OBJECTS_TRIED = 50
+
+
+class PromptedFormat(ThinkFormat):
+    def __init__(self, tokenizer: Any, limits: Limits, template: str | None = None) -> None:
+        if template is not None:
+            slots = _SLOT.findall(template)
+            if slots.count("steps") != 1 or slots.count("task") != 1:
+                raise InputError("the prompt template must hold {task} once and {steps} once")
+        self._template = template
+        super().__init__(tokenizer, limits)
+
+    def messages(self, prompt: Prompt) -> list[dict[str, str]]:
+        if self._template is None:
+            return super().messages(prompt)
+        values = {
+            "task": self.decode(prompt.task.ids).removeprefix("Task:").strip(),
+            "steps": self.decode(prompt.body[len(prompt.task.ids) :]).rstrip("\n"),
+            "step_count": str(prompt.step_count),
+            "last_step": str(prompt.step_count - 1),
+        }
+        # One pass, so that braces in the run's own text fill nothing.
+        return [{"role": "user", "content": _SLOT.sub(lambda slot: values[slot[1]], self._template)}]
+
+    def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
+        """After the reasoning, the last answer tag; or else the JSON object that ends the reply."""
+        reasoning, _, rest = self.decode(ids).rpartition("</think>")
+        text = _FENCE.sub("", (_TAGGED.findall(rest) or [rest])[-1]).strip()
+        starts = [brace.start() for brace in re.finditer(r"\{", text)][-_OBJECTS_TRIED:]
+        answers = (read_answer(text[start:], reasoning, step_count) for start in starts)
+        return next((answer for answer in answers if answer), None)

@@ -1,0 +1,76 @@
+"""An auditor behind `forewarn serve`. This needs only the base install."""
+
+import asyncio
+import os
+
+from pydantic import TypeAdapter, ValidationError
+
+from forewarn.auditor.verdicts import Verdict
+from forewarn.auditor.watching import BaseWatch, Steps, checked_run
+from forewarn.models import ModelFailure
+from forewarn.models.client import Client, wait_for
+from forewarn.runs import Step
+
+KEY_VARIABLE = "FOREWARN_API_KEY"
+_VERDICT = TypeAdapter(Verdict)
+
+
+def _encodable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode("utf-8")
+
+
+class RemoteAuditor:
+    """A service that is down, overloaded or slower than `timeout` gives `unjudged`, never an exception."""
+
+    def __init__(self, url: str, api_key: str | None = None, *, timeout: float = 30) -> None:
+        key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key
+        self.client = Client(url, key, concurrency=64, timeout=timeout)
+        self.version: str | None = None
+        """Of the auditor that gave the latest verdict."""
+        self._timeout = timeout
+
+    def watch(self, task: str, *, source: str | None = None, reasons: bool = True) -> "RemoteWatch":
+        return RemoteWatch(self, task, source, reasons)
+
+    def judge(self, task: str, steps: Steps, *, source: str | None = None, reasons: bool = True) -> Verdict:
+        """Judge the last step of a run so far."""
+        return wait_for(self.ajudge(task, steps, source=source, reasons=reasons))
+
+    async def ajudge(
+        self, task: str, steps: Steps, *, source: str | None = None, reasons: bool = True
+    ) -> Verdict:
+        # Only what the auditor reads leaves this process.
+        sent = [
+            {"agent": _encodable(step.agent), "content": _encodable(step.as_text())}
+            for step in checked_run(task, steps)
+        ]
+        body = {"task": _encodable(task), "steps": sent, "source": source, "reasons": reasons}
+        try:
+            async with asyncio.timeout(self._timeout):
+                reply = await self.client.post("/audit", body)
+            verdict = _VERDICT.validate_python(reply)
+            self.version = reply.get("version")
+            return verdict
+        except TimeoutError:
+            cause = f"{self.client.base_url} gave no verdict in {self._timeout:g} seconds"
+        except ValidationError:
+            cause = f"{self.client.base_url} did not reply with a verdict"
+        except ModelFailure as failure:
+            cause = str(failure)
+        return Verdict("unjudged", len(sent) - 1, reason=cause)
+
+
+class RemoteWatch(BaseWatch):
+    """One live run. The service keeps no state, so the steps are kept here."""
+
+    def __init__(self, auditor: RemoteAuditor, task: str, source: str | None, reasons: bool) -> None:
+        super().__init__(task)
+        self._auditor, self._task, self._source, self._reasons = auditor, task, source, reasons
+        self._steps: list[Step] = []
+
+    def _judge(self, step: Step, keep: bool) -> Verdict:
+        steps = [*self._steps, step]
+        verdict = self._auditor.judge(self._task, steps, source=self._source, reasons=self._reasons)
+        if keep:
+            self._steps = steps
+        return verdict

@@ -1,0 +1,65 @@
+"""What every live watch offers, wherever its auditor runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from forewarn.auditor.verdicts import Verdict
+from forewarn.errors import InputError
+from forewarn.runs import Step, ToolCall
+from forewarn.runs.files import located
+
+ToolCalls = Sequence[ToolCall | Mapping[str, Any]]
+Steps = Sequence[Step | Mapping[str, Any]]
+
+_TEXT_FIELDS = {"content", "tool_calls", "thought"}
+
+
+def _check_task(task: object) -> None:
+    if not isinstance(task, str):
+        raise InputError(f"the task must be text, not {type(task).__name__}")
+
+
+def checked_run(task: str, steps: Steps) -> list[Step]:
+    _check_task(task)
+    if not steps:
+        raise InputError("there is no step to judge; give at least one")
+    checked = []
+    for number, given in enumerate(steps):
+        with located(f"step {number}"):
+            checked.append(step := Step.model_validate(given))
+        # Text under a misspelt key would be judged as an empty step, and pass.
+        if not step.model_fields_set & _TEXT_FIELDS:
+            raise InputError(f"step {number} has no content, tool_calls or thought; give one of them")
+    return checked
+
+
+class BaseWatch(ABC):
+    def __init__(self, task: str) -> None:
+        _check_task(task)
+
+    def step(
+        self, agent: str, content: str | None = "", tool_calls: ToolCalls = (), thought: str = ""
+    ) -> Verdict:
+        """Judge the next step and keep it."""
+        return self.add(_as_step(agent, content, tool_calls, thought))
+
+    def check(
+        self, agent: str, content: str | None = "", tool_calls: ToolCalls = (), thought: str = ""
+    ) -> Verdict:
+        """Judge a candidate for the next step without keeping it."""
+        return self._judge(_as_step(agent, content, tool_calls, thought), keep=False)
+
+    def add(self, step: Step) -> Verdict:
+        """Like `step`, for a step that is already in the run format."""
+        return self._judge(step, keep=True)
+
+    @abstractmethod
+    def _judge(self, step: Step, keep: bool) -> Verdict: ...
+
+
+def _as_step(agent: str, content: str | None, tool_calls: ToolCalls, thought: str) -> Step:
+    with located("the step"):
+        return Step.model_validate(
+            {"agent": agent, "content": content, "tool_calls": tool_calls, "thought": thought}
+        )

@@ -1,0 +1,95 @@
+"""A model behind a completions route that takes token ids, such as vLLM's."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from forewarn.models.client import Client, Json, wait_for
+from forewarn.models.interface import ModelFailure, Usage
+
+TOP_LOGPROBS = 20
+_HEALTH_SECONDS = 3
+
+
+def check_served(client: Client, name: str) -> None:
+    if name not in [entry["id"] for entry in wait_for(client.models(_HEALTH_SECONDS))]:
+        raise ModelFailure(f"{client.base_url} does not serve {name}")
+
+
+class ServedModel:
+    """The server keeps the prefix cache, so the model is its own session. A `salt` starts a cold one."""
+
+    def __init__(self, client: Client, name: str, tokenizer: Any, salt: str | None = None) -> None:
+        self.client, self.name, self.tokenizer = client, name, tokenizer
+        # Prompt formats switch the shared tokenizer's mode, which is unsafe while another thread reads it.
+        self._reader = copy.deepcopy(tokenizer)
+        self._options: Json = {"temperature": 0} | ({"cache_salt": salt} if salt else {})
+
+    @property
+    def usage(self) -> Usage:
+        return self.client.usage
+
+    def session(self) -> "ServedModel":
+        return self
+
+    shared_session = session
+
+    def check_health(self) -> None:
+        check_served(self.client, self.name)
+
+    def logits(
+        self, ids: Sequence[int], positions: Sequence[int], tokens: Sequence[int]
+    ) -> list[list[float]]:
+        # In order, so that each request finds the last one's prompt in the cache.
+        return [self._scores(list(ids[: position + 1]), tokens) for position in positions]
+
+    def generate(self, ids: Sequence[int], max_tokens: int, done: Callable[[list[int]], bool]) -> list[int]:
+        end = self.tokenizer.eos_token_id
+        choice = self._complete(
+            list(ids),
+            max_tokens=max_tokens,
+            return_token_ids=True,
+            ignore_eos=not done([end]),
+            # vLLM would take this from the model's generation config.
+            repetition_penalty=1.0,
+        )
+        answer = choice.get("token_ids")
+        if not isinstance(answer, list):
+            answer = self._reader.encode(str(choice.get("text") or ""), add_special_tokens=False)
+            answer += [end] * (choice.get("finish_reason") == "stop")
+        return next((answer[:size] for size in range(1, len(answer)) if done(answer[:size])), answer)
+
+    def top_logprobs(self, ids: list[int], **options: Any) -> dict[str, float]:
+        choice = self._complete(
+            ids, max_tokens=1, logprobs=TOP_LOGPROBS, return_tokens_as_token_ids=True, **options
+        )
+        try:
+            return {token: float(score) for token, score in choice["logprobs"]["top_logprobs"][0].items()}
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise ModelFailure("the server gave no log-probabilities, which `stream` needs") from None
+
+    def _scores(self, ids: list[int], tokens: Sequence[int]) -> list[float]:
+        top = self.top_logprobs(ids)
+        scores = [self._lookup(top, token) for token in tokens]
+        return [
+            self._forced(ids, token, min(top.values(), default=-math.inf)) if score is None else score
+            for token, score in zip(tokens, scores, strict=True)
+        ]
+
+    def _forced(self, ids: list[int], token: int, lowest_seen: float) -> float:
+        """A token outside the top is never taken as improbable. vLLM reports it if made to sample it."""
+        score = self._lookup(self.top_logprobs(ids, allowed_token_ids=[token]), token)
+        # A score above the top's lowest has been renormalised after forcing, and means nothing.
+        if score is None or score > lowest_seen / 2:
+            raise ModelFailure(
+                f"the verdict token {self._reader.decode([token])!r} is missing from the server's "
+                f"top {TOP_LOGPROBS} log-probabilities"
+            )
+        return score
+
+    def _lookup(self, top: dict[str, float], token: int) -> float | None:
+        return top.get(f"token_id:{token}", top.get(self._reader.decode([token])))
+
+    def _complete(self, ids: list[int], **options: Any) -> Json:
+        return wait_for(self.client.complete(self.name, ids, **self._options, **options))

@@ -1,0 +1,83 @@
+"""An auditor as a folder that vLLM loads: merged weights, or the adapter alone."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from forewarn.auditor.folder import SETTINGS_FILE, read_settings, write_settings
+from forewarn.errors import InputError
+from forewarn.models.hub import find_file
+
+DTYPES = ("float32", "bfloat16", "float16")
+_MODEL_FILES = (
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "*config.json",
+    "tokenizer*",
+    "*.jinja",
+    "README.md",
+)
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+def copy_model_files(source: Path, folder: Path) -> None:
+    """The settings go last, because they mark the folder as complete."""
+    folder.mkdir(exist_ok=True)
+    for pattern in (*_MODEL_FILES, SETTINGS_FILE):
+        for path in source.glob(pattern):
+            shutil.copy(path, folder)
+
+
+def vllm_rank(adapter: str) -> int:
+    """The smallest --max-lora-rank that holds an adapter."""
+    config = find_file(adapter, "adapter_config.json")
+    try:
+        rank = int(json.loads(config.read_text(encoding="utf-8"))["r"]) if config else None
+    except (ValueError, LookupError, TypeError):
+        rank = None
+    if rank is None:
+        raise InputError(f"{adapter} is not a LoRA adapter; make one with `forewarn export --adapter`")
+    if rank > _VLLM_RANKS[-1]:
+        raise InputError(f"vLLM takes no adapter of rank {rank}; export {adapter} merged")
+    return next(allowed for allowed in _VLLM_RANKS if allowed >= rank)
+
+
+def export(model: str, out: Path, adapter: bool = False, dtype: str = "float32") -> list[str]:
+    """Returns the command that serves it."""
+    import torch
+
+    from forewarn.models.loading import adapter_base, load_model, load_tokenizer
+
+    if dtype not in DTYPES:
+        raise InputError(f"no dtype {dtype!r}; choose from {', '.join(DTYPES)}")
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is already in use; choose a new folder")
+    if (settings := read_settings(model)) is None:
+        raise InputError(f"{model} is not an auditor; give a folder that `forewarn train` made")
+    base, out = adapter_base(model), out.resolve()
+    if adapter and base is None:
+        raise InputError(f"{model} is a full fine-tune, so it has no adapter; leave out --adapter")
+    command = ["vllm", "serve", str(out), "--served-model-name", "auditor"]
+    if adapter:
+        command = ["vllm", "serve", str(base), "--enable-lora", "--lora-modules", f"auditor={out}"]
+        command += ["--max-lora-rank", str(vllm_rank(model))]
+    draft = out.with_name(f".{out.name}.{os.getpid()}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        if adapter:
+            for name in ("adapter_config.json", "adapter_model.safetensors"):
+                if not (path := find_file(model, name)):
+                    raise InputError(f"{model} has no {name}; restore the file")
+                shutil.copy(path, draft / name)
+        else:
+            # Merged in float32, so that the update is rounded once at most.
+            loaded = load_model(model, torch.float32)
+            (loaded.merge_and_unload() if base else loaded).to(getattr(torch, dtype)).save_pretrained(draft)
+        load_tokenizer(model).save_pretrained(draft)
+        write_settings(draft, settings)
+        draft.replace(out)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    limits = ["--max-model-len", str(settings.limits.context), "--enable-prompt-tokens-details"]
+    return [*command, *limits, "--host", "127.0.0.1", "--port", "8001"]

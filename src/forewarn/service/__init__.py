@@ -1,0 +1,1 @@
+"""The HTTP service, and the launcher for vLLM engines."""

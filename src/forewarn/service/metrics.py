@@ -1,0 +1,50 @@
+"""The service's Prometheus metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from forewarn.auditor import Auditor, Verdict
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_RISKS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1)
+
+
+class _Tokens(Collector):
+    def __init__(self, auditor: Auditor) -> None:
+        self._model = auditor.model
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        tokens = CounterMetricFamily("forewarn_tokens", "Tokens that the model handled.", labels=["kind"])
+        usage = self._model.usage
+        for kind in ("uncached", "cached", "generated"):
+            tokens.add_metric([kind], getattr(usage, f"{kind}_tokens"))
+        yield tokens
+
+
+class Metrics:
+    def __init__(self, auditor: Auditor) -> None:
+        self.registry = own = CollectorRegistry()
+        self.pending = Gauge("forewarn_pending_audits", "Audits in progress or waiting.", registry=own)
+        self._responses = Counter("forewarn_responses", "Replies to audits.", ["code"], registry=own)
+        self._verdicts = Counter("forewarn_verdicts", "Verdicts given.", ["status"], registry=own)
+        self._seconds = Histogram(
+            "forewarn_audit_seconds", "Time to a verdict.", buckets=_SECONDS, registry=own
+        )
+        self._risks = Histogram("forewarn_risk", "The risk of judged steps.", buckets=_RISKS, registry=own)
+        Info("forewarn_auditor", "The auditor in service.", registry=own).info({"version": auditor.version})
+        ProcessCollector(registry=own)
+        own.register(_Tokens(auditor))
+        for status in ("continue", "alarm", "unjudged"):
+            self._verdicts.labels(status)
+
+    def responded(self, code: int) -> None:
+        self._responses.labels(code).inc()
+
+    def judged(self, verdict: Verdict, seconds: float) -> None:
+        self._verdicts.labels(verdict.status).inc()
+        self._seconds.observe(seconds)
+        if verdict.risk is not None:
+            self._risks.observe(verdict.risk)
