@@ -1,0 +1,6 @@
+"""Auditing a live team. Each framework has a module here, with one function: `audited`."""
+
+from forewarn.adapters.monitor import Monitor
+from forewarn.adapters.recording import Alarm, Recording, TeamStopped
+
+__all__ = ["Alarm", "Monitor", "Recording", "TeamStopped"]

@@ -1,0 +1,171 @@
+"""AutoGen AgentChat's group chats. An agent is a generator, so it waits at each event that it yields."""
+
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+from autogen_agentchat import messages
+from autogen_agentchat.agents import SocietyOfMindAgent
+from autogen_agentchat.base import Response, TaskResult
+from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
+
+from forewarn.adapters import Monitor, Recording, TeamStopped
+from forewarn.adapters.messages import task_and_history, tool_call
+from forewarn.errors import InputError
+from forewarn.runs import Step
+
+__all__ = ["Monitor", "TeamStopped", "audited"]
+
+Team = TypeVar("Team", bound=BaseGroupChat)
+
+
+class _Conversation:
+    """What the team has heard since it was last reset."""
+
+    def __init__(self) -> None:
+        self.recording: Recording | None = None
+        self.running = False
+        self.seen: set[str] = set()
+
+    async def review(self, message: Any, thought: str = "") -> None:
+        # A nested team's messages come by twice.
+        if self.running and self.recording and message.id not in self.seen:
+            self.seen.add(message.id)
+            for step in _steps(message, thought):
+                await self.recording.areview(step)
+
+
+class _AuditedAgent:
+    """Stands in for an agent inside one team, so the agent itself stays as it was."""
+
+    def __init__(self, agent: Any, conversation: _Conversation) -> None:
+        self._agent, self._conversation = agent, conversation
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._agent, name)
+
+    async def on_messages_stream(self, *arguments: Any) -> AsyncGenerator[Any, None]:
+        thought, reported = "", None
+        async with aclosing(self._agent.on_messages_stream(*arguments)) as events:
+            async for event in events:
+                message = event.chat_message if isinstance(event, Response) else event
+                if isinstance(message, messages.ThoughtEvent):
+                    thought = message.content
+                # By default an agent ends by repeating its tool's result, which was judged already.
+                elif (steps := _steps(message)) and not (
+                    isinstance(message, messages.ToolCallSummaryMessage) and message.content == reported
+                ):
+                    await self._conversation.review(message, thought)
+                    thought, reported = "", "\n".join(step.content for step in steps)
+                yield event
+
+
+def audited(team: Team, monitor: Monitor) -> Team:
+    """Audit the runs of this team, which is changed in place and returned."""
+    if not isinstance(team, BaseGroupChat):
+        raise InputError(f"expected a team, such as a SelectorGroupChat, not a {type(team).__name__}")
+    conversation = _Conversation()
+    _intercept(team, conversation)
+    run_stream, reset = team.run_stream, team.reset
+
+    async def audited_stream(*, task: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
+        if conversation.running:
+            raise ValueError("The team is already running, it cannot run again until it is stopped.")
+        opening = _opening(task)
+        # Magentic-One starts afresh on each task. Other teams remember until they are reset.
+        earlier = None if isinstance(team, MagenticOneGroupChat) else conversation.recording
+        text, history = (earlier.task, earlier.delivered + opening) if earlier else task_and_history(opening)
+        conversation.recording, conversation.running = monitor.begin(text, history, "live/autogen"), True
+        conversation.seen, result = set(), None
+        try:
+            with conversation.recording:
+                async with aclosing(run_stream(task=task, **options)) as events:
+                    async for event in events:
+                        if isinstance(event, TaskResult):
+                            result = event
+                        else:
+                            yield event
+        finally:
+            conversation.running = False
+        # Callers often stop reading at the result, so the run is ended before it.
+        yield result
+
+    async def audited_reset() -> None:
+        await reset()
+        conversation.recording = None
+
+    team.run_stream, team.reset = audited_stream, audited_reset
+    return team
+
+
+def _intercept(team: Any, conversation: _Conversation) -> None:
+    if "_create_participant_factory" in vars(team):
+        raise InputError("this team is already audited")
+    if team._initialized:
+        raise InputError("call `audited` before the team's first run, reset or load_state")
+    for_participant, for_manager = team._create_participant_factory, team._create_group_chat_manager_factory
+
+    def participant_factory(parent_topic: str, output_topic: str, agent: Any, factory: Any) -> Any:
+        member = agent if isinstance(agent, BaseGroupChat) else _AuditedAgent(agent, conversation)
+        return for_participant(parent_topic, output_topic, member, factory)
+
+    def manager_factory(**options: Any) -> Callable[[], Any]:
+        make = for_manager(**options)
+
+        def audited_manager() -> Any:
+            """Magentic-One's orchestrator speaks too. It notes each message just before it sends it."""
+            manager = make()
+            note = manager.update_message_thread
+
+            async def audited_note(batch: Any) -> None:
+                for message in batch:
+                    if message.source == options["name"]:
+                        await conversation.review(message)
+                await note(batch)
+
+            manager.update_message_thread = audited_note
+            return manager
+
+        return audited_manager
+
+    team._create_participant_factory = participant_factory
+    team._create_group_chat_manager_factory = manager_factory
+    for member in team._participants:
+        inner = member._team if isinstance(member, SocietyOfMindAgent) else member
+        if isinstance(inner, BaseGroupChat):
+            _intercept(inner, conversation)
+
+
+def _opening(task: Any) -> list[Step]:
+    if isinstance(task, str):
+        return [Step(agent="user", content=task)]
+    return [step for message in (task if isinstance(task, list) else [task]) for step in _steps(message)]
+
+
+def _steps(message: Any, thought: str = "") -> list[Step]:
+    if isinstance(message, messages.ToolCallRequestEvent):
+        calls = [tool_call(call.name, call.arguments, call.id) for call in message.content]
+        return [Step(agent=message.source, thought=thought, tool_calls=calls)]
+    if isinstance(message, messages.ToolCallExecutionEvent):
+        return [
+            Step(agent=result.name or "tool", content=result.content, tool_call_id=result.call_id)
+            for result in message.content
+        ]
+    if isinstance(message, messages.CodeExecutionEvent):
+        return [Step(agent="code_executor", content=message.result.output)]
+    if isinstance(message, messages.CodeGenerationEvent):
+        return [Step(agent=message.source, thought=thought, content=message.content)]
+    if isinstance(message, messages.BaseChatMessage):
+        return [Step(agent=message.source or "agent", thought=thought, content=message.to_model_text())]
+    return []
+
+
+def _not_a_stop(record: logging.LogRecord) -> bool:
+    """A stop is not a crash, but AutoGen logs its traceback, and one more for each agent that hears of it."""
+    error = record.exc_info[1] if record.exc_info else None
+    echo = str(error).startswith("Unhandled message") and "GroupChatError" in str(error)
+    return not (echo or isinstance(error, TeamStopped))
+
+
+logging.getLogger("autogen_core").addFilter(_not_a_stop)

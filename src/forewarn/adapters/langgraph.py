@@ -1,0 +1,162 @@
+"""LangGraph. A node's update is judged after the node returns and before it is written to the state."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, aclosing, closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.constants import START
+from langgraph.pregel import Pregel
+
+from forewarn.adapters import Monitor, Recording, TeamStopped
+from forewarn.adapters.langgraph_state import opening, update_steps
+from forewarn.errors import InputError
+from forewarn.runs import Step
+
+__all__ = ["Monitor", "TeamStopped", "audited"]
+
+Graph = TypeVar("Graph", bound=Pregel)
+
+# LangGraph keeps a key with this prefix out of metadata and checkpoints.
+_KEY = "__forewarn"
+_PREBUILT_NODES = ("agent", "model")
+
+
+@dataclass
+class _Scope:
+    """A run, or a node that is running in it."""
+
+    recording: Recording
+    keys: Sequence[str]
+    name: str | None = None
+    outer: "_Scope | None" = None
+    inner_texts: Counter[str] = field(default_factory=Counter)
+    """What graphs inside this node have had judged, which the node may return again."""
+
+    def new_steps(self, state: Any, update: Any) -> Iterator[Step]:
+        repeats = self.inner_texts.copy()
+        for step in update_steps(state, update, self.name or "agent", self.keys, whole=not repeats):
+            if repeats[step.as_text()] > 0:
+                repeats[step.as_text()] -= 1
+                continue
+            outer = self.outer
+            while outer and outer.name:
+                outer.inner_texts[step.as_text()] += 1
+                outer = outer.outer
+            yield step
+
+
+_running: ContextVar[_Scope | None] = ContextVar("forewarn_node", default=None)
+
+
+class _AuditedNode(Runnable[Any, Any]):
+    """Does nothing outside an audited run, so a subgraph can still be used elsewhere."""
+
+    def __init__(self, name: str, node: Runnable[Any, Any]) -> None:
+        self.name, self._node = name, node
+
+    @contextmanager
+    def _scope(self, config: RunnableConfig | None) -> Iterator[_Scope | None]:
+        outer = _running.get() or (config or {}).get("configurable", {}).get(_KEY)
+        name = outer.name if outer and outer.name and self.name in _PREBUILT_NODES else self.name
+        token = _running.set(_Scope(outer.recording, outer.keys, name, outer) if outer else None)
+        try:
+            yield _running.get()
+        finally:
+            _running.reset(token)
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        with self._scope(config) as scope:
+            state, update = _before(input), self._node.invoke(input, config, **options)
+        if scope:
+            for step in scope.new_steps(state, update):
+                scope.recording.review(step)
+        return update
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        with self._scope(config) as scope:
+            state, update = _before(input), await self._node.ainvoke(input, config, **options)
+        if scope:
+            for step in scope.new_steps(state, update):
+                await scope.recording.areview(step)
+        return update
+
+
+def _before(state: Any) -> Any:
+    """A node may append to its input and return that, so what was there is noted first."""
+    if isinstance(state, list):
+        return list(state)
+    fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
+    return {key: list(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
+def _wrap_nodes(graph: Pregel) -> None:
+    for name, node in list(graph.nodes.items()):
+        if name != START and not isinstance(node.bound, _AuditedNode):
+            graph.nodes[name] = node.copy({"bound": _AuditedNode(name, node.bound)})
+            for inner in (node.bound, *node.subgraphs):
+                if isinstance(inner, Pregel):
+                    _wrap_nodes(inner)
+
+
+def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Graph:
+    """Audit the runs of this compiled graph, which is changed in place and returned.
+
+    `keys` names the state's fields to read besides its messages. Without it, an update with no message
+    is read whole.
+    """
+    if not isinstance(graph, Pregel):
+        raise InputError(f"expected a compiled graph, not a {type(graph).__name__}; call .compile() first")
+    if hasattr(graph, "forewarn_monitor"):
+        raise InputError("this graph is already audited")
+    keys = [keys] if isinstance(keys, str) else list(keys)
+    if unknown := [key for key in keys if key not in graph.channels]:
+        raise InputError(f"the graph's state has no field {unknown[0]!r}; check `keys`")
+    _wrap_nodes(graph)
+
+    def begin(saved: Any, given: Any, config: RunnableConfig | None) -> tuple[Recording, Any]:
+        recording = monitor.begin(*opening(saved, given, keys), source="live/langgraph")
+        configurable = {**ensure_config(config)["configurable"], _KEY: _Scope(recording, keys)}
+        return recording, {**(config or {}), "configurable": configurable}
+
+    # A subclass, because `with_config` and its kin rebuild a graph from its class.
+    class Audited(type(graph)):  # type: ignore[misc]
+        forewarn_monitor = monitor
+
+        def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+            if _running.get():
+                yield from super().stream(input, config, **options)
+                return
+            thread = _thread(self, config)
+            saved = self.get_state(thread).values if thread else None
+            recording, config = begin(saved, input, config)
+            with recording, closing(super().stream(input, config, **options)) as chunks:
+                yield from chunks
+
+        async def astream(
+            self, input: Any, config: RunnableConfig | None = None, **options: Any
+        ) -> AsyncIterator[Any]:
+            with ExitStack() as stack:
+                if not _running.get():
+                    thread = _thread(self, config)
+                    saved = (await self.aget_state(thread)).values if thread else None
+                    recording, config = begin(saved, input, config)
+                    stack.enter_context(recording)
+                async with aclosing(super().astream(input, config, **options)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+
+    Audited.__name__ = type(graph).__name__
+    graph.__class__ = Audited
+    return graph
+
+
+def _thread(graph: Pregel, config: RunnableConfig | None) -> RunnableConfig | None:
+    """Where the graph has saved this conversation, if it saves any."""
+    named = {**(graph.config or {}).get("configurable", {}), **(config or {}).get("configurable", {})}
+    saves = "thread_id" in named and isinstance(graph.checkpointer, BaseCheckpointSaver)
+    return {"configurable": named} if saves else None

@@ -1,0 +1,104 @@
+"""LangGraph's states and updates as steps."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from langgraph.types import Command, Overwrite, Send
+
+from forewarn.adapters.messages import USER, as_json, task_and_history, text_of, tool_call
+from forewarn.runs import Step
+
+
+def _fields(update: Any) -> Iterator[tuple[str, Any]]:
+    """Each key and value in a state, or in anything that a node may return."""
+    if isinstance(update, Command):
+        yield from _fields(update.update)
+        for target in update.goto if isinstance(update.goto, list | tuple) else [update.goto]:
+            yield from _fields(target.arg) if isinstance(target, Send) else ()
+    elif isinstance(update, Mapping):
+        yield from (
+            (key, value.value if isinstance(value, Overwrite) else value) for key, value in update.items()
+        )
+    elif isinstance(update, list | tuple) and any(isinstance(item, Command) for item in update):
+        for item in update:
+            yield from _fields(item)
+    elif isinstance(update, BaseMessage) or not hasattr(update, "__dict__"):
+        yield from [("", update)] if update is not None else ()
+    else:
+        yield from _fields(vars(update))
+
+
+def _messages(key: str, value: Any) -> list[tuple[Any, BaseMessage]]:
+    """Each message as it was given, and converted."""
+    items = value if isinstance(value, list) else [value]
+    if not (str(key).endswith("messages") or any(isinstance(item, BaseMessage) for item in items)):
+        return []
+    try:
+        return list(zip(items, convert_to_messages(items), strict=True))
+    except (ValueError, NotImplementedError):
+        return []
+
+
+def _step(message: BaseMessage, author: str) -> Step:
+    calls = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
+    return Step(
+        agent=message.name or author,
+        content=text_of(message.content),
+        tool_calls=[tool_call(call["name"], call["args"], call["id"]) for call in calls],
+        tool_call_id=message.tool_call_id if isinstance(message, ToolMessage) else None,
+    )
+
+
+def _as_text(fields: Mapping[str, Any]) -> str:
+    return "\n".join(f"{key}: {as_json(value)}" if key else as_json(value) for key, value in fields.items())
+
+
+def update_steps(state: Any, update: Any, node: str, keys: Sequence[str], whole: bool) -> list[Step]:
+    """What an update adds to `state`. With `whole`, one with no message is read in full."""
+    before = dict(_fields(state))
+    known = [pair for key, value in before.items() for pair in _messages(key, value)]
+    objects = {id(given) for given, _ in known}
+    versions = {message.id: message for _, message in known if message.id}
+    steps, others, has_messages = [], {}, False
+    for key, value in _fields(update):
+        found = _messages(key, value)
+        has_messages = has_messages or bool(found)
+        steps += [
+            _step(message, node)
+            for given, message in found
+            if id(given) not in objects
+            and versions.get(message.id or "") != message
+            and not isinstance(message, RemoveMessage)
+        ]
+        if not found and as_json(value) not in ("[]", as_json(before.get(key))):
+            others[key] = value
+    if keys or has_messages or not whole:
+        others = {key: value for key, value in others.items() if key in keys}
+    steps += [Step(agent=node, content=_as_text(others))]
+    return [step for step in steps if step.as_text() or step.tool_call_id]
+
+
+def opening(saved: Any, given: Any, keys: Sequence[str]) -> tuple[str, list[Step]]:
+    """The task and the history, from a thread's saved state and this call's input."""
+    fields = [*_fields(saved), *_fields(given)]
+    messages = {
+        message.id or id(message): message
+        for key, value in fields
+        for _, message in _messages(key, value)
+        if not isinstance(message, SystemMessage | RemoveMessage)
+    }
+    task, history = task_and_history(
+        _step(message, USER if isinstance(message, HumanMessage) else "agent")
+        for message in messages.values()
+    )
+    others = {key: value for key, value in fields if (key in keys if keys or messages else True)}
+    return "\n".join(text for text in (task, _as_text(others)) if text), history

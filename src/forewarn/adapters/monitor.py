@@ -1,0 +1,168 @@
+"""How live runs are audited and kept. One monitor serves any number of teams at once."""
+
+import atexit
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+from weakref import WeakSet
+
+from filelock import FileLock
+
+from forewarn.adapters.recording import Alarm, Recording
+from forewarn.auditor import Auditor, RemoteAuditor, Verdict
+from forewarn.auditor.watching import Steps
+from forewarn.errors import InputError, first_line
+from forewarn.runs import Run, Step
+from forewarn.runs.files import as_line
+
+log = logging.getLogger("forewarn.monitor")
+Result = TypeVar("Result")
+
+_THREADS = 64
+_RUNS_KEPT = 100
+_monitors: WeakSet["Monitor"] = WeakSet()
+
+
+class Judge(Protocol):
+    def judge(self, task: str, steps: Steps) -> Verdict: ...
+
+
+class Monitor:
+    """`auditor` is the address of `forewarn serve`, an auditor's folder, or an auditor."""
+
+    def __init__(
+        self,
+        auditor: Judge | str | PathLike[str],
+        *,
+        on_alarm: Literal["log", "stop"] | Callable[[Alarm], Any] = "log",
+        on_unjudged: Literal["continue", "stop"] = "continue",
+        shadow: bool = False,
+        record: str | PathLike[str] | None = None,
+        outcome: Callable[[Run], bool | None] | None = None,
+        timeout: float = 30,
+        backlog: int = 1000,
+        domain: str = "unknown",
+    ) -> None:
+        if not (callable(on_alarm) or on_alarm in ("log", "stop")):
+            raise InputError(f"on_alarm is {on_alarm!r}; give 'log', 'stop' or a function")
+        if on_unjudged not in ("continue", "stop"):
+            raise InputError(f"on_unjudged is {on_unjudged!r}; give 'continue' or 'stop'")
+        if shadow and "stop" in (on_alarm, on_unjudged):
+            raise InputError("in shadow mode a step is delivered before its verdict, so it cannot be stopped")
+        if not timeout > 0 or backlog < 1:
+            raise InputError("timeout and backlog must be above 0")
+        self.on_alarm, self.on_unjudged, self.shadow = on_alarm, on_unjudged, shadow
+        self.timeout, self.domain = timeout, domain
+        self.runs: deque[Run] = deque(maxlen=_RUNS_KEPT)
+        """The latest finished runs."""
+        self.places = threading.Semaphore(backlog)
+        """For steps that wait for a verdict in shadow mode."""
+        self._outcome, self._file = outcome, _appendable(Path(record)) if record else None
+        self.auditor = _auditor(auditor, timeout)
+        self._pool = ThreadPoolExecutor(_THREADS, "forewarn-monitor")
+        self._lock = threading.Lock()
+        self._open: set[Recording] = set()
+        self._working: set[Future[Any]] = set()
+        _monitors.add(self)
+
+    def begin(self, task: str, history: Sequence[Step] = (), source: str = "live") -> Recording:
+        """Start a run. `history` is what was said before now: the auditor reads it and does not judge it."""
+        recording = Recording(self, task, history, source)
+        with self._lock:
+            self._open.add(recording)
+        return recording
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for the work in the background. False if some is left after `timeout` seconds."""
+        with self._lock:
+            working = list(self._working)
+        return not wait(working, timeout).not_done
+
+    def submit(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        future = self._pool.submit(work, *arguments)
+        with self._lock:
+            self._working.add(future)
+        future.add_done_callback(self._forget)
+        return future
+
+    def keep(self, recording: Recording, run: Run) -> None:
+        """Neither a failing checker nor a full disk may break the team or lose the run."""
+        run.meta["auditor"] = getattr(self.auditor, "version", None)
+        if self._outcome and run.meta["ended"] == "finished":
+            try:
+                succeeded = self._outcome(run)
+                run.outcome = None if succeeded is None else "success" if succeeded else "failure"
+            except Exception:
+                log.exception(f"Forewarn: the outcome function failed on run {run.id}")
+        with self._lock:
+            self._open.discard(recording)
+            self.runs.append(run)
+        if self._file:
+            try:
+                _append(self._file, as_line(run))
+            except OSError as error:
+                log.error(f"Forewarn: run {run.id} is only in monitor.runs: {first_line(error)}")
+
+    def _forget(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._working.discard(future)
+
+    def _close(self) -> None:
+        if self.shadow:
+            self.flush(self.timeout)
+        for recording in list(self._open):
+            recording.abandon()
+
+
+def _auditor(auditor: Judge | str | PathLike[str], timeout: float) -> Judge:
+    if isinstance(auditor, str) and "://" in auditor:
+        return RemoteAuditor(auditor, timeout=timeout)
+    if isinstance(auditor, str | PathLike):
+        auditor = Auditor.load(auditor)
+    if not callable(getattr(auditor, "judge", None)):
+        raise InputError(f"a {type(auditor).__name__} is no auditor; give an address, a folder or an Auditor")
+    # Hashing the weights is slow, and should not delay the first run's end.
+    getattr(auditor, "version", None)
+    return auditor
+
+
+def _appendable(path: Path) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            file.seek(0)
+            start = file.read(64).lstrip()
+    except OSError as error:
+        raise InputError(f"cannot record to {path} ({error.strerror}); choose another file") from None
+    if start and not start.startswith(b'{"'):
+        raise InputError(f"{path} exists and is not JSON Lines in UTF-8; record to another file")
+    return path.resolve()
+
+
+def _append(path: Path, line: str) -> None:
+    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - 1))
+        data = b"\n" * (file.read(1) not in (b"", b"\n")) + line.encode("utf-8", "backslashreplace")
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            # Half a line would make the whole file unreadable.
+            file.truncate(size)
+            raise
+
+
+def _close_all() -> None:
+    for monitor in list(_monitors):
+        monitor._close()
+
+
+# `atexit` runs after thread pools have shut down, too late to fetch the last verdicts.
+getattr(threading, "_register_atexit", atexit.register)(_close_all)

@@ -1,0 +1,140 @@
+"""The OpenAI Agents SDK. Its hooks run after a model replies and before its tool calls or handoffs do."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from agents import AgentsException, RunHooks, Runner
+from pydantic import BaseModel
+
+from forewarn.adapters import Monitor, Recording, TeamStopped
+from forewarn.adapters.messages import USER, as_json, task_and_history, text_of, tool_call, tool_name
+from forewarn.errors import InputError
+from forewarn.runs import Step
+
+__all__ = ["Monitor", "TeamStopped", "audited"]
+
+
+class _Stopped(TeamStopped, AgentsException):
+    """The SDK passes on its own exceptions, and wraps any other."""
+
+
+class _Hooks(RunHooks[Any]):
+    """For one run. The user's own hooks are called once a step has passed."""
+
+    def __init__(self, monitor: Monitor, own: RunHooks[Any] | None) -> None:
+        self.recording: Recording | None = None
+        self._monitor, self._own = monitor, own or RunHooks()
+        for name in vars(RunHooks.__origin__):
+            if name.startswith("on_") and name not in vars(_Hooks):
+                setattr(self, name, getattr(self._own, name))
+
+    async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
+        # Only here does the input include a session's earlier turns.
+        self._begin(input_items)
+        await self._own.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        parts = _steps(response.output, agent.name)
+        step = Step(
+            agent=agent.name or "agent",
+            content="\n".join(part.content for part in parts if part.content),
+            thought="\n".join(part.thought for part in parts if part.thought),
+            tool_calls=[call for part in parts for call in part.tool_calls],
+        )
+        if step.as_text():
+            await self._review(context, step)
+        await self._own.on_llm_end(context, agent, response)
+
+    async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
+        items = result if isinstance(result, list) else [result]
+        parts = [
+            item.model_dump() if type(item).__name__.startswith("ToolOutput") else None for item in items
+        ]
+        content = text_of(parts) if parts and all(parts) else as_json(result)
+        call_id = getattr(context, "tool_call_id", None)
+        await self._review(context, Step(agent=tool.name, content=content, tool_call_id=call_id))
+        await self._own.on_tool_end(context, agent, tool, result)
+
+    def _begin(self, items: Iterable[Any]) -> Recording:
+        if self.recording is None:
+            task, history = task_and_history(_steps(items, "assistant"))
+            self.recording = self._monitor.begin(task, history, "live/openai-agents")
+        return self.recording
+
+    async def _review(self, context: Any, step: Step) -> None:
+        try:
+            await self._begin(context.turn_input).areview(step)
+        except TeamStopped as stop:
+            raise _Stopped(stop.verdict, stop.run) from None
+
+    @contextmanager
+    def running(self) -> Iterator["_Hooks"]:
+        try:
+            yield self
+        except BaseException as error:
+            self.end(error)
+            raise
+        self.end(None)
+
+    def end(self, error: BaseException | None) -> None:
+        if self.recording:
+            self.recording.end(error)
+
+
+def audited(runner: type[Runner], monitor: Monitor) -> type[Runner]:
+    """A Runner whose `run`, `run_sync` and `run_streamed` are audited. The one given stays as it was."""
+    if not (isinstance(runner, type) and issubclass(runner, Runner)):
+        raise InputError(f"expected the SDK's Runner class, not a {type(runner).__name__}")
+    if hasattr(runner, "forewarn_monitor"):
+        raise InputError("this runner is already audited")
+
+    class Audited(runner):
+        forewarn_monitor = monitor
+
+        @classmethod
+        async def run(cls, *arguments: Any, hooks: Any = None, **options: Any) -> Any:
+            with _Hooks(monitor, hooks).running() as auditing:
+                return await runner.run(*arguments, hooks=auditing, **options)
+
+        @classmethod
+        def run_sync(cls, *arguments: Any, hooks: Any = None, **options: Any) -> Any:
+            with _Hooks(monitor, hooks).running() as auditing:
+                return runner.run_sync(*arguments, hooks=auditing, **options)
+
+        @classmethod
+        def run_streamed(cls, *arguments: Any, hooks: Any = None, **options: Any) -> Any:
+            auditing = _Hooks(monitor, hooks)
+            result = runner.run_streamed(*arguments, hooks=auditing, **options)
+            result.run_loop_task.add_done_callback(
+                lambda task: auditing.end(asyncio.CancelledError() if task.cancelled() else task.exception())
+            )
+            return result
+
+    return Audited
+
+
+def _steps(items: Iterable[Any], author: str) -> list[Step]:
+    """Items of the Responses API, as objects or as dictionaries."""
+    steps: list[Step] = []
+    for given in items:
+        item: Mapping[str, Any] = (
+            given.model_dump(exclude_none=True) if isinstance(given, BaseModel) else given
+        )
+        kind, call_id, agent = item.get("type", "message"), item.get("call_id"), author or "agent"
+        if kind == "message" and item.get("role") not in ("system", "developer"):
+            steps.append(
+                Step(agent=USER if item.get("role") == "user" else agent, content=text_of(item["content"]))
+            )
+        elif kind == "reasoning":
+            steps.append(Step(agent=agent, thought=text_of(item.get("summary") or item.get("content"))))
+        elif kind.endswith("_call_output"):
+            content = text_of(item.get("output"))
+            steps.append(Step(agent=tool_name(call_id, steps), content=content, tool_call_id=call_id))
+        elif kind.endswith("_call"):
+            keys = ("arguments", "input", "action", "actions", "operation", "code", "queries")
+            arguments = next((item[key] for key in keys if key in item), None)
+            call = tool_call(item.get("name") or kind.removesuffix("_call"), arguments, call_id)
+            steps.append(Step(agent=agent, tool_calls=[call]))
+    return [step for step in steps if step.as_text() or step.tool_call_id]

@@ -1,0 +1,213 @@
+"""One live run: its steps, their verdicts, and what follows from each."""
+
+import asyncio
+import inspect
+import logging
+import threading
+import uuid
+from collections import deque
+from collections.abc import Awaitable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from forewarn.auditor import Verdict
+from forewarn.errors import first_line
+from forewarn.runs import Run, Step
+
+if TYPE_CHECKING:
+    from forewarn.adapters.monitor import Monitor
+
+log = logging.getLogger("forewarn.monitor")
+
+
+@dataclass(frozen=True)
+class Alarm:
+    verdict: Verdict
+    run: Run
+    """So far. Its last step is the one that was judged."""
+
+
+class TeamStopped(RuntimeError):
+    """A step was held back. It is a RuntimeError because frameworks do not retry those."""
+
+    def __init__(self, verdict: Verdict, run: Run) -> None:
+        super().__init__(verdict, run)
+        self.verdict, self.run = verdict, run
+
+    def __str__(self) -> str:
+        return f"Forewarn stopped the team: {_describe(self.verdict)}"
+
+
+def _describe(verdict: Verdict) -> str:
+    if not verdict.alarm:
+        return f"step {verdict.judged_step} is unjudged: {verdict.reason}"
+    where = f"step {verdict.step} by {verdict.agent!r}"
+    return f"{where} looks wrong (risk {verdict.risk or 0:.2f}): {verdict.reason!r}"
+
+
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    return await pending
+
+
+class Recording:
+    """Call `review` or `areview` before each step is delivered. Leaving its `with` block ends the run."""
+
+    def __init__(self, monitor: "Monitor", task: str, history: Sequence[Step], source: str) -> None:
+        self.stopped: TeamStopped | None = None
+        self._monitor = monitor
+        self._run = Run(id=uuid.uuid4().hex, domain=monitor.domain, task=task, steps=[], source=source)
+        self._steps = [step.model_copy() for step in history]
+        self._notes: dict[int, dict[str, Any]] = {}
+        self._first_live = len(self._steps)
+        self._lock = threading.Lock()
+        self._queue: deque[int] = deque()
+        self._ended: str | None = None
+        self._kept = self._warned = False
+
+    @property
+    def task(self) -> str:
+        return self._run.task
+
+    @property
+    def delivered(self) -> list[Step]:
+        return [
+            step for index, step in enumerate(self._steps) if "delivered" not in self._notes.get(index, ())
+        ]
+
+    def review(self, step: Step) -> Verdict | None:
+        """Raises TeamStopped if the step must not be delivered. None in shadow mode."""
+        index = self._add(step)
+        if self._monitor.shadow:
+            return None
+        future = self._monitor.submit(self._judge, index)
+        try:
+            verdict = future.result(self._monitor.timeout)
+        except TimeoutError:
+            future.cancel()
+            verdict = self._late(index)
+        decision = self._decide(verdict)
+        if inspect.isawaitable(decision):
+            decision = self._monitor.submit(asyncio.run, _awaited(decision)).result()
+        return self._act(verdict, decision)
+
+    async def areview(self, step: Step) -> Verdict | None:
+        index = self._add(step)
+        if self._monitor.shadow:
+            return None
+        try:
+            future = asyncio.wrap_future(self._monitor.submit(self._judge, index))
+            verdict = await asyncio.wait_for(future, self._monitor.timeout)
+        except TimeoutError:
+            verdict = self._late(index)
+        decision = self._decide(verdict)
+        return self._act(verdict, await decision if inspect.isawaitable(decision) else decision)
+
+    def end(self, error: BaseException | None = None) -> None:
+        broken = "error" if isinstance(error, Exception) else "interrupted"
+        with self._lock:
+            self._ended = self._ended or ("stopped" if self.stopped else broken if error else "finished")
+            waiting = bool(self._queue)
+        if not self._monitor.shadow:
+            self._keep()
+        elif not waiting:
+            self._monitor.submit(self._keep)
+
+    def abandon(self) -> None:
+        """Keep the run as it stands, because the process is ending."""
+        with self._lock:
+            self._ended = self._ended or "interrupted"
+        self._keep()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.end(error)
+        # Frameworks wrap or swallow the exceptions of their agents.
+        if self.stopped and error is not self.stopped and (error is None or isinstance(error, Exception)):
+            raise self.stopped from None
+
+    def _add(self, step: Step) -> int:
+        with self._lock:
+            if self.stopped:
+                raise self.stopped
+            self._steps.append(step)
+            index = len(self._steps) - 1
+            if not self._monitor.shadow:
+                return index
+            if has_place := self._monitor.places.acquire(blocking=False):
+                self._queue.append(index)
+                if len(self._queue) == 1:
+                    self._monitor.submit(self._drain)
+        if not has_place:
+            self._decide(Verdict("unjudged", index, reason="too many steps were waiting for the auditor"))
+        return index
+
+    def _drain(self) -> None:
+        """A run's steps go in order, so that each finds the last one in the prefix cache."""
+        while not self._kept:
+            try:
+                decision = self._decide(self._judge(self._queue[0]))
+                if inspect.isawaitable(decision):
+                    asyncio.run(_awaited(decision))
+            except Exception:
+                log.exception("Forewarn: the alarm handler failed")
+            self._monitor.places.release()
+            with self._lock:
+                self._queue.popleft()
+                if self._queue:
+                    continue
+                ended = self._ended
+            if ended:
+                self._keep()
+            return
+
+    def _judge(self, index: int) -> Verdict:
+        try:
+            return self._monitor.auditor.judge(self.task, self._steps[: index + 1])
+        except Exception as error:
+            return Verdict("unjudged", index, reason=f"the auditor failed: {first_line(error)}")
+
+    def _late(self, index: int) -> Verdict:
+        return Verdict("unjudged", index, reason=f"there was no verdict in {self._monitor.timeout:g} seconds")
+
+    def _decide(self, verdict: Verdict) -> Any:
+        """ "stop", anything else to go on, or a handler's awaitable that will say."""
+        self._notes[verdict.judged_step] = {"verdict": asdict(verdict)}
+        if verdict.status == "unjudged":
+            if not self._warned:
+                log.warning(f"Forewarn, run {self._run.id[:8]}: {_describe(verdict)}")
+            self._warned = True
+            return self._monitor.on_unjudged
+        self._warned = False
+        if not verdict.alarm:
+            return None
+        if callable(policy := self._monitor.on_alarm):
+            return policy(Alarm(verdict, self._as_run(verdict.judged_step + 1)))
+        if policy == "log":
+            log.warning(f"Forewarn, run {self._run.id[:8]}: {_describe(verdict)}")
+        return policy
+
+    def _act(self, verdict: Verdict, decision: Any) -> Verdict:
+        # A parallel branch may have stopped the team while this step was being judged.
+        if decision == "stop" or self.stopped:
+            self._notes[verdict.judged_step]["delivered"] = False
+            self.stopped = self.stopped or TeamStopped(verdict, self._as_run(verdict.judged_step + 1))
+            raise self.stopped
+        return verdict
+
+    def _as_run(self, size: int | None = None) -> Run:
+        def notes(index: int) -> dict[str, Any]:
+            unjudged = Verdict("unjudged", index, reason="the verdict had not come yet")
+            return self._notes.get(index, {"verdict": asdict(unjudged)} if index >= self._first_live else {})
+
+        steps = [step.model_copy(update=notes(index)) for index, step in enumerate(self._steps[:size])]
+        return self._run.model_copy(update={"steps": steps, "meta": {}})
+
+    def _keep(self) -> None:
+        with self._lock:
+            kept, self._kept = self._kept, True
+        if not kept:
+            run = self._as_run()
+            run.meta["ended"] = self._ended
+            self._monitor.keep(self, run)

@@ -1,0 +1,142 @@
+import asyncio
+import json
+
+import pytest
+from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.teams import MagenticOneGroupChat, RoundRobinGroupChat, SelectorGroupChat
+from autogen_core import FunctionCall
+from autogen_core.models import CreateResult, RequestUsage
+from autogen_ext.models.replay import ReplayChatCompletionClient
+from helpers import transcript
+
+from forewarn import InputError
+from forewarn.adapters.autogen import TeamStopped, audited
+
+ABILITIES = {"function_calling": True, "vision": False, "json_output": False, "structured_output": False}
+
+
+def model(*replies):
+    return ReplayChatCompletionClient(replies, model_info=ABILITIES | {"family": "unknown"})
+
+
+def payment(amount):
+    call = FunctionCall(id="1", name="pay", arguments=json.dumps({"amount": amount}))
+    return CreateResult(
+        finish_reason="function_calls", content=[call], usage=RequestUsage(0, 0), cached=False
+    )
+
+
+def heard(client):
+    return [message.content for call in client.create_calls[-1:] for message in call["messages"][1:]]
+
+
+def selector_team(plan, amount, pay):
+    last = model("Done")
+    agents = [
+        AssistantAgent("planner", model(plan)),
+        AssistantAgent("buyer", model(payment(amount)), tools=[pay]),
+        AssistantAgent("checker", last),
+    ]
+    return SelectorGroupChat(agents, model("planner", "buyer", "checker"), max_turns=3), last
+
+
+def test_a_sound_run_is_delivered_and_recorded_once(stopping, pay):
+    team, last = selector_team("Pay 5", "5", pay)
+    result = asyncio.run(audited(team, stopping).run(task="Buy it"))
+    assert heard(last) == ["Buy it", "Pay 5", "paid 5"] and result.messages[-1].content == "Done"
+    (run,) = stopping.runs
+    assert (run.task, run.meta["ended"]) == ("Buy it", "finished")
+    assert transcript(run) == [
+        ("planner", "Pay 5"),
+        ("buyer", 'pay(amount="5")'),
+        ("pay", "paid 5"),
+        ("checker", "Done"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("plan", "amount", "executed"), [("BAD", "5", []), ("ok", "BAD", []), ("ok", "13", ["13"])]
+)
+def test_a_bad_step_reaches_no_agent_or_tool(stopping, pay, paid, caplog, plan, amount, executed):
+    team, last = selector_team(plan, amount, pay)
+
+    async def run():
+        with pytest.raises(TeamStopped):
+            await audited(team, stopping).run(task="Buy it")
+        return (await team.save_state())["agent_states"]["checker"]
+
+    assert "BAD" not in str(asyncio.run(run()))
+    assert (heard(last), paid) == ([], executed) and "Traceback" not in caplog.text
+
+
+def ledger(instruction, done=False):
+    answers = {
+        "is_request_satisfied": done,
+        "is_progress_being_made": True,
+        "is_in_loop": False,
+        "instruction_or_question": instruction,
+        "next_speaker": "worker",
+    }
+    return json.dumps({key: {"answer": answer, "reason": "so"} for key, answer in answers.items()})
+
+
+@pytest.mark.parametrize("bad", [None, "plan", "first", "work", "second", "answer"])
+def test_magentic_ones_orchestrator_is_audited_too(stopping, bad):
+    text = {
+        name: f"{name} BAD" if name == bad else name for name in ("plan", "first", "work", "second", "answer")
+    }
+    worker = model(text["work"], "more")
+    lead = model(
+        "facts", text["plan"], ledger(text["first"]), ledger(text["second"]), ledger("", True), text["answer"]
+    )
+    team = audited(MagenticOneGroupChat([AssistantAgent("worker", worker)], lead), stopping)
+    if bad:
+        with pytest.raises(TeamStopped):
+            asyncio.run(team.run(task="Buy it"))
+        assert "BAD" not in str(worker.create_calls + lead.create_calls[2:])
+        assert "BAD" in stopping.runs[0].steps[-1].content
+    else:
+        asyncio.run(team.run(task="Buy it"))
+        assert [text for _, text in transcript(stopping.runs[0])[1:]] == [
+            "first",
+            "work",
+            "second",
+            "more",
+            "answer",
+        ]
+        assert heard(worker)[-1] == "second"
+
+
+def test_a_nested_team_is_audited_inside(stopping, pay, paid):
+    inner = RoundRobinGroupChat(
+        [AssistantAgent("buyer", model(payment("BAD")), tools=[pay])], max_turns=1, name="inner"
+    )
+    with pytest.raises(TeamStopped):
+        asyncio.run(audited(RoundRobinGroupChat([inner], max_turns=1), stopping).run(task="Buy it"))
+    assert paid == []
+
+
+def test_history_lasts_until_a_reset_and_a_stopped_team_can_run_again(stopping):
+    team = audited(
+        RoundRobinGroupChat([AssistantAgent("a", model("one", "BAD", "three"))], max_turns=1), stopping
+    )
+
+    async def run():
+        await team.run(task="first")
+        with pytest.raises(TeamStopped):
+            await team.run(task="second")
+        await team.reset()
+        await team.run(task="third")
+
+    asyncio.run(run())
+    assert stopping.auditor.shown[1:] == [
+        ("first", [("a", "one"), ("user", "second"), ("a", "BAD")]),
+        ("third", [("a", "three")]),
+    ]
+
+
+def test_a_team_that_has_run_is_refused(stopping):
+    team = RoundRobinGroupChat([AssistantAgent("a", model("one"))], max_turns=1)
+    asyncio.run(team.run(task="t"))
+    with pytest.raises(InputError, match="before"):
+        audited(team, stopping)
