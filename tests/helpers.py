@@ -91,7 +91,7 @@ class KeywordAuditor:
     def __init__(self):
         self.shown = []
 
-    def judge(self, task, steps):
+    def judge(self, task, steps, source=None):
         self.shown.append((task, [(step.agent, step.as_text()) for step in steps]))
         last = len(steps) - 1
         if "BAD" in steps[-1].as_text():

@@ -4,7 +4,8 @@ import json
 import pytest
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import MagenticOneGroupChat, RoundRobinGroupChat, SelectorGroupChat
-from autogen_core import FunctionCall
+from autogen_agentchat.tools import TeamTool
+from autogen_core import FunctionCall, SingleThreadedAgentRuntime
 from autogen_core.models import CreateResult, RequestUsage
 from autogen_ext.models.replay import ReplayChatCompletionClient
 from helpers import transcript
@@ -140,3 +141,45 @@ def test_a_team_that_has_run_is_refused(stopping):
     asyncio.run(team.run(task="t"))
     with pytest.raises(InputError, match="before"):
         audited(team, stopping)
+
+
+def test_a_team_used_as_a_tool_is_audited_inside(stopping, pay, paid):
+    inner = RoundRobinGroupChat([AssistantAgent("buyer", model(payment("BAD")), tools=[pay])], max_turns=1)
+    call = payment("")
+    call.content = [FunctionCall(id="2", name="buy", arguments='{"task": "go"}')]
+    lead = AssistantAgent("lead", model(call), tools=[TeamTool(inner, "buy", "Buys things.")])
+    with pytest.raises(TeamStopped):
+        asyncio.run(audited(RoundRobinGroupChat([lead], max_turns=1), stopping).run(task="Buy it"))
+    assert paid == []
+
+
+def test_nothing_runs_unjudged_after_the_caller_has_left(stopping, pay, paid):
+    async def run():
+        runtime, client = SingleThreadedAgentRuntime(), model(payment("BAD"))
+        asked, left, create = asyncio.Event(), asyncio.Event(), client.create
+
+        async def slow(*arguments, **options):
+            asked.set()
+            await left.wait()
+            return await create(*arguments, **options)
+
+        client.create = slow
+        runtime.start()
+        team = RoundRobinGroupChat([AssistantAgent("a", client, tools=[pay])], max_turns=1, runtime=runtime)
+        running = asyncio.create_task(audited(team, stopping).run(task="Buy it"))
+        await asked.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        left.set()
+        await runtime.stop_when_idle()
+        return client.create_calls
+
+    assert asyncio.run(run()) and paid == []
+
+
+def test_a_call_that_never_started_leaves_no_history(stopping):
+    team = audited(RoundRobinGroupChat([AssistantAgent("a", model("one"))], max_turns=1), stopping)
+    with pytest.raises(ValueError, match="Task must be"):
+        asyncio.run(team.run(task=5))
+    asyncio.run(team.run(task="Buy it"))
+    assert stopping.auditor.shown == [("Buy it", [("a", "one")])]

@@ -93,6 +93,29 @@ def test_a_resumed_thread_keeps_its_history(invoke, stopping):
     invoke(graph.with_config(THREAD), Command(resume="Yes"))
     assert stopping.auditor.shown[-1] == ("Buy it", [("agent", "Pay 5"), ("human", "Yes")])
     assert len(stopping.auditor.shown) == 2
+    assert [run.meta["ended"] for run in stopping.runs] == ["paused", "finished"]
+
+
+def test_a_change_in_place_is_judged(stopping):
+    class State(MessagesState):
+        notes: dict
+
+    def edit_message(state):
+        state["messages"][-1].content = "BAD"
+        return {"messages": state["messages"]}
+
+    def edit_field(state):
+        state["notes"]["plan"] = "BAD"
+        return {"notes": state["notes"]}
+
+    def call_the_old_way(state):
+        return {
+            "messages": AIMessage("", additional_kwargs={"function_call": {"name": "f", "arguments": "BAD"}})
+        }
+
+    for node in (edit_message, edit_field, call_the_old_way):
+        with pytest.raises(TeamStopped):
+            audited(chain(State, a=node), stopping).invoke(TASK | {"notes": {}})
 
 
 def test_a_state_without_messages_is_read_by_its_fields(invoke, stopping):

@@ -26,7 +26,7 @@ class HeldAuditor(KeywordAuditor):
         super().__init__()
         self.release = threading.Event()
 
-    def judge(self, task, steps):
+    def judge(self, task, steps, source=None):
         self.release.wait(60)
         return super().judge(task, steps)
 
@@ -133,8 +133,31 @@ def test_a_failing_disk_or_checker_does_not_break_the_team(tmp_path, caplog):
         {"shadow": True, "on_alarm": "stop"},
         {"record": "."},
         {"timeout": 0},
+        {"outcome": decide_later},
     ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):
         Monitor(KeywordAuditor(), **options)
+
+
+def test_a_failing_handler_holds_the_step_back(review):
+    monitor = Monitor(KeywordAuditor(), on_alarm=lambda alarm: 1 / 0)
+    with pytest.raises(ZeroDivisionError), monitor.begin("t") as recording:
+        review(recording, "BAD")
+    assert (monitor.runs[0].steps[0].delivered, monitor.runs[0].meta["ended"]) == (False, "error")
+
+
+def test_a_team_that_outlives_the_main_thread_is_still_audited(scripted_auditor, tmp_path):
+    with service(scripted_auditor) as url:
+        script = f"""
+import threading
+from forewarn import Step
+from forewarn.adapters import Monitor
+monitor = Monitor({url.replace("127.0.0.1", "localhost")!r})
+def team():
+    threading.main_thread().join()
+    print(monitor.begin("t").review(Step(agent="a", content="BAD")).status)
+threading.Thread(target=team).start()
+"""
+        assert run_script("-c", script, cwd=tmp_path).stdout == "alarm\n"

@@ -77,3 +77,35 @@ def test_a_session_gives_history_and_keeps_no_stopped_message(run, stopping):
         run(agent, "second", session=session)
     assert stopping.auditor.shown[-1] == ("first", [("assistant", "one"), ("user", "second"), ("a", "BAD")])
     assert "BAD" not in str(asyncio.run(session.get_items()))
+
+
+def test_a_stopped_tool_result_stays_out_of_the_session(run, pay):
+    replies = [[function_call("pay", {"amount": "13"}, call_id="1")], [assistant_message("Done")]]
+    agent, session = (
+        Agent("a", model=ScriptedModel(replies), tools=[function_tool(pay)]),
+        SQLiteSession("talk"),
+    )
+    with pytest.raises(TeamStopped):
+        run(agent, "first", session=session)
+    assert run(agent, "second", session=session).final_output == "Done"
+    assert "BAD" not in str(agent.model.calls[-1].input)
+
+
+def test_an_approval_pauses_the_run_and_its_history_carries_over(run, stopping, pay):
+    replies = [[function_call("pay", {"amount": "5"}, call_id="1")], [assistant_message("Done")]]
+    agent = Agent("a", model=ScriptedModel(replies), tools=[function_tool(pay, needs_approval=True)])
+    waiting = run(agent, [{"role": "user", "content": "Buy it"}, {"type": None, "id": "earlier"}])
+    state = waiting.to_state()
+    state.approve(waiting.interruptions[0])
+    run(agent, state)
+    assert [recorded.meta["ended"] for recorded in stopping.runs] == ["paused", "finished"]
+    assert stopping.auditor.shown[1] == ("Buy it", [("assistant", 'pay(amount="5")'), ("pay", "paid 5")])
+
+
+def test_an_image_is_named_and_not_read(run, stopping):
+    def look():
+        return {"type": "image", "image_url": "data:image/png;base64,BAD"}
+
+    replies = [[function_call("look", {}, call_id="1")], [assistant_message("Done")]]
+    run(Agent("a", model=ScriptedModel(replies), tools=[function_tool(look)]), "Look")
+    assert transcript(stopping.runs[0])[1] == ("look", "[image]")

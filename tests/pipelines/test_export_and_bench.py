@@ -16,6 +16,7 @@ def test_an_export_is_the_same_auditor(cli, servable_adapter, tmp_path, kind):
     assert exported.settings == original.settings and "Forewarn auditor" in (out / "README.md").read_text()
     assert any("lora" in name for name in weights(out)) == (kind == "--adapter")
     assert (f"auditor={out}" if kind == "--adapter" else str(out)) in command
+    assert "--dtype float32 --block-size 32" in " ".join(command)
     assert "already in use" in cli("export", "--model", servable_adapter, "-o", out, code=2).err
 
 
@@ -42,5 +43,7 @@ def test_bench_walks_every_step_on_both_sides_from_cold(cli, tiny_model, stream,
     assert result["token_ratio"] == round(tokens[0] / tokens[1], 2)
     grown = json.loads(cli(*options, "--growth", "--json").out)
     assert (grown["short"]["count"], grown["long"]["count"]) == (3, 30)
+    stateless = json.loads(cli(*options, "--growth", "--stateless", "--json").out)
+    assert stateless["long"]["uncached_tokens"] == grown["long"]["uncached_tokens"]
     assert "time ratio" in cli(*options, "--growth").out
     assert "none of the 3 runs" in cli(*options, "--max-steps", 2, code=2).err

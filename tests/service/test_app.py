@@ -3,9 +3,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 from servers import dead_address, service, wait_until
 
 from forewarn import RemoteAuditor
+from forewarn.auditor import CalibrationWarning
 from forewarn.models import ModelFailure
 from forewarn.service.gate import Policy
 
@@ -123,3 +125,13 @@ def test_a_remote_watch_gives_what_a_local_one_does(scripted_auditor):
     with dead_address() as url:
         found = [(verdict.status, verdict.judged_step) for verdict in verdicts(RemoteAuditor(url))]
     assert found == [("unjudged", 0), ("unjudged", 1), ("unjudged", 1)]
+
+
+def test_a_remote_caller_hears_of_uncovered_traffic_and_may_send_a_huge_step(scripted_auditor):
+    scripted_auditor.uncovered = lambda source=None, step_count=0: ["such runs"] * (source == "new")
+    with (
+        service(scripted_auditor, Policy(max_bytes=100_000)) as url,
+        pytest.warns(CalibrationWarning, match="such"),
+    ):
+        verdict = RemoteAuditor(url).watch("t", source="new").step("a", "long " * 100_000 + "BAD")
+    assert verdict.alarm and verdict.left_out

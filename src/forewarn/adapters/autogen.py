@@ -9,6 +9,7 @@ from autogen_agentchat import messages
 from autogen_agentchat.agents import SocietyOfMindAgent
 from autogen_agentchat.base import Response, TaskResult
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
+from autogen_agentchat.tools import TeamTool
 
 from forewarn.adapters import Monitor, Recording, TeamStopped
 from forewarn.adapters.messages import task_and_history, tool_call
@@ -25,10 +26,13 @@ class _Conversation:
 
     def __init__(self) -> None:
         self.recording: Recording | None = None
-        self.running = False
+        self.running = self.abandoned = False
         self.seen: set[str] = set()
 
     async def review(self, message: Any, thought: str = "") -> None:
+        # A team with a runtime of its own goes on after its caller has left.
+        if self.abandoned and not self.running:
+            raise RuntimeError("the audited run has ended, so Forewarn holds back this message")
         # A nested team's messages come by twice.
         if self.running and self.recording and message.id not in self.seen:
             self.seen.add(message.id)
@@ -87,7 +91,9 @@ def audited(team: Team, monitor: Monitor) -> Team:
                         else:
                             yield event
         finally:
-            conversation.running = False
+            conversation.running, conversation.abandoned = False, result is None
+            if result is None and not conversation.seen:
+                conversation.recording = earlier
         # Callers often stop reading at the result, so the run is ended before it.
         yield result
 
@@ -132,9 +138,10 @@ def _intercept(team: Any, conversation: _Conversation) -> None:
     team._create_participant_factory = participant_factory
     team._create_group_chat_manager_factory = manager_factory
     for member in team._participants:
-        inner = member._team if isinstance(member, SocietyOfMindAgent) else member
-        if isinstance(inner, BaseGroupChat):
-            _intercept(inner, conversation)
+        for holder in (member, *getattr(member, "_tools", ())):
+            inner = holder._team if isinstance(holder, SocietyOfMindAgent | TeamTool) else holder
+            if isinstance(inner, BaseGroupChat):
+                _intercept(inner, conversation)
 
 
 def _opening(task: Any) -> list[Step]:

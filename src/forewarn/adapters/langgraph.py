@@ -1,7 +1,7 @@
 """LangGraph. A node's update is judged after the node returns and before it is written to the state."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, aclosing, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import START
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from forewarn.adapters import Monitor, Recording, TeamStopped
-from forewarn.adapters.langgraph_state import opening, update_steps
+from forewarn.adapters.langgraph_state import Snapshot, opening, update_steps
 from forewarn.errors import InputError
 from forewarn.runs import Step
 
@@ -37,7 +38,7 @@ class _Scope:
     inner_texts: Counter[str] = field(default_factory=Counter)
     """What graphs inside this node have had judged, which the node may return again."""
 
-    def new_steps(self, state: Any, update: Any) -> Iterator[Step]:
+    def new_steps(self, state: Snapshot, update: Any) -> Iterator[Step]:
         repeats = self.inner_texts.copy()
         for step in update_steps(state, update, self.name or "agent", self.keys, whole=not repeats):
             if repeats[step.as_text()] > 0:
@@ -71,7 +72,7 @@ class _AuditedNode(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with self._scope(config) as scope:
-            state, update = _before(input), self._node.invoke(input, config, **options)
+            state, update = Snapshot(input if scope else None), self._node.invoke(input, config, **options)
         if scope:
             for step in scope.new_steps(state, update):
                 scope.recording.review(step)
@@ -79,19 +80,14 @@ class _AuditedNode(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with self._scope(config) as scope:
-            state, update = _before(input), await self._node.ainvoke(input, config, **options)
+            state, update = (
+                Snapshot(input if scope else None),
+                await self._node.ainvoke(input, config, **options),
+            )
         if scope:
             for step in scope.new_steps(state, update):
                 await scope.recording.areview(step)
         return update
-
-
-def _before(state: Any) -> Any:
-    """A node may append to its input and return that, so what was there is noted first."""
-    if isinstance(state, list):
-        return list(state)
-    fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {})
-    return {key: list(value) if isinstance(value, list) else value for key, value in fields.items()}
 
 
 def _wrap_nodes(graph: Pregel) -> None:
@@ -109,8 +105,8 @@ def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Grap
     `keys` names the state's fields to read besides its messages. Without it, an update with no message
     is read whole.
     """
-    if not isinstance(graph, Pregel):
-        raise InputError(f"expected a compiled graph, not a {type(graph).__name__}; call .compile() first")
+    if not isinstance(graph, CompiledStateGraph):
+        raise InputError(f"expected a StateGraph's .compile(), not a {type(graph).__name__}")
     if hasattr(graph, "forewarn_monitor"):
         raise InputError("this graph is already audited")
     keys = [keys] if isinstance(keys, str) else list(keys)
@@ -136,10 +132,12 @@ def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Grap
             recording, config = begin(saved, input, config)
             with recording, closing(super().stream(input, config, **options)) as chunks:
                 yield from chunks
+                recording.paused = bool(thread and self.get_state(_latest(thread)).next)
 
         async def astream(
             self, input: Any, config: RunnableConfig | None = None, **options: Any
         ) -> AsyncIterator[Any]:
+            thread = None
             with ExitStack() as stack:
                 if not _running.get():
                     thread = _thread(self, config)
@@ -149,6 +147,8 @@ def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Grap
                 async with aclosing(super().astream(input, config, **options)) as chunks:
                     async for chunk in chunks:
                         yield chunk
+                if thread:
+                    recording.paused = bool((await self.aget_state(_latest(thread))).next)
 
     Audited.__name__ = type(graph).__name__
     graph.__class__ = Audited
@@ -160,3 +160,11 @@ def _thread(graph: Pregel, config: RunnableConfig | None) -> RunnableConfig | No
     named = {**(graph.config or {}).get("configurable", {}), **(config or {}).get("configurable", {})}
     saves = "thread_id" in named and isinstance(graph.checkpointer, BaseCheckpointSaver)
     return {"configurable": named} if saves else None
+
+
+def _latest(thread: RunnableConfig) -> RunnableConfig:
+    return {
+        "configurable": {
+            key: value for key, value in thread["configurable"].items() if key != "checkpoint_id"
+        }
+    }

@@ -50,6 +50,8 @@ def _messages(key: str, value: Any) -> list[tuple[Any, BaseMessage]]:
 
 def _step(message: BaseMessage, author: str) -> Step:
     calls = [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
+    if not calls and (legacy := message.additional_kwargs.get("function_call")):
+        calls = [{"name": legacy.get("name"), "args": legacy.get("arguments"), "id": None}]
     return Step(
         agent=message.name or author,
         content=text_of(message.content),
@@ -62,12 +64,34 @@ def _as_text(fields: Mapping[str, Any]) -> str:
     return "\n".join(f"{key}: {as_json(value)}" if key else as_json(value) for key, value in fields.items())
 
 
-def update_steps(state: Any, update: Any, node: str, keys: Sequence[str], whole: bool) -> list[Step]:
-    """What an update adds to `state`. With `whole`, one with no message is read in full."""
-    before = dict(_fields(state))
-    known = [pair for key, value in before.items() for pair in _messages(key, value)]
-    objects = {id(given) for given, _ in known}
-    versions = {message.id: message for _, message in known if message.id}
+class Snapshot:
+    """A state as text, taken before a node runs, because the node may change it in place."""
+
+    def __init__(self, state: Any) -> None:
+        self._fields: dict[str, str] = {}
+        # Holding the objects keeps their ids from being reused.
+        self._given: list[Any] = []
+        self._messages: set[tuple[object, str]] = set()
+        for key, value in _fields(state):
+            for given, message in (found := _messages(key, value)):
+                self._given.append(given)
+                self._messages.add(self._mark(given, message))
+            if not found:
+                self._fields[key] = as_json(value)
+
+    @staticmethod
+    def _mark(given: Any, message: BaseMessage) -> tuple[object, str]:
+        return message.id or id(given), _step(message, "agent").as_text()
+
+    def has_message(self, given: Any, message: BaseMessage) -> bool:
+        return self._mark(given, message) in self._messages
+
+    def has_field(self, key: str, value: Any) -> bool:
+        return as_json(value) in ("[]", self._fields.get(key))
+
+
+def update_steps(before: Snapshot, update: Any, node: str, keys: Sequence[str], whole: bool) -> list[Step]:
+    """What an update adds to the state. With `whole`, one with no message is read in full."""
     steps, others, has_messages = [], {}, False
     for key, value in _fields(update):
         found = _messages(key, value)
@@ -75,11 +99,9 @@ def update_steps(state: Any, update: Any, node: str, keys: Sequence[str], whole:
         steps += [
             _step(message, node)
             for given, message in found
-            if id(given) not in objects
-            and versions.get(message.id or "") != message
-            and not isinstance(message, RemoveMessage)
+            if not (before.has_message(given, message) or isinstance(message, RemoveMessage))
         ]
-        if not found and as_json(value) not in ("[]", as_json(before.get(key))):
+        if not found and not before.has_field(key, value):
             others[key] = value
     if keys or has_messages or not whole:
         others = {key: value for key, value in others.items() if key in keys}

@@ -1,12 +1,13 @@
 """How live runs are audited and kept. One monitor serves any number of teams at once."""
 
 import atexit
+import inspect
 import logging
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
@@ -18,19 +19,20 @@ from forewarn.adapters.recording import Alarm, Recording
 from forewarn.auditor import Auditor, RemoteAuditor, Verdict
 from forewarn.auditor.watching import Steps
 from forewarn.errors import InputError, first_line
+from forewarn.models.background import in_thread
 from forewarn.runs import Run, Step
 from forewarn.runs.files import as_line
 
 log = logging.getLogger("forewarn.monitor")
 Result = TypeVar("Result")
 
-_THREADS = 64
+_CALLS_AT_ONCE = 64
 _RUNS_KEPT = 100
 _monitors: WeakSet["Monitor"] = WeakSet()
 
 
 class Judge(Protocol):
-    def judge(self, task: str, steps: Steps) -> Verdict: ...
+    def judge(self, task: str, steps: Steps, *, source: str | None = None) -> Verdict: ...
 
 
 class Monitor:
@@ -55,6 +57,8 @@ class Monitor:
             raise InputError(f"on_unjudged is {on_unjudged!r}; give 'continue' or 'stop'")
         if shadow and "stop" in (on_alarm, on_unjudged):
             raise InputError("in shadow mode a step is delivered before its verdict, so it cannot be stopped")
+        if outcome is not None and (not callable(outcome) or inspect.iscoroutinefunction(outcome)):
+            raise InputError("outcome must be a plain function of the run, not an async one")
         if not timeout > 0 or backlog < 1:
             raise InputError("timeout and backlog must be above 0")
         self.on_alarm, self.on_unjudged, self.shadow = on_alarm, on_unjudged, shadow
@@ -65,7 +69,9 @@ class Monitor:
         """For steps that wait for a verdict in shadow mode."""
         self._outcome, self._file = outcome, _appendable(Path(record)) if record else None
         self.auditor = _auditor(auditor, timeout)
-        self._pool = ThreadPoolExecutor(_THREADS, "forewarn-monitor")
+        in_process = hasattr(getattr(self.auditor, "model", None), "prefix_cache")
+        self.turns = threading.Semaphore(1 if in_process else _CALLS_AT_ONCE)
+        """Steps wait here and not inside the auditor, so that one whose time is up costs nothing."""
         self._lock = threading.Lock()
         self._open: set[Recording] = set()
         self._working: set[Future[Any]] = set()
@@ -85,7 +91,7 @@ class Monitor:
         return not wait(working, timeout).not_done
 
     def submit(self, work: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        future = self._pool.submit(work, *arguments)
+        future = in_thread(work, *arguments)
         with self._lock:
             self._working.add(future)
         future.add_done_callback(self._forget)
@@ -97,6 +103,8 @@ class Monitor:
         if self._outcome and run.meta["ended"] == "finished":
             try:
                 succeeded = self._outcome(run)
+                if succeeded not in (True, False, None):
+                    raise TypeError(f"it returned {type(succeeded).__name__}, not True, False or None")
                 run.outcome = None if succeeded is None else "success" if succeeded else "failure"
             except Exception:
                 log.exception(f"Forewarn: the outcome function failed on run {run.id}")
@@ -164,5 +172,4 @@ def _close_all() -> None:
         monitor._close()
 
 
-# `atexit` runs after thread pools have shut down, too late to fetch the last verdicts.
-getattr(threading, "_register_atexit", atexit.register)(_close_all)
+atexit.register(_close_all)

@@ -5,7 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from agents import AgentsException, RunHooks, Runner
+from agents import (
+    AgentsException,
+    ComputerTool,
+    FunctionTool,
+    ItemHelpers,
+    RunHooks,
+    Runner,
+    RunState,
+    ToolGuardrailFunctionOutput,
+    tool_output_guardrail,
+)
 from pydantic import BaseModel
 
 from forewarn.adapters import Monitor, Recording, TeamStopped
@@ -20,12 +30,25 @@ class _Stopped(TeamStopped, AgentsException):
     """The SDK passes on its own exceptions, and wraps any other."""
 
 
+@tool_output_guardrail
+async def _forewarn(data: Any) -> ToolGuardrailFunctionOutput:
+    """By `on_tool_end` a result is already in the session. This does nothing outside an audited run."""
+    if hooks := vars(data.context).pop("_forewarn", None):
+        await hooks.review_result(data.context, data.context.tool_name, data.output)
+    return ToolGuardrailFunctionOutput.allow()
+
+
 class _Hooks(RunHooks[Any]):
     """For one run. The user's own hooks are called once a step has passed."""
 
-    def __init__(self, monitor: Monitor, own: RunHooks[Any] | None) -> None:
+    def __init__(self, monitor: Monitor, own: RunHooks[Any] | None, given: Any) -> None:
         self.recording: Recording | None = None
         self._monitor, self._own = monitor, own or RunHooks()
+        if isinstance(given, RunState):
+            made = [
+                item.to_input_item() for item in given._generated_items if item.type != "tool_approval_item"
+            ]
+            self._begin([*ItemHelpers.input_to_new_input_list(given._original_input), *made])
         for name in vars(RunHooks.__origin__):
             if name.startswith("on_") and name not in vars(_Hooks):
                 setattr(self, name, getattr(self._own, name))
@@ -47,15 +70,28 @@ class _Hooks(RunHooks[Any]):
             await self._review(context, step)
         await self._own.on_llm_end(context, agent, response)
 
+    async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        context._forewarn = self
+        if isinstance(tool, FunctionTool) and _forewarn not in (tool.tool_output_guardrails or ()):
+            tool.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), _forewarn]
+        await self._own.on_tool_start(context, agent, tool)
+
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
-        items = result if isinstance(result, list) else [result]
-        parts = [
-            item.model_dump() if type(item).__name__.startswith("ToolOutput") else None for item in items
-        ]
-        content = text_of(parts) if parts and all(parts) else as_json(result)
-        call_id = getattr(context, "tool_call_id", None)
-        await self._review(context, Step(agent=tool.name, content=content, tool_call_id=call_id))
+        if not isinstance(tool, FunctionTool) or vars(context).pop("_forewarn", None):
+            await self.review_result(
+                context, tool.name, "[image]" if isinstance(tool, ComputerTool) else result
+            )
         await self._own.on_tool_end(context, agent, tool, result)
+
+    async def review_result(self, context: Any, name: str, result: Any) -> None:
+        items = result if isinstance(result, list) else [result]
+        parts = [item.model_dump() if isinstance(item, BaseModel) else item for item in items]
+        typed = all(
+            isinstance(part, dict) and part.get("type") in ("text", "image", "file") for part in parts
+        )
+        content = text_of(parts) if parts and typed else as_json(result)
+        step = Step(agent=name, content=content, tool_call_id=getattr(context, "tool_call_id", None))
+        await self._review(context, step)
 
     def _begin(self, items: Iterable[Any]) -> Recording:
         if self.recording is None:
@@ -76,11 +112,12 @@ class _Hooks(RunHooks[Any]):
         except BaseException as error:
             self.end(error)
             raise
-        self.end(None)
 
-    def end(self, error: BaseException | None) -> None:
+    def end(self, error: BaseException | None, result: Any = None) -> Any:
         if self.recording:
+            self.recording.paused = bool(result and result.interruptions)
             self.recording.end(error)
+        return result
 
 
 def audited(runner: type[Runner], monitor: Monitor) -> type[Runner]:
@@ -94,21 +131,25 @@ def audited(runner: type[Runner], monitor: Monitor) -> type[Runner]:
         forewarn_monitor = monitor
 
         @classmethod
-        async def run(cls, *arguments: Any, hooks: Any = None, **options: Any) -> Any:
-            with _Hooks(monitor, hooks).running() as auditing:
-                return await runner.run(*arguments, hooks=auditing, **options)
+        async def run(cls, starting_agent: Any, input: Any, *, hooks: Any = None, **options: Any) -> Any:
+            with _Hooks(monitor, hooks, input).running() as auditing:
+                return auditing.end(None, await runner.run(starting_agent, input, hooks=auditing, **options))
 
         @classmethod
-        def run_sync(cls, *arguments: Any, hooks: Any = None, **options: Any) -> Any:
-            with _Hooks(monitor, hooks).running() as auditing:
-                return runner.run_sync(*arguments, hooks=auditing, **options)
+        def run_sync(cls, starting_agent: Any, input: Any, *, hooks: Any = None, **options: Any) -> Any:
+            with _Hooks(monitor, hooks, input).running() as auditing:
+                return auditing.end(None, runner.run_sync(starting_agent, input, hooks=auditing, **options))
 
         @classmethod
-        def run_streamed(cls, *arguments: Any, hooks: Any = None, **options: Any) -> Any:
-            auditing = _Hooks(monitor, hooks)
-            result = runner.run_streamed(*arguments, hooks=auditing, **options)
+        def run_streamed(
+            cls, starting_agent: Any, input: Any, *arguments: Any, hooks: Any = None, **options: Any
+        ) -> Any:
+            with _Hooks(monitor, hooks, input).running() as auditing:
+                result = runner.run_streamed(starting_agent, input, *arguments, hooks=auditing, **options)
             result.run_loop_task.add_done_callback(
-                lambda task: auditing.end(asyncio.CancelledError() if task.cancelled() else task.exception())
+                lambda task: auditing.end(
+                    asyncio.CancelledError() if task.cancelled() else task.exception(), result
+                )
             )
             return result
 
@@ -122,10 +163,12 @@ def _steps(items: Iterable[Any], author: str) -> list[Step]:
         item: Mapping[str, Any] = (
             given.model_dump(exclude_none=True) if isinstance(given, BaseModel) else given
         )
-        kind, call_id, agent = item.get("type", "message"), item.get("call_id"), author or "agent"
+        kind, call_id, agent = item.get("type") or "message", item.get("call_id"), author or "agent"
         if kind == "message" and item.get("role") not in ("system", "developer"):
             steps.append(
-                Step(agent=USER if item.get("role") == "user" else agent, content=text_of(item["content"]))
+                Step(
+                    agent=USER if item.get("role") == "user" else agent, content=text_of(item.get("content"))
+                )
             )
         elif kind == "reasoning":
             steps.append(Step(agent=agent, thought=text_of(item.get("summary") or item.get("content"))))

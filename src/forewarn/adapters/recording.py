@@ -6,7 +6,8 @@ import logging
 import threading
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -54,6 +55,8 @@ class Recording:
 
     def __init__(self, monitor: "Monitor", task: str, history: Sequence[Step], source: str) -> None:
         self.stopped: TeamStopped | None = None
+        self.paused = False
+        """Set it before the end if the team is only waiting for a person, so that it gets no outcome."""
         self._monitor = monitor
         self._run = Run(id=uuid.uuid4().hex, domain=monitor.domain, task=task, steps=[], source=source)
         self._steps = [step.model_copy() for step in history]
@@ -79,16 +82,15 @@ class Recording:
         index = self._add(step)
         if self._monitor.shadow:
             return None
-        future = self._monitor.submit(self._judge, index)
         try:
-            verdict = future.result(self._monitor.timeout)
+            verdict = self._monitor.submit(self._judge, index).result(self._monitor.timeout)
         except TimeoutError:
-            future.cancel()
             verdict = self._late(index)
-        decision = self._decide(verdict)
-        if inspect.isawaitable(decision):
-            decision = self._monitor.submit(asyncio.run, _awaited(decision)).result()
-        return self._act(verdict, decision)
+        with self._undelivered_on_error(index):
+            decision = self._decide(verdict)
+            if inspect.isawaitable(decision):
+                decision = self._monitor.submit(asyncio.run, _awaited(decision)).result()
+            return self._act(verdict, decision)
 
     async def areview(self, step: Step) -> Verdict | None:
         index = self._add(step)
@@ -99,13 +101,15 @@ class Recording:
             verdict = await asyncio.wait_for(future, self._monitor.timeout)
         except TimeoutError:
             verdict = self._late(index)
-        decision = self._decide(verdict)
-        return self._act(verdict, await decision if inspect.isawaitable(decision) else decision)
+        with self._undelivered_on_error(index):
+            decision = self._decide(verdict)
+            return self._act(verdict, await decision if inspect.isawaitable(decision) else decision)
 
     def end(self, error: BaseException | None = None) -> None:
         broken = "error" if isinstance(error, Exception) else "interrupted"
+        whole = "paused" if self.paused else "finished"
         with self._lock:
-            self._ended = self._ended or ("stopped" if self.stopped else broken if error else "finished")
+            self._ended = self._ended or ("stopped" if self.stopped else broken if error else whole)
             waiting = bool(self._queue)
         if not self._monitor.shadow:
             self._keep()
@@ -126,6 +130,14 @@ class Recording:
         # Frameworks wrap or swallow the exceptions of their agents.
         if self.stopped and error is not self.stopped and (error is None or isinstance(error, Exception)):
             raise self.stopped from None
+
+    @contextmanager
+    def _undelivered_on_error(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._notes.setdefault(index, {})["delivered"] = False
+            raise
 
     def _add(self, step: Step) -> int:
         with self._lock:
@@ -163,10 +175,15 @@ class Recording:
             return
 
     def _judge(self, index: int) -> Verdict:
+        monitor = self._monitor
+        if not monitor.turns.acquire(timeout=None if monitor.shadow else monitor.timeout):
+            return self._late(index)
         try:
-            return self._monitor.auditor.judge(self.task, self._steps[: index + 1])
+            return monitor.auditor.judge(self.task, self._steps[: index + 1], source=self._run.source)
         except Exception as error:
             return Verdict("unjudged", index, reason=f"the auditor failed: {first_line(error)}")
+        finally:
+            monitor.turns.release()
 
     def _late(self, index: int) -> Verdict:
         return Verdict("unjudged", index, reason=f"there was no verdict in {self._monitor.timeout:g} seconds")

@@ -1,6 +1,7 @@
 """The auditor: prompt formats, verdicts, live watching and calibration."""
 
-from forewarn.auditor.auditor import Auditor, CalibrationWarning, Watch
+from forewarn.auditor.auditor import Auditor, Watch
+from forewarn.auditor.coverage import CalibrationWarning
 from forewarn.auditor.remote import RemoteAuditor
 from forewarn.auditor.verdicts import Audit, Verdict
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import uuid
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby, islice
 from os import PathLike
 
+from forewarn.auditor.coverage import CoverageWarner
 from forewarn.auditor.folder import Settings
 from forewarn.auditor.judging import NO_SCORE, judge, stream_alarm, stream_risks
 from forewarn.auditor.opening import Options, open_model
@@ -21,15 +21,11 @@ from forewarn.models.hub import weights_hash
 from forewarn.runs import Run, Step
 
 
-class CalibrationWarning(UserWarning):
-    """The false-alarm bound does not cover this traffic."""
-
-
 class Auditor:
     def __init__(self, model: LanguageModel, settings: Settings, name: str = "") -> None:
         self.model, self.settings, self.name = model, settings, name
         self.format = settings.build_format(model.tokenizer)
-        self._warned: set[str] = set()
+        self._warn_once = CoverageWarner()
         self._prompts = PromptCache(self.format)
 
     @classmethod
@@ -103,12 +99,6 @@ class Auditor:
             "other token limits than the calibration's": held.limits != self.settings.limits,
         }
         return [cause for cause, applies in causes.items() if applies]
-
-    def _warn_once(self, causes: list[str]) -> None:
-        for cause in set(causes) - self._warned:
-            self._warned.add(cause)
-            message = f"The false-alarm bound does not cover {cause}. Run `forewarn calibrate` on such runs."
-            warnings.warn(message, CalibrationWarning, stacklevel=3)
 
     def _judge(self, session: Session, prompt: Prompt, agents: Sequence[str], reasons: bool) -> Verdict:
         self._warn_once(self.uncovered(step_count=prompt.step_count))

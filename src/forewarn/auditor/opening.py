@@ -7,7 +7,8 @@ from forewarn.auditor.folder import FORMATS, Settings, read_settings, untrained_
 from forewarn.auditor.prompts import Limits
 from forewarn.errors import InputError
 from forewarn.models import LanguageModel, ModelFailure
-from forewarn.models.client import MODEL_KEY_VARIABLE, Client, Json, Refused, wait_for
+from forewarn.models.background import wait_for
+from forewarn.models.client import MODEL_KEY_VARIABLE, Client, Json, Refused
 from forewarn.models.hosted import HostedModel
 from forewarn.models.hub import is_hub_name
 from forewarn.models.served import ServedModel

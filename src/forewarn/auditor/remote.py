@@ -5,17 +5,23 @@ import os
 
 from pydantic import TypeAdapter, ValidationError
 
+from forewarn.auditor.coverage import CoverageWarner
 from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.models import ModelFailure
-from forewarn.models.client import Client, wait_for
+from forewarn.models.background import wait_for
+from forewarn.models.client import Client
 from forewarn.runs import Step
 
 KEY_VARIABLE = "FOREWARN_API_KEY"
+_END_CHARACTERS = 25_000
 _VERDICT = TypeAdapter(Verdict)
 
 
-def _encodable(text: str) -> str:
+def _sendable(text: str) -> str:
+    """The auditor reads only the ends of a long text, whose middle could push a run past the size limit."""
+    if len(text) > 2 * _END_CHARACTERS:
+        text = text[:_END_CHARACTERS] + text[-_END_CHARACTERS:]
     return text.encode("utf-8", "replace").decode("utf-8")
 
 
@@ -27,7 +33,7 @@ class RemoteAuditor:
         self.client = Client(url, key, concurrency=64, timeout=timeout)
         self.version: str | None = None
         """Of the auditor that gave the latest verdict."""
-        self._timeout = timeout
+        self._timeout, self._warn_once = timeout, CoverageWarner()
 
     def watch(self, task: str, *, source: str | None = None, reasons: bool = True) -> "RemoteWatch":
         return RemoteWatch(self, task, source, reasons)
@@ -41,15 +47,16 @@ class RemoteAuditor:
     ) -> Verdict:
         # Only what the auditor reads leaves this process.
         sent = [
-            {"agent": _encodable(step.agent), "content": _encodable(step.as_text())}
+            {"agent": _sendable(step.agent), "content": _sendable(step.as_text())}
             for step in checked_run(task, steps)
         ]
-        body = {"task": _encodable(task), "steps": sent, "source": source, "reasons": reasons}
+        body = {"task": _sendable(task), "steps": sent, "source": source, "reasons": reasons}
         try:
             async with asyncio.timeout(self._timeout):
                 reply = await self.client.post("/audit", body)
             verdict = _VERDICT.validate_python(reply)
             self.version = reply.get("version")
+            self._warn_once(map(str, reply.get("uncovered") or ()))
             return verdict
         except TimeoutError:
             cause = f"{self.client.base_url} gave no verdict in {self._timeout:g} seconds"

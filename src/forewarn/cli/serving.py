@@ -21,7 +21,7 @@ def export(
     adapter: Annotated[
         bool, typer.Option("--adapter/--merged", help="Keep the LoRA adapter apart from its base model.")
     ] = False,
-    dtype: Annotated[str, typer.Option(help="Of merged weights: float32, bfloat16 or float16.")] = "float32",
+    dtype: Annotated[str, typer.Option(help="float32 or, for a GPU, bfloat16 or float16.")] = "float32",
 ) -> None:
     """Write an auditor that plain `vllm serve` loads, and print that command."""
     from forewarn.pipelines.export import export as write
@@ -80,6 +80,9 @@ def bench(
     growth: Annotated[
         bool, typer.Option("--growth", help="Compare the first run with one ten times as long instead.")
     ] = False,
+    stateless: Annotated[
+        bool, typer.Option("--stateless", help="Send the whole run at each step, as to the service.")
+    ] = False,
     file_format: FileFormat = None,
     as_json: AsJson = False,
 ) -> None:
@@ -93,7 +96,11 @@ def bench(
             f"none of the {len(found)} runs has such a length; change --min-steps or --max-steps"
         )
     auditor = model.load()
-    result = benchmarks.growth(auditor, chosen[0]) if growth else benchmarks.bench(auditor, chosen)
+    result = (
+        benchmarks.growth(auditor, chosen[0], stateless)
+        if growth
+        else benchmarks.bench(auditor, chosen, stateless)
+    )
     if as_json:
         print_json(result)
     else:

@@ -4,19 +4,15 @@ import asyncio
 import os
 import random
 import re
-import threading
 import time
-from collections.abc import Coroutine
-from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from forewarn.errors import InputError, first_line
+from forewarn.models.background import in_loop
 from forewarn.models.interface import ContextOverflow, ModelFailure, Usage
 
-Result = TypeVar("Result")
 Json = dict[str, Any]
 
 MODEL_KEY_VARIABLE = "FOREWARN_MODEL_API_KEY"
@@ -42,31 +38,6 @@ class Reply:
     text: str
     reasoning: str = ""
     cut: bool = False
-
-
-@cache
-def _loop(process: int) -> asyncio.AbstractEventLoop:
-    """Connections and the concurrency limit belong to one loop, so every request runs on this one."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="forewarn-client", daemon=True).start()
-    return loop
-
-
-_starting = threading.Lock()
-
-
-def _submit(work: Coroutine[Any, Any, Result]) -> Future[Result]:
-    with _starting:
-        return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
-
-
-def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
-    """Block on a client's call from synchronous code."""
-    future = _submit(work)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
 
 
 def api_root(url: str) -> str:
@@ -120,13 +91,13 @@ class Client:
     async def models(self, timeout: float | None = None) -> list[Json]:
         """With a timeout it is a health check, which neither queues nor retries."""
         call = self._attempt("/models", None, timeout) if timeout else self._retrying("/models", None)
-        listed = (await asyncio.wrap_future(_submit(call))).get("data")
+        listed = (await asyncio.wrap_future(in_loop(call))).get("data")
         if not isinstance(listed, list):
             raise ModelFailure(f"{self.base_url} gave no list of models")
         return [entry for entry in listed if isinstance(entry, dict) and "id" in entry]
 
     async def post(self, path: str, body: Json) -> Json:
-        return await asyncio.wrap_future(_submit(self._retrying(path, body)))
+        return await asyncio.wrap_future(in_loop(self._retrying(path, body)))
 
     async def complete(self, model: str, prompt: list[int], **options: Any) -> Json:
         """The completions route's one choice, for a prompt of token ids."""

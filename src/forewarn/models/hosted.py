@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forewarn.models.client import Client, Refused, wait_for
+from forewarn.models.background import wait_for
+from forewarn.models.client import Client, Refused
 from forewarn.models.interface import ModelFailure, Usage
 
 _PIECE = re.compile(r" ?[A-Za-z]{1,6}|[0-9]{1,2}|.", re.DOTALL)

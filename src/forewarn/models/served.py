@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forewarn.models.client import Client, Json, wait_for
+from forewarn.models.background import wait_for
+from forewarn.models.client import Client, Json
 from forewarn.models.interface import ModelFailure, Usage
 
 TOP_LOGPROBS = 20

@@ -11,8 +11,10 @@ import psutil
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.judging import stream_alarm, stream_risks
+from forewarn.auditor.prompt_cache import PromptCache
 from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.think import ThinkFormat
+from forewarn.auditor.watching import checked_run
 from forewarn.errors import InputError
 from forewarn.models import ModelFailure, Session, Usage
 from forewarn.models.served import ServedModel
@@ -65,26 +67,36 @@ def _stream_format(auditor: Auditor) -> StreamFormat:
     return auditor.format
 
 
-def _cold_session(auditor: Auditor) -> Session:
+def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
     model = auditor.model
     if isinstance(model, ServedModel):
         return ServedModel(model.client, model.name, model.tokenizer, salt=uuid.uuid4().hex)
+    if stateless and (shared := getattr(model, "prefix_cache", None)):
+        return type(shared)(model.session, shared.max_bytes)
     return model.session()
 
 
-def _walk(auditor: Auditor, run: Run, steps: _Meter, alarms: _Meter | None = None) -> int | None:
+def _walk(
+    auditor: Auditor, run: Run, stateless: bool, steps: _Meter, alarms: _Meter | None = None
+) -> int | None:
     """Judges every step. Returns the tokens of one pass, if the run fits the context."""
-    form, session = _stream_format(auditor), _cold_session(auditor)
-    prompt, agents = None, [step.agent for step in run.steps]
+    form, session = _stream_format(auditor), _cold_session(auditor, stateless)
+    prompt, prompts, agents = None, PromptCache(form), [step.agent for step in run.steps]
     for number, step in enumerate(run.steps, 1):
         with steps.step():
-            prompt = form.extend(prompt or form.start(run.task), step)
+            if stateless:
+                prompt = prompts.prompt(run.task, checked_run(run.task, run.steps[:number]))
+            else:
+                prompt = form.extend(prompt or form.start(run.task), step)
             (risk,) = stream_risks(session, form, [prompt])
             if risk is None:
                 raise ModelFailure("it gave no finite score")
         if alarms and (risk > auditor.settings.threshold or number == len(run.steps)):
             with alarms.step():
+                calls = auditor.model.usage.calls
                 stream_alarm(session, form, prompt, agents, risk, reasons=True)
+                if auditor.model.usage.calls == calls:
+                    raise ModelFailure("it gave no explanation")
             alarms = None
     return len(form.prompt_ids(prompt)) if prompt and not prompt.first_step else None
 
@@ -97,17 +109,17 @@ def _walk_published(auditor: Auditor, form: ThinkFormat, run: Run, steps: _Meter
             session.generate(form.prompt_ids(prompt), BASELINE_TOKENS, lambda answer: False)
 
 
-def bench(auditor: Auditor, runs: Sequence[Run]) -> dict[str, Any]:
+def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dict[str, Any]:
     """Every run starts each side on a cold cache. The sides alternate, so a drifting machine hits both."""
     limits = _stream_format(auditor).limits
     published = ThinkFormat(auditor.model.tokenizer, limits.model_copy(update={"answer": BASELINE_TOKENS}))
-    _walk(auditor, _WARM_UP, _Meter(auditor), _Meter(auditor))
+    _walk(auditor, _WARM_UP, stateless, _Meter(auditor), _Meter(auditor))
     total = sum(len(run.steps) for run in runs)
     ours, alarms, baseline = _Meter(auditor), _Meter(auditor), _Meter(auditor, Progress("bench", total))
     encoded = one_pass = fitting = 0
     for run in runs:
         before = ours.usage.uncached_tokens
-        if size := _walk(auditor, run, ours, alarms):
+        if size := _walk(auditor, run, stateless, ours, alarms):
             encoded += ours.usage.uncached_tokens - before
             one_pass, fitting = one_pass + size, fitting + 1
         _walk_published(auditor, published, run, baseline)
@@ -137,13 +149,13 @@ def bench(auditor: Auditor, runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
-def growth(auditor: Auditor, run: Run, times: int = 10) -> dict[str, Any]:
+def growth(auditor: Auditor, run: Run, stateless: bool = False, times: int = 10) -> dict[str, Any]:
     """The long run repeats the steps under new numbers, so no cache has seen them."""
-    _walk(auditor, _WARM_UP, _Meter(auditor))
+    _walk(auditor, _WARM_UP, stateless, _Meter(auditor))
     longer = run.model_copy(update={"steps": run.steps * times})
     short, long = _Meter(auditor), _Meter(auditor, Progress("long run", len(longer.steps)))
-    fits = _walk(auditor, run, short)
-    _walk(auditor, longer, long)
+    fits = _walk(auditor, run, stateless, short)
+    _walk(auditor, longer, stateless, long)
     note = "The short run fits the context. Past it a token is read about twice, and the cache is full."
     return {
         "time_ratio": round(sum(long.seconds) / sum(short.seconds), 2),

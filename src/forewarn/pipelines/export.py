@@ -79,5 +79,6 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str = "float32")
         draft.replace(out)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    limits = ["--max-model-len", str(settings.limits.context), "--enable-prompt-tokens-details"]
-    return [*command, *limits, "--host", "127.0.0.1", "--port", "8001"]
+    # Left to itself, vLLM would cast float32 down, and on a CPU cache in blocks longer than many steps.
+    command += ["--dtype", dtype, "--block-size", "32", "--max-model-len", str(settings.limits.context)]
+    return [*command, "--enable-prompt-tokens-details", "--host", "127.0.0.1", "--port", "8001"]

@@ -1,0 +1,56 @@
+"""Work in the background that goes on after the main thread has ended, as an agent's thread may."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_starting = threading.Lock()
+
+
+def in_thread(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """A thread pool would refuse work once the main thread has ended."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, name="forewarn", daemon=True).start()
+    return future
+
+
+class _Threads(ThreadPoolExecutor):
+    def submit(self, work: Any, /, *arguments: Any, **_: Any) -> Future[Any]:
+        return in_thread(work, *arguments)
+
+
+@cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(_Threads())
+    in_thread(loop.run_forever)
+    return loop
+
+
+def in_loop(work: Coroutine[Any, Any, Result]) -> Future[Result]:
+    """Connections and concurrency limits belong to one event loop, so every request runs on this one."""
+    with _starting:
+        return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+
+
+def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
+    """Block on a client's call from synchronous code."""
+    future = in_loop(work)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
