@@ -71,6 +71,7 @@ class ServedModel:
             raise ModelFailure("the server gave no log-probabilities, which `stream` needs") from None
 
     def _scores(self, ids: list[int], tokens: Sequence[int]) -> list[float]:
+        # Not vLLM's `logprob_token_ids`, which in 0.30 blanks the top of every other request in its batch.
         top = self.top_logprobs(ids)
         scores = [self._lookup(top, token) for token in tokens]
         return [
