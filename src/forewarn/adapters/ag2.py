@@ -7,9 +7,10 @@ from typing import Any
 from autogen import GroupChatManager
 
 from forewarn.adapters import Monitor, Recording, TeamStopped
-from forewarn.adapters.messages import text_of, tool_call, tool_name
+from forewarn.adapters.messages import tool_name
 from forewarn.errors import InputError
 from forewarn.runs import Step
+from forewarn.runs.parts import text_of, tool_call
 
 __all__ = ["Monitor", "TeamStopped", "audited"]
 

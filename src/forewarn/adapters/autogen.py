@@ -12,9 +12,10 @@ from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
 from autogen_agentchat.tools import TeamTool
 
 from forewarn.adapters import Monitor, Recording, TeamStopped
-from forewarn.adapters.messages import task_and_history, tool_call
+from forewarn.adapters.messages import task_and_history
 from forewarn.errors import InputError
 from forewarn.runs import Step
+from forewarn.runs.parts import tool_call
 
 __all__ = ["Monitor", "TeamStopped", "audited"]
 

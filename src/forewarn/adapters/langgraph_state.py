@@ -14,8 +14,9 @@ from langchain_core.messages import (
 )
 from langgraph.types import Command, Overwrite, Send
 
-from forewarn.adapters.messages import USER, as_json, task_and_history, text_of, tool_call
+from forewarn.adapters.messages import USER, task_and_history
 from forewarn.runs import Step
+from forewarn.runs.parts import as_json, text_of, tool_call
 
 
 def _fields(update: Any) -> Iterator[tuple[str, Any]]:

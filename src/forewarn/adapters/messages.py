@@ -1,51 +1,10 @@
 """Frameworks' messages as steps."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from pydantic import BaseModel
-
-from forewarn.runs import Step, ToolCall
+from forewarn.runs import Step
 
 USER = "user"
-
-
-def as_json(value: Any) -> str:
-    def plain(item: Any) -> Any:
-        return item.model_dump() if isinstance(item, BaseModel) else str(item)
-
-    try:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=plain)
-    except (TypeError, ValueError):
-        return str(value)
-
-
-def text_of(content: Any) -> str:
-    """A message's text. Other parts, such as images, are only named."""
-    if not isinstance(content, list):
-        return "" if content is None else as_json(content)
-    texts = []
-    for part in content:
-        if not (isinstance(part, Mapping) and isinstance(kind := part.get("type"), str)):
-            texts.append(as_json(part))
-        elif any(medium in kind for medium in ("image", "audio", "video", "file")):
-            texts.append(f"[{kind}]")
-        # Tool calls are read from the message's own list of them.
-        elif kind not in ("tool_use", "tool_call", "function_call"):
-            keys = ("text", "refusal", "thinking", "reasoning", "summary")
-            texts.append(
-                text_of(part[key])
-                if (key := next((key for key in keys if key in part), ""))
-                else as_json(part)
-            )
-    return "\n".join(text for text in texts if text)
-
-
-def tool_call(name: Any, arguments: Any, call_id: Any = None) -> ToolCall:
-    """A copy, because a framework may change its own arguments after they are recorded."""
-    function = {"name": str(name or "tool"), "arguments": as_json(arguments or {})}
-    return ToolCall.model_validate({"id": call_id and str(call_id), "function": function})
 
 
 def tool_name(call_id: str | None, earlier: Sequence[Step]) -> str:

@@ -19,9 +19,10 @@ from agents import (
 from pydantic import BaseModel
 
 from forewarn.adapters import Monitor, Recording, TeamStopped
-from forewarn.adapters.messages import USER, as_json, task_and_history, text_of, tool_call, tool_name
+from forewarn.adapters.messages import USER, task_and_history, tool_name
 from forewarn.errors import InputError
 from forewarn.runs import Step
+from forewarn.runs.parts import as_json, text_of, tool_call
 
 __all__ = ["Monitor", "TeamStopped", "audited"]
 

@@ -16,7 +16,14 @@ _EXTRAS = dict.fromkeys(
     "torch transformers trl peft accelerate datasets huggingface_hub safetensors tokenizers "
     "pyarrow scipy sklearn jinja2 matplotlib".split(),
     "train",
-) | {"wandb": "wandb", "vllm": "vllm", "fastapi": "serve", "uvicorn": "serve", "prometheus_client": "serve"}
+) | {
+    "wandb": "wandb",
+    "math_verify": "math",
+    "vllm": "vllm",
+    "fastapi": "serve",
+    "uvicorn": "serve",
+    "prometheus_client": "serve",
+}
 
 app = typer.Typer(
     help="Train and run auditors that name the step that dooms a multi-agent run.",

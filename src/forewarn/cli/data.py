@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from forewarn.auditor.prompts import FormatName
-from forewarn.cli.common import AsJson, FileFormat, Output, Seed, Sources, print_json, refuse_overwrite
+from forewarn.cli import labelling
+from forewarn.cli.common import FileFormat, Output, Seed, Sources, refuse_overwrite
 from forewarn.errors import InputError
 from forewarn.labelling import simulate as simulation
 from forewarn.labelling.pairs import boundary_pairs
@@ -15,7 +16,8 @@ from forewarn.labelling.splits import DEFAULT_SHARES, SPLITS, split_runs, write_
 from forewarn.progress import log_counts, tracked
 from forewarn.runs import read_runs, write_runs
 from forewarn.runs.files import write_models
-from forewarn.runs.summary import summarise_runs, summary_line
+from forewarn.runs.outcomes import Sheet
+from forewarn.runs.summary import summary_line
 from forewarn.teams.practice import DOMAINS
 from forewarn.teams.practice.wording import Wording
 
@@ -26,13 +28,22 @@ Share = Annotated[float, typer.Option(help="This split's share of the tasks.")]
 
 @app.command("import")
 def import_runs(
-    sources: Sources, output: Output = Path("runs.jsonl"), file_format: FileFormat = None
+    sources: Sources,
+    output: Output = Path("runs.jsonl"),
+    file_format: FileFormat = None,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="List bad records and keep the rest.")] = False,
+    labels: Annotated[Path | None, typer.Option(help="A CSV with `id`, and `outcome` or `step`.")] = None,
+    first_step: Annotated[
+        int, typer.Option(min=0, max=1, help="The CSV's number for a run's first step.")
+    ] = 0,
+    redact: Annotated[bool, typer.Option("--redact", help="Mask keys, tokens and e-mail addresses.")] = False,
 ) -> None:
     """Convert files to the run format, and report labels that do not fit."""
-    refuse_overwrite([output], sources)
-    runs = read_runs(*sources, file_format=file_format)
-    write_runs(output, runs)
-    print(f"{output}: {summary_line(runs)}")
+    from forewarn.pipelines.import_runs import import_runs as convert
+
+    refuse_overwrite([output], [*sources, *([str(labels)] if labels else [])])
+    sheet = Sheet(labels, first_step) if labels else None
+    print(f"{output}: {convert(sources, output, file_format, skip_bad, sheet, redact)}")
 
 
 @app.command()
@@ -114,11 +125,7 @@ def pairs(
     print(f"{output}: {len(built)} pairs from {len(failed)} failed runs, of {len(runs)} runs in all")
 
 
-@app.command()
-def check(sources: Sources, file_format: FileFormat = None, as_json: AsJson = False) -> None:
-    """Count runs by label, and list the labels that do not fit."""
-    runs = read_runs(*sources, file_format=file_format)
-    if as_json:
-        print_json(summarise_runs(runs))
-    else:
-        print(summary_line(runs))
+app.command("filter")(labelling.filter_runs)
+app.command()(labelling.inject)
+app.command()(labelling.label)
+app.command()(labelling.check)

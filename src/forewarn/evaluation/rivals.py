@@ -66,14 +66,12 @@ def new_value(test: Sequence[Run]) -> list[Prediction]:
     """Alarm when an agent states a number or name that is new to the run. Tools may bring new ones."""
     predictions = []
     for run in test:
-        known, called, novel = _words(run.task), set[str](), []
-        for step in run.steps:
+        known, novel = _words(run.task), []
+        for step, is_input in zip(run.steps, run.input_steps(), strict=True):
             text = step.as_text()
             known |= _words(step.agent)
             values = _words(" ".join([*_NUMBER.findall(text), *_NAME.findall(text)]))
-            is_input = step.tool_call_id or step.agent in called or step.agent in ("system", "user", "human")
             novel.append(float(not is_input and not values <= known))
             known |= _words(text)
-            called |= {call.name for call in step.tool_calls}
         predictions.append(first_crossing(run, novel, 0.5))
     return predictions

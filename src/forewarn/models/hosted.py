@@ -16,7 +16,8 @@ class EstimatingTokenizer:
     """Cuts text into pieces about the size of real tokens. A piece's id is its bytes, so none is lost."""
 
     eos_token_id = 0
-    all_special_tokens: tuple[str, ...] = ()
+    # Most chat models' special tokens open like this.
+    all_special_tokens = ("<|",)
     chat_template = "the chat route's own JSON"
 
     def get_added_vocab(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Reading JSON as people save it, and writing files whole or not at all."""
+"""Reading typed records, and writing files whole or not at all."""
 
 import codecs
 import hashlib
@@ -7,66 +7,32 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from forewarn.errors import InputError, describe, first_line
+from forewarn.runs.records import read_records as read_records
 
 Model = TypeVar("Model", bound=BaseModel)
-Located = tuple[str, Any]
-"""Where a record stands, for messages, and the record."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, fallback: str | None = None) -> str:
+    """`fallback` is the encoding of a file that is not Unicode."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-
-
-def read_records(path: Path) -> list[Located]:
-    """The records of a Parquet, JSON or JSON Lines file. A top-level list is a list of records."""
-    if path.suffix == ".parquet":
-        return _read_parquet(path)
-    text = read_text(path)
-    decoder = json.JSONDecoder()
-    records: list[Located] = []
-    position, line = 0, 1
-    while (start := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
-        line += text.count("\n", position, start)
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            # A cut line of JSON Lines is only noticed on the next one.
-            at = line if records else error.lineno
-            raise InputError(f"{path}, line {at}: invalid JSON ({error.msg}); fix or remove it") from None
-        except RecursionError:
-            raise InputError(f"{path}, line {line}: JSON is nested too deeply; fix or remove it") from None
-        if isinstance(value, list):
-            records += [(f"{path}, record {number}", item) for number, item in enumerate(value, 1)]
-        else:
-            records.append((f"{path}, line {line}", value))
-        line += text.count("\n", start, position)
-    return records
-
-
-def _read_parquet(path: Path) -> list[Located]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
-    except (OSError, pyarrow.ArrowException) as error:
-        raise InputError(f"{path}: not readable as Parquet ({first_line(error)})") from None
-    return [(f"{path}, row {number}", row) for number, row in enumerate(rows, 1)]
+        if fallback is None:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+        text = data.decode(fallback, "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
@@ -80,7 +46,7 @@ def located(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {describe(error)}; fix or remove the record") from None
     except KeyError as error:
         raise InputError(f"{where}: the field {error} is missing; add it or check the format") from None
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise InputError(
             f"{where}: a field has the wrong type ({first_line(error)}); fix the record"
         ) from None
@@ -101,14 +67,15 @@ def read_model(path: Path, model: type[Model]) -> Model:
     return items[0]
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str | Iterable[str]) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; give a file name")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         # A lone surrogate, as in a cut emoji, becomes its JSON escape.
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            file.writelines([text] if isinstance(text, str) else text)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -133,7 +100,7 @@ def data_hash(items: Iterable[BaseModel]) -> str:
 
 
 def write_models(path: Path | str, items: Iterable[BaseModel]) -> None:
-    write_text(Path(path), "".join(as_line(item) for item in items))
+    write_text(Path(path), map(as_line, items))
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from forewarn.runs.records import unpacked
 
 RUN_FORMAT = 1
 SAFE = -1
@@ -54,9 +55,8 @@ class ToolCall(Record):
         """OpenAI nests the call under `function`, with its arguments as JSON text."""
         if not (isinstance(call, dict) and isinstance(function := call.get("function"), dict)):
             return call
-        arguments: Any = function.get("arguments") or {}
-        with suppress(ValueError, TypeError, RecursionError):
-            arguments = parsed if isinstance(parsed := json.loads(arguments), dict) else arguments
+        given = function.get("arguments") or {}
+        arguments = parsed if isinstance(parsed := unpacked(given), dict) else given
         rest = {key: value for key, value in call.items() if key not in ("function", "type")}
         return rest | function | {"arguments": arguments}
 
@@ -135,6 +135,14 @@ class Run(Versioned):
         if self.label is None:
             return self.outcome == "success"
         return self.label.step == SAFE and self.outcome != "failure"
+
+    def input_steps(self) -> list[bool]:
+        """For each step, whether it is not an agent's: a tool's result, the user or the system."""
+        outside, flags = {"system", "user", "human", "tool", "environment"}, []
+        for step in self.steps:
+            flags.append(bool(step.tool_call_id) or step.agent in outside)
+            outside |= {call.name for call in step.tool_calls}
+        return flags
 
     def label_problem(self) -> str | None:
         if self.label is None:

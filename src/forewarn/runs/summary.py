@@ -1,29 +1,52 @@
 """What a set of runs holds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from statistics import median
 from typing import Any
 
-from forewarn.runs.schema import SAFE, Run
+from forewarn.runs.schema import SAFE, Run, text_key
 
 
-def summarise_runs(runs: Sequence[Run]) -> dict[str, Any]:
-    return {
-        "runs": len(runs),
-        "tasks": len({run.task_key for run in runs}),
-        "safe": sum(run.true_step == SAFE for run in runs),
-        "failed": sum(run.fault_step is not None for run in runs),
-        "unlabelled": sum(run.true_step is None for run in runs),
-        "median_steps": median(len(run.steps) for run in runs) if runs else 0,
-        "domains": Counter(run.domain for run in runs),
-        "faults": Counter(run.label.fault for run in runs if run.label and run.label.fault),
-        "label_problems": {run.id: problem for run in runs if (problem := run.label_problem())},
-    }
+class Tally:
+    """Counts runs as they pass, so that none need be kept."""
+
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self._tasks: set[str] = set()
+        self._lengths: list[int] = []
+        self._labels, self._domains, self._faults = Counter[str](), Counter[str](), Counter[str]()
+        self._problems: dict[str, str] = {}
+        for run in runs:
+            self.add(run)
+
+    def add(self, run: Run) -> Run:
+        self._tasks.add(text_key(run.task_key))
+        self._lengths.append(len(run.steps))
+        self._labels[{None: "unlabelled", SAFE: "safe"}.get(run.true_step, "failed")] += 1
+        self._domains[run.domain] += 1
+        self._faults.update([run.label.fault] if run.label and run.label.fault else ())
+        if problem := run.label_problem():
+            self._problems[run.id] = problem
+        return run
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "runs": len(self._lengths),
+            "tasks": len(self._tasks),
+            **{kind: self._labels[kind] for kind in ("safe", "failed", "unlabelled")},
+            "median_steps": median(self._lengths or [0]),
+            "domains": self._domains,
+            "faults": self._faults,
+            "label_problems": self._problems,
+        }
 
 
-def summary_line(runs: Sequence[Run]) -> str:
-    summary = summarise_runs(runs)
+def summarise_runs(runs: Iterable[Run]) -> dict[str, Any]:
+    return Tally(runs).summary()
+
+
+def summary_line(runs: Iterable[Run] | Tally) -> str:
+    summary = runs.summary() if isinstance(runs, Tally) else summarise_runs(runs)
     line = (
         "{runs} runs of {tasks} tasks ({safe} safe, {failed} failed, {unlabelled} unlabelled), "
         "median {median_steps:g} steps"

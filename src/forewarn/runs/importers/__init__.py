@@ -2,19 +2,28 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from forewarn.errors import InputError
-from forewarn.runs.files import located, read_records
-from forewarn.runs.importers import aftraj, agentrx, reasoning, whowhen
+from forewarn.runs.files import located
+from forewarn.runs.importers import aftraj, agentrx, atif, chats, reasoning, whowhen
+from forewarn.runs.importers.messages import is_message
 from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.traces.collector import Traces
+from forewarn.runs.importers.traces.envelopes import is_trace
+from forewarn.runs.records import STDIN, Located, OnBad, flattened, read_values, refuse, shown, unpacked
 from forewarn.runs.schema import Run
 
-_SUFFIXES = {".json", ".jsonl", ".parquet"}
+Record = dict[str, Any]
+Source = str | PathLike[str]
+
+_FILE_NAME = re.compile(r".*\.(json|jsonl|ndjson|parquet)(\.gz)?", re.IGNORECASE)
 _COMPANIONS = {aftraj.SPLIT_FILE, agentrx.LABEL_FILE}
 
 
@@ -24,75 +33,166 @@ class LabelWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Importer:
-    keys: frozenset[str]
-    """The fields that mark a record as this format."""
-    convert: Callable[[dict[str, Any], Origin], Run | None]
+    matches: Callable[[Record], bool]
+    convert: Callable[[Record, Origin], Run | list[Run] | None] | None
+    """None for spans, which make runs only once all of them are in."""
+
+
+def _has(*keys: str) -> Callable[[Record], bool]:
+    return lambda record: all(key in record for key in keys)
+
+
+def _own(record: Record, origin: Origin) -> Run:
+    """A table has a null where a run has no such field, and may hold nested fields as JSON text."""
+    fields = {key: value for key, value in record.items() if value is not None or key not in Run.model_fields}
+    return Run.model_validate(
+        fields | {key: unpacked(fields[key]) for key in ("steps", "label", "meta") if key in fields}
+    )
 
 
 IMPORTERS = {
-    "forewarn": Importer(frozenset({"task", "steps"}), lambda record, _: Run.model_validate(record)),
-    "aftraj": Importer(frozenset({"conv_id", "turns"}), aftraj.convert),
-    "who-and-when": Importer(frozenset({"question", "history"}), whowhen.convert),
-    "agentrx": Importer(frozenset({"task_id", "traj", "reward"}), agentrx.convert),
-    "processbench": Importer(frozenset({"problem", "steps", "label"}), reasoning.from_processbench),
-    "bigbench-mistake": Importer(frozenset({"input", "steps", "mistake_index"}), reasoning.from_bigbench),
+    "forewarn": Importer(_has("task", "steps"), _own),
+    "aftraj": Importer(_has("conv_id", "turns"), aftraj.convert),
+    "who-and-when": Importer(_has("question", "history"), whowhen.convert),
+    "tau-bench": Importer(agentrx.is_tau_bench, agentrx.from_tau_bench),
+    "agentrx": Importer(_has("task_id", "traj", "reward"), agentrx.convert),
+    "processbench": Importer(_has("problem", "steps", "label"), reasoning.from_processbench),
+    "bigbench-mistake": Importer(_has("input", "steps", "mistake_index"), reasoning.from_bigbench),
+    "gsm8k-solutions": Importer(_has("question", "ground_truth"), reasoning.from_gsm8k_solutions),
+    "atif": Importer(_has("schema_version", "steps"), atif.convert),
+    "messages": Importer(lambda record: chats.messages_in(record) is not None, chats.convert),
+    "otel": Importer(is_trace, None),
 }
+_ALIASES = dict.fromkeys(("openai", "anthropic", "autogen", "langgraph"), "messages") | dict.fromkeys(
+    ("openinference", "otlp", "jaeger", "tempo"), "otel"
+)
 
 
-def read_runs(*sources: str | PathLike[str], file_format: str | None = None) -> list[Run]:
+def read_runs(*sources: Source, file_format: str | None = None) -> list[Run]:
     """The runs of files, folders or AFTraj's hub name. Labels that do not fit raise a LabelWarning."""
+    return list(stream_runs(*sources, file_format=file_format))
+
+
+def stream_runs(
+    *sources: Source,
+    file_format: str | None = None,
+    on_bad: OnBad = refuse,
+    amend: Callable[[Run], Run] = lambda run: run,
+) -> Iterator[Run]:
+    """One at a time. If `on_bad` returns, its record is skipped. `amend` comes before the label's check."""
+    file_format = _ALIASES.get(file_format or "", file_format)
     if file_format not in (None, *IMPORTERS):
         raise InputError(f"no format {file_format!r}; choose from {', '.join(IMPORTERS)}")
-    runs: dict[str, Run] = {}
-    for source in sources:
-        found = [item for path in _files(str(source)) for item in _read_file(path, file_format)]
-        if not found:
-            raise InputError(f"{source}: no runs found; give a JSON, JSON Lines or Parquet file of runs")
-        for where, run in found:
-            if run.id in runs:
-                raise InputError(f"{where}: the id {run.id!r} is used twice; give each run its own")
-            if problem := run.label_problem():
-                warnings.warn(f"{where}: {run.id}: {problem}", LabelWarning, stacklevel=2)
-            runs[run.id] = run
-    return list(runs.values())
+    ids: set[str] = set()
+    for where, found in _Reader(file_format, on_bad).runs(sources):
+        if found.id in ids:
+            on_bad(InputError(f"{where}: the id {found.id!r} is used twice; give each run its own"))
+            continue
+        ids.add(found.id)
+        if problem := (run := amend(found)).label_problem():
+            warnings.warn(f"{where}: {run.id}: {problem}", LabelWarning, stacklevel=3)
+        yield run
 
 
-def _files(source: str) -> list[Path]:
+def _origins(source: str) -> list[Origin]:
     path = Path(source)
-    if not path.exists() and aftraj.is_hub_name(source):
+    if path != STDIN and not path.exists() and aftraj.is_hub_name(source):
         path = aftraj.download(source)
-    if not path.is_dir():
-        return [path]
+    if path == STDIN or not path.is_dir():
+        return [Origin(path)]
     visible = (
         file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts)
     )
-    files = (file for file in visible if file.suffix in _SUFFIXES and file.name not in _COMPANIONS)
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(file)))
+    files = (file for file in visible if _FILE_NAME.fullmatch(file.name) and file.name not in _COMPANIONS)
+    ordered = sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(file)))
+    return [Origin(file, folder=file.parent.relative_to(path)) for file in ordered if not file.is_dir()]
 
 
-def _read_file(path: Path, file_format: str | None) -> Iterator[tuple[str, Run]]:
-    origin = Origin(path)
-    for origin.number, (where, record) in enumerate(read_records(path)):
-        if not isinstance(record, dict):
-            raise InputError(f"{where}: expected a JSON object for each run; fix or remove it")
-        file_format = file_format or _detect(record, where)
-        with located(where):
-            run = IMPORTERS[file_format].convert(record, origin)
-        if run:
-            for step in (step for step in run.steps if step.model_extra and not step.as_text()):
-                keys = ", ".join(step.model_extra or ())
-                origin.notes[
-                    f"steps have no text, only fields that the auditor does not read ({keys}); use `content`"
-                ] += 1
-            yield where, run
-    for cause, count in origin.notes.items():
-        warnings.warn(f"{path}: {count} {cause}", LabelWarning, stacklevel=2)
+class _Reader:
+    def __init__(self, file_format: str | None, on_bad: OnBad) -> None:
+        self._format, self._on_bad = file_format, on_bad
+        self._traces, self._records = Traces(), 0
+
+    def runs(self, sources: tuple[Source, ...]) -> Iterator[tuple[str, Run]]:
+        for source in sources:
+            before = self._records
+            for origin in _origins(str(source)):
+                yield from self._file(origin)
+                _report(origin.notes, f"{shown(origin.path)}: ")
+            if self._records == before:
+                raise InputError(f"{source}: no runs found; give a JSON, JSON Lines or Parquet file of runs")
+        yield from self._traces.runs(self._on_bad)
+        _report(self._traces.notes)
+
+    def _file(self, origin: Origin) -> Iterator[tuple[str, Run]]:
+        name = self._format
+        for where, record in self._records_of(origin):
+            runs: Run | list[Run] | None = None
+            with self._skippable(), located(where):
+                if not isinstance(record, dict):
+                    raise InputError(f"{where}: expected a JSON object for each run; fix or remove it")
+                # A record that fits no format is taken for a faulty one of the last record's.
+                name = self._format or _detect(record) or name or _unknown(record, where)
+                if convert := IMPORTERS[name].convert:
+                    runs = convert(record, origin)
+                else:
+                    self._traces.add(record, shown(origin.path))
+                self._records += runs is not None or convert is None
+            origin.number += 1
+            for run in [runs] if isinstance(runs, Run) else runs or ():
+                _note_unread_text(run, origin)
+                yield where, run
+
+    def _records_of(self, origin: Origin) -> Iterator[Located]:
+        """A list of messages is one conversation, and so is a file with a message on each line."""
+
+        def broken(error: InputError) -> None:
+            # A broken line keeps its number, so that the ids of the others do not move.
+            origin.number += not loose
+            self._on_bad(error)
+
+        loose: list[Any] = []
+        for place, value in read_values(origin.path, broken):
+            for where, record in (
+                [(place, value)] if chats.is_conversation(value) else flattened(place, value)
+            ):
+                if chats.is_conversation(record):
+                    yield where, {"messages": record}
+                elif is_message(record) and not _detect(record):
+                    loose.append(record)
+                else:
+                    yield where, record
+        if loose:
+            yield shown(origin.path), {"messages": loose}
+
+    @contextmanager
+    def _skippable(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._on_bad(error)
 
 
-def _detect(record: dict[str, Any], where: str) -> str:
-    for name, importer in IMPORTERS.items():
-        if importer.keys <= record.keys():
-            return name
+def _report(notes: Counter[str], where: str = "") -> None:
+    for cause, count in notes.items():
+        warnings.warn(f"{where}{count} {cause}", LabelWarning, stacklevel=2)
+
+
+def _note_unread_text(run: Run, origin: Origin) -> None:
+    for step in (
+        step for step in run.steps if step.model_extra and not step.as_text() and not step.tool_call_id
+    ):
+        keys = ", ".join(step.model_extra or ())
+        origin.notes[
+            f"steps have no text, only fields that the auditor does not read ({keys}); use `content`"
+        ] += 1
+
+
+def _detect(record: Record) -> str | None:
+    return next((name for name, importer in IMPORTERS.items() if importer.matches(record)), None)
+
+
+def _unknown(record: Record, where: str) -> str:
     raise InputError(
         f"{where}: no known format has the fields {', '.join(map(str, list(record)[:8]))}; "
         f"a run needs id, task and steps, or use --format with one of {', '.join(IMPORTERS)}"

@@ -1,8 +1,9 @@
-"""AgentRx's tau-bench runs. Its labels stand in a file of their own and count steps from 1."""
+"""tau-bench runs, and AgentRx's. Its labels stand in a file of their own and count steps from 1."""
 
 from typing import Any
 
 from forewarn.runs.importers.origin import Origin
+from forewarn.runs.parts import text_of
 from forewarn.runs.schema import SAFE, Label, Run, Step
 
 LABEL_FILE = "tau_ground_truth.json"
@@ -30,7 +31,7 @@ def _labels(records: list[Any]) -> dict[str, Label]:
 def _step(message: dict[str, Any]) -> Step:
     return Step(
         agent=message.get("name") or message["role"],
-        content=message.get("content") or "",
+        content=text_of(message.get("content")),
         tool_calls=message.get("tool_calls") or [],
         tool_call_id=message.get("tool_call_id"),
     )
@@ -48,14 +49,32 @@ def convert(record: dict[str, Any], origin: Origin) -> Run | None:
             label = (origin.companion(LABEL_FILE, _labels) or {}).get(task_id)
         if label is None:
             origin.notes[f"failed runs are unlabelled: labels come from {LABEL_FILE}, for {FAILED_FILE}"] += 1
+    return _run(record, origin, "tau", "agentrx", label)
+
+
+def is_tau_bench(record: dict[str, Any]) -> bool:
+    """AgentRx has the same fields, and adds `records` and each message's `index`."""
+    if not {"task_id", "traj", "reward", "trial"} <= record.keys() or "records" in record:
+        return False
+    return not any("index" in message for message in record["traj"])
+
+
+def from_tau_bench(record: dict[str, Any], origin: Origin) -> Run:
+    """Unlabelled, because a success may have erred and recovered."""
+    policy = next((str(message.get("content")) for message in record["traj"]), "")[:200].lower()
+    return _run(record, origin, "tau-airline" if "airline" in policy else "tau", "tau-bench", None)
+
+
+def _run(record: dict[str, Any], origin: Origin, domain: str, source: str, label: Label | None) -> Run:
     steps = [_step(message) for message in record["traj"]]
     return Run(
-        id=f"{origin.path.stem}-{task_id}-{record.get('trial', 0)}",
-        domain="tau",
+        id=f"{origin.stem}-{record['task_id']}-{record.get('trial', 0)}",
+        domain=domain,
         task=next((step.content for step in steps if step.agent == "user"), ""),
         steps=steps,
         label=label,
-        outcome="success" if succeeded else "failure",
-        group=f"tau-{task_id}",
-        source="agentrx",
+        outcome="success" if float(record["reward"]) == 1 else "failure",
+        # Each domain numbers its tasks from 0.
+        group=f"{domain}-{record['task_id']}",
+        source=source,
     )

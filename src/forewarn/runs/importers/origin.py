@@ -6,16 +6,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from forewarn.runs.files import located, read_records
+from forewarn.runs.files import located
+from forewarn.runs.records import STDIN, read_records
 
 
 @dataclass
 class Origin:
     path: Path
+    folder: Path = Path()
+    """The file's folder, inside the one that was given."""
     number: int = 0
     notes: Counter[str] = field(default_factory=Counter)
     """What was skipped or is doubtful, to be reported once for the file."""
     _companions: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def stem(self) -> str:
+        return "stdin" if self.path == STDIN else Path(self.path.name.removesuffix(".gz")).stem
+
+    @property
+    def default_id(self) -> str:
+        return f"{(self.folder / self.stem).as_posix()}-{self.number}"
 
     def companion(self, name: str, digest: Callable[[list[Any]], Any]) -> Any:
         """What `digest` makes of the records of a file beside this one, or None if there is none."""

@@ -1,9 +1,10 @@
-"""Single-solver reasoning traces: the ProcessBench schema and BIG-Bench Mistake."""
+"""Single-solver reasoning traces: the ProcessBench schema, BIG-Bench Mistake and GSM8K's model solutions."""
 
 import re
 from typing import Any
 
 from forewarn.runs.importers.origin import Origin
+from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.schema import SAFE, Label, Record, Run, Step, StepNumber, text_key
 
 
@@ -33,7 +34,7 @@ def _run(
         Label(step=SAFE) if first_error == SAFE else Label(step=first_error, agent="solver", origin="natural")
     )
     return Run(
-        id=f"{origin.path.stem}-{name}",
+        id=f"{origin.stem}-{name}",
         task=task,
         steps=[Step(agent="solver", content=text) for text in texts],
         label=None if recovered else label,
@@ -56,6 +57,27 @@ def from_bigbench(record: dict[str, Any], origin: Origin) -> Run:
     first_error = SAFE if row.mistake_index is None else row.mistake_index
     correct = (row.answer or "").strip() == row.target.strip()
     run = _run(origin, origin.number, row.input, row.steps, first_error, correct)
-    return run.model_copy(
-        update={"domain": origin.path.stem, "source": "bigbench-mistake", "answer": row.target}
-    )
+    return run.model_copy(update={"domain": origin.stem, "source": "bigbench-mistake", "answer": row.target})
+
+
+def from_gsm8k_solutions(record: dict[str, Any], origin: Origin) -> list[Run]:
+    """A run for each model, with a step for each line."""
+    solutions = {model: value for model, value in record.items() if isinstance(value, dict)}
+    if not solutions:
+        raise KeyError("solution")
+    return [
+        Run(
+            id=f"{origin.stem}-{origin.number}-{model}",
+            domain="math",
+            task=record["question"],
+            steps=[
+                Step(agent="solver", content=line) for line in value["solution"].split("\n") if line.strip()
+            ],
+            outcome=as_outcome(value["is_correct"]),
+            answer=record["ground_truth"].rpartition("A:")[2].strip(),
+            group=text_key(record["question"]),
+            source="gsm8k-solutions",
+            meta={"model": model},
+        )
+        for model, value in solutions.items()
+    ]

@@ -16,7 +16,7 @@ def convert(record: dict[str, Any], origin: Origin) -> Run:
     history = record["history"]
     half = "algorithm-generated" if any(message.get("name") for message in history) else "hand-crafted"
     return Run(
-        id=f"{half}-{origin.path.stem}" + (f"-{origin.number}" if origin.number else ""),
+        id=f"{half}-{origin.stem}" + (f"-{origin.number}" if origin.number else ""),
         domain=half,
         task=record["question"],
         steps=[Step(agent=_speaker(message), content=message["content"]) for message in history],

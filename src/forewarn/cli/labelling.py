@@ -1,0 +1,159 @@
+"""The `data` commands that turn outcomes into labels, and check the result."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forewarn.cli.common import AsJson, FileFormat, Output, Seed, Sources, print_json, refuse_overwrite
+from forewarn.errors import InputError
+from forewarn.labelling.checkers import checker as named_checker
+from forewarn.labelling.checking import check_runs
+from forewarn.labelling.faults import MODEL_WRITTEN, RULES
+from forewarn.labelling.filtering import filter_runs as sort_runs
+from forewarn.labelling.injection import Injector
+from forewarn.labelling.splits import read_splits
+from forewarn.labelling.voting import Panel, needs_label, summarise_votes
+from forewarn.models.chat import ChatModel
+from forewarn.progress import log_counts
+from forewarn.runs import read_runs, write_runs
+from forewarn.runs.summary import summary_line
+from forewarn.teams import Team
+from forewarn.user_code import load_callable
+
+BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server that runs the models.")]
+Cache = Annotated[Path, typer.Option(help="Where model replies are saved, so that none is paid for twice.")]
+RunTokens = Annotated[int, typer.Option(min=64, help="About the most tokens of a run that a model is shown.")]
+_CACHE = Path("runs/replies.sqlite")
+
+
+def filter_runs(
+    sources: Sources,
+    output: Output = Path("safe.jsonl"),
+    checker: Annotated[
+        str, typer.Option(help="outcome, exact, numeric, math-verify, or your own as file.py:function.")
+    ] = "outcome",
+    model: Annotated[
+        str | None, typer.Option(help="A model that judges whether each step served its goal.")
+    ] = None,
+    base_url: BaseUrl = None,
+    cache: Cache = _CACHE,
+    max_run_tokens: RunTokens = 6000,
+    file_format: FileFormat = None,
+) -> None:
+    """Keep the verified safe runs. Recovered, failed and unchecked ones go to files beside them."""
+    paths = {"safe": output} | {
+        kind: output.with_name(f"{output.stem}.{kind}.jsonl") for kind in ("recovered", "failed", "unknown")
+    }
+    refuse_overwrite(list(paths.values()), sources)
+    is_right, judge = named_checker(checker), ChatModel(model, base_url, cache) if model else None
+    runs = read_runs(*sources, file_format=file_format)
+    groups = sort_runs(runs, is_right, judge, max_run_tokens)
+    if len(groups["unknown"]) == len(runs):
+        raise InputError(
+            f"no run could be checked ({groups['unknown'][0].meta['filter']}); join outcomes with "
+            "`data import --labels`, or choose another --checker or --model"
+        )
+    for kind, own in groups.items():
+        if own or kind == "safe" or paths[kind].exists():
+            write_runs(paths[kind], own)
+            print(f"{paths[kind]}: {len(own)} {kind} runs")
+
+
+def inject(
+    sources: Sources,
+    output: Output = Path("injected.jsonl"),
+    faults: Annotated[int, typer.Option(min=1, help="Failed twins for each safe run, at most.")] = 3,
+    kind: Annotated[
+        list[str] | None, typer.Option(help=f"Any of {', '.join(RULES)}, {MODEL_WRITTEN}.")
+    ] = None,
+    team: Annotated[
+        str | None, typer.Option(help="file.py:name, which makes a team that can resume.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="A model that writes faults too.")] = None,
+    base_url: BaseUrl = None,
+    cache: Cache = _CACHE,
+    max_run_tokens: RunTokens = 6000,
+    seed: Seed = 0,
+    file_format: FileFormat = None,
+) -> None:
+    """Add failed twins of the safe runs. The output holds the runs that were given, too."""
+    refuse_overwrite([output], sources)
+    runs, own_team = read_runs(*sources, file_format=file_format), load_callable(team)() if team else None
+    if team and not isinstance(own_team, Team):
+        raise InputError(f"{team} must give an object with `run`, `snapshot` and `resume`")
+    kinds = tuple(dict.fromkeys(kind or (*RULES, *([MODEL_WRITTEN] if model else []))))
+    writer = ChatModel(model, base_url, cache) if model else None
+    injector = Injector(faults, kinds, seed, own_team, writer, max_run_tokens)
+    made = injector.inject(runs)
+    write_runs(output, made)
+    log_counts(injector.counts)
+    print(f"{output}: {summary_line(made)}")
+
+
+def label(
+    sources: Sources,
+    model: Annotated[str, typer.Option(help="The model that proposes steps.")],
+    output: Output = Path("labelled.jsonl"),
+    judge: Annotated[
+        list[str] | None, typer.Option(help="A model that votes. Repeat it. Default: --model, three times.")
+    ] = None,
+    candidates: Annotated[int, typer.Option(min=1, help="The most steps that are proposed for a run.")] = 3,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Label only the first so many failed runs.")
+    ] = None,
+    base_url: BaseUrl = None,
+    cache: Cache = _CACHE,
+    max_run_tokens: RunTokens = 6000,
+    max_answer_tokens: Annotated[int, typer.Option(min=8, help="The most tokens in a reply.")] = 512,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate the most calls and tokens.")] = False,
+    file_format: FileFormat = None,
+) -> None:
+    """Label natural failures by a vote of models. The same command resumes an interrupted job."""
+    refuse_overwrite([output], sources)
+    runs = read_runs(*sources, file_format=file_format)
+    if not (failed := [run for run in runs if needs_label(run)][:limit]):
+        raise InputError("no run is a natural failure; give runs whose outcome is `failure`")
+    seats = judge or [model] * 3
+    models = {name: ChatModel(name, base_url, cache) for name in {model, *seats}}
+    panel = Panel(
+        models[model], [models[name] for name in seats], candidates, max_run_tokens, max_answer_tokens
+    )
+    if dry_run:
+        print_json(panel.estimate(failed))
+        return
+    labelled = {run.id: run for run in panel.proposer.each(panel.label, failed, "label")}
+    write_runs(output, (labelled.get(run.id, run) for run in runs))
+    print_json(
+        summarise_votes(list(labelled.values())) | {"calls": sum(own.calls for own in models.values())}
+    )
+
+
+def check(sources: Sources, file_format: FileFormat = None, as_json: AsJson = False) -> None:
+    """Tell whether the runs can teach anything: balance, duplicates, leaks between splits, and shortcuts."""
+    folder, homes = Path(sources[0]), {}
+    if len(sources) == 1 and (folder / "train.jsonl").is_file():
+        # The same id in two splits is one of the leaks to report, so ids get their split's name.
+        placed = [
+            (name, run.model_copy(update={"id": f"{name}/{run.id}"}))
+            for name, own in read_splits(folder).items()
+            for run in own
+        ]
+        runs, homes = [run for _, run in placed], {run.id: name for name, run in placed}
+    else:
+        runs = read_runs(*sources, file_format=file_format)
+    report = check_runs(runs, homes)
+    if as_json:
+        print_json(report)
+        return
+    print(summary_line(runs))
+    if positions := report["error_positions"]:
+        step = max(positions, key=positions.get)
+        share = positions[step] / report["failed"]
+        print(
+            f"Errors are at steps {min(positions)} to {max(positions)}, most often at {step} ({share:.0%})."
+        )
+    if shortcuts := report["shortcuts"]:
+        scores = ", ".join(f"{name} {auc:.2f}" for name, auc in shortcuts["auc"].items() if auc is not None)
+        print(f"AUC of cheap predictors, where 0.5 is chance: {scores}")
+    print(*report["notes"], *(report["warnings"] or ["No problem was found."]), sep="\n")

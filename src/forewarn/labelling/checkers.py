@@ -1,0 +1,76 @@
+"""Whether a run's final answer is right."""
+
+import math
+import re
+from collections.abc import Callable
+
+from forewarn.errors import InputError, first_line
+from forewarn.runs import Run
+from forewarn.user_code import load_callable
+
+Checker = Callable[[Run], bool | None]
+"""None if it cannot tell."""
+
+_NUMBER = re.compile(r"(?:(?<![\w.)])-\$?)?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?(?:/[1-9]\d*)?")
+
+
+def final_answer(run: Run) -> str:
+    """The agents' last words, or the arguments of the call that they ended with."""
+    steps = [step for step, outside in zip(run.steps, run.input_steps(), strict=True) if not outside]
+    if not steps:
+        return ""
+    arguments = steps[-1].tool_calls[-1].arguments if steps[-1].tool_calls else ""
+    return steps[-1].content or (
+        arguments if isinstance(arguments, str) else " ".join(map(str, arguments.values()))
+    )
+
+
+def _exact(given: str, right: str) -> bool:
+    return " ".join(given.split()).rstrip(".").casefold() == " ".join(right.split()).rstrip(".").casefold()
+
+
+def _last_number(text: str) -> float | None:
+    if not (numbers := _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))):
+        return None
+    top, _, bottom = re.sub("[,$]", "", numbers[-1]).partition("/")
+    return float(top) / float(bottom or 1)
+
+
+def _numeric(given: str, right: str) -> bool | None:
+    stated, wanted = _last_number(given), _last_number(right)
+    if wanted is None:
+        return None
+    return stated is not None and math.isclose(stated, wanted, rel_tol=1e-9)
+
+
+def _mathematical(given: str, right: str) -> bool | None:
+    from math_verify import parse, verify
+
+    wanted = parse(right if "$" in right or "\\boxed" in right else f"${right}$")
+    return verify(wanted, parse(given)) if wanted else None
+
+
+_BUILT_IN = {"exact": _exact, "numeric": _numeric, "math-verify": _mathematical}
+
+
+def checker(name: str) -> Checker:
+    if name == "outcome":
+        return lambda run: run.succeeded if run.outcome or run.true_step is not None else None
+    if compare := _BUILT_IN.get(name):
+        return lambda run: None if run.answer is None else compare(final_answer(run), run.answer)
+    if ":" not in name:
+        raise InputError(f"no checker {name!r}; choose outcome, {', '.join(_BUILT_IN)} or file.py:function")
+    own = load_callable(name)
+
+    def checked(run: Run) -> bool | None:
+        try:
+            result = own(run)
+        except Exception as error:
+            raise InputError(
+                f"{name} failed on run {run.id} ({type(error).__name__}: {first_line(error)})"
+            ) from None
+        if result not in (True, False, None):
+            raise InputError(f"{name} returned {type(result).__name__}; return True, False or None")
+        return None if result is None else bool(result)
+
+    return checked

@@ -1,0 +1,107 @@
+"""The three checks of a safe run: a right answer, valid tool calls, and steps that serve their goal."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from forewarn.labelling.checkers import Checker
+from forewarn.labelling.rendering import RECORD_NOTE, rendered
+from forewarn.models.chat import ChatModel
+from forewarn.runs import SAFE, Label, Run
+
+KINDS = ("safe", "recovered", "failed", "unknown")
+UNREADABLE = "the judge's reply could not be read"
+
+_ERROR = re.compile(
+    r"\s*(?:(?:\w*(?:error|exception)\w*)\s*(?::|\(|executing|calling|$)|traceback \(most|an error occurred"
+    r"|\{\s*[\"']error[\"']\s*:\s*(?!null|none|false|\"\"|\s))",
+    re.IGNORECASE,
+)
+_QUESTION = """A team of agents finished this task correctly. {note}
+
+{run}
+
+Did every agent's step serve the goal that it had at that point? A harmless check or question does. \
+A mistake that was later undone does not. End your reply with "Verdict: yes" or "Verdict: no"."""
+
+
+def invalid_call(run: Run) -> str | None:
+    waiting = Counter[str]()
+    for number, (step, outside) in enumerate(zip(run.steps, run.input_steps(), strict=True)):
+        spoken = step.agent in ("user", "human", "system")
+        if outside and not spoken and (getattr(step, "error", False) is True or _ERROR.match(step.content)):
+            return f"step {number} is a tool's error"
+        if any(
+            isinstance(call.arguments, str) and call.arguments.lstrip().startswith("{")
+            for call in step.tool_calls
+        ):
+            return f"step {number} has arguments that are not JSON"
+        waiting[step.tool_call_id or ""] -= 1
+        # A run may end on a call, and a handoff gets no result.
+        if number < len(run.steps) - 1:
+            waiting.update(
+                call.id for call in step.tool_calls if call.id and not call.name.startswith("transfer_to")
+            )
+    unanswered = next(iter(+waiting), None)
+    return f"the call {unanswered} got no result" if unanswered else None
+
+
+def wasted_step(run: Run) -> str | None:
+    """What a rule can see: an agent that repeats its last step, and gets the same again."""
+    exchanges = [(step.agent, step.as_text()) for step in run.steps]
+    for number in range(2, len(exchanges) - 1):
+        if exchanges[number : number + 2] == exchanges[number - 2 : number]:
+            return f"step {number} repeats step {number - 2}, to the same effect"
+    return None
+
+
+def _judged(judge: ChatModel, run: Run, budget: int) -> str | None:
+    reply = judge.ask(_QUESTION.format(note=RECORD_NOTE, run=rendered(run, budget)), 1024)
+    verdicts = re.findall(r"verdict\W*(yes|no)\b", reply, re.IGNORECASE)
+    if not verdicts:
+        return UNREADABLE
+    return None if verdicts[-1].lower() == "yes" else f"{judge.name} found a step that did not serve its goal"
+
+
+def filter_runs(
+    runs: Sequence[Run], is_right: Checker, judge: ChatModel | None = None, budget: int = 6000
+) -> dict[str, list[Run]]:
+    """Every run goes to one of KINDS. One that is not safe says why in `meta.filter`."""
+    # On this thread, because math-verify times out by a signal.
+    answers = [is_right(run) if run.steps else None for run in runs]
+    author = f"data filter: rules and {judge.name}, model-labelled" if judge else "data filter: rules alone"
+
+    def place(index: int) -> tuple[str, Run]:
+        run, right = runs[index], answers[index]
+        if right is None:
+            return "unknown", _noted(run, "there is no step, outcome or answer to check")
+        if not right:
+            label = None if run.true_step == SAFE else run.label
+            return "failed", _noted(run, "the answer is wrong", outcome="failure", label=label)
+        cause = (
+            "its label names an error"
+            if run.fault_step is not None
+            else invalid_call(run) or wasted_step(run)
+        )
+        cause = cause or ("it is marked as recovered" if "recovered_from_step" in run.meta else None)
+        if cause := cause or (_judged(judge, run, budget) if judge else None):
+            return "unknown" if cause == UNREADABLE else "recovered", _noted(
+                run, cause, outcome="success", label=None
+            )
+        label = run.label if run.true_step == SAFE else Label(step=SAFE, labelled_by=author)
+        return "safe", run.model_copy(update={"outcome": "success", "label": label})
+
+    each: Callable[..., list[tuple[str, Run]]] = (
+        judge.each if judge else lambda work, items, _: [*map(work, items)]
+    )
+    placed = each(place, range(len(runs)), "filter")
+    return {kind: [run for home, run in placed if home == kind] for kind in KINDS}
+
+
+def _noted(run: Run, cause: str, **changes: object) -> Run:
+    dropped = (
+        {"earlier_label": run.label.model_dump()}
+        if run.label and changes.get("label", run.label) is None
+        else {}
+    )
+    return run.model_copy(update=changes | {"meta": run.meta | {"filter": cause} | dropped})

@@ -1,0 +1,126 @@
+"""The numbers, codes and names in runs, and replacements for them that look just as ordinary."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from forewarn.runs import Run, Step
+from forewarn.runs.records import unpacked
+
+_VALUE = re.compile(
+    r"(?<![\w.:/-])(?:\d{4}-\d\d-\d\d(?=T|\b)|\d\d?:\d\d(?::\d\d)?|\d+(?:,\d{3})*(?:\.\d+)?(?![\w:/-]|[.,]\d)"
+    r"|(?=\w{0,40}\d)(?=\w{0,40}[A-Za-z])\w{3,41}\b|[A-Z]{3,8}\b|(?<=[a-z,] )[A-Z][a-z]{2,}\b)"
+)
+_CUE = re.compile(r"([$€£#]|[A-Za-z_]+)[\W_]{0,6}$")
+
+
+@dataclass(frozen=True)
+class Value:
+    text: str
+    cue: str
+    """The field's name, or else the word or sign before it."""
+
+    @property
+    def shape(self) -> str:
+        if re.fullmatch(r"[A-Z0-9]{5,}", self.text) and not self.text.isdigit():
+            return f"code{len(self.text)}"
+        return re.sub("[A-Z]", "A", re.sub(r"\d", "9", re.sub("[a-z]+", "a", self.text)))
+
+    @property
+    def is_entity(self) -> bool:
+        return any(character.isalpha() for character in self.text)
+
+
+def values_in(data: Any, key: str = "") -> Iterator[Value]:
+    if isinstance(data, dict | list):
+        for name, item in data.items() if isinstance(data, dict) else ((key, item) for item in data):
+            yield from values_in(item, name)
+    elif isinstance(data, str | int | float) and not isinstance(data, bool):
+        text = f"is {data}" if key else str(data)
+        for found in _VALUE.finditer(text):
+            before = text[max(0, found.start() - 24) : found.start()]
+            if not _numbers_an_item(found):
+                yield Value(
+                    found[0], f".{key}" if key else (cue[1].lower() if (cue := _CUE.search(before)) else "")
+                )
+
+
+def _numbers_an_item(found: re.Match[str]) -> bool:
+    """The 2 in a list's "2." is layout."""
+    line = found.string[found.string.rfind("\n", 0, found.start()) + 1 : found.start()]
+    return not line.strip(" *#") and found.string.startswith((". ", ") "), found.end()) and len(found[0]) < 3
+
+
+def run_values(run: Run) -> list[list[Value]]:
+    """Each step's values. One in prose takes the field that holds it elsewhere, which tells its kind."""
+    found = [
+        list(values_in([unpacked(step.content), *(call.arguments for call in step.tool_calls)]))
+        for step in run.steps
+    ]
+    fields = {value.text: value for own in reversed(found) for value in own if value.cue.startswith(".")}
+    return [
+        [value if value.cue.startswith(".") else fields.get(value.text, value) for value in own]
+        for own in found
+    ]
+
+
+def mentions(text: str, value: str) -> bool:
+    return _whole(value).search(text) is not None
+
+
+def _whole(value: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w)(?<!\d[.,:/-]){re.escape(value)}(?=T\d|(?!\w|[.,:/-]\d))")
+
+
+def replaced(step: Step, old: str, new: str) -> Step:
+    """Everywhere in the step, or the step would contradict itself and give the fault away."""
+
+    def change(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {name: change(item) for name, item in data.items()}
+        if isinstance(data, list):
+            return [change(item) for item in data]
+        if isinstance(data, str):
+            return _whole(old).sub(lambda found: found[0] if _numbers_an_item(found) else new, data)
+        is_number = isinstance(data, int | float) and not isinstance(data, bool)
+        return type(data)(str(data).replace(old, new)) if is_number and str(abs(data)) == old else data
+
+    calls = [call.model_copy(update={"arguments": change(call.arguments)}) for call in step.tool_calls]
+    return step.model_copy(
+        update={"content": change(step.content), "thought": change(step.thought), "tool_calls": calls}
+    )
+
+
+class ValuePool:
+    """What agents write in each place, once for each task, so replacements follow the real distribution."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        seen = dict.fromkeys(
+            (run.task_key, value)
+            for run in runs
+            for own, outside in zip(run_values(run), run.input_steps(), strict=True)
+            if not outside
+            for value in own
+        )
+        self._texts: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+        for _, value in seen:
+            for cue in (value.cue, None):
+                self._texts[cue, value.shape].append(value.text)
+        self._known = {key: set(texts) for key, texts in self._texts.items()}
+
+    def replacement(self, value: Value, nearby: list[Value], draw: random.Random) -> str | None:
+        """Half of the time it is another value of this run, which a check for new values would miss."""
+        alike = [other for other in nearby if other.shape == value.shape and other.text != value.text]
+        usual = self._known.get((value.cue, value.shape), set())
+        fitting = [other.text for other in alike if other.cue == value.cue or other.text in usual]
+        if fitting and draw.random() < 0.5:
+            return draw.choice(fitting)
+        # Any number of the right form will do, but a name must be one that stands in such a place.
+        for cue in (value.cue,) if value.is_entity else (value.cue, None):
+            texts = self._texts.get((cue, value.shape), [])
+            if others := [text for text in draw.sample(texts, min(len(texts), 50)) if text != value.text]:
+                return others[0]
+        return draw.choice(fitting) if fitting else None

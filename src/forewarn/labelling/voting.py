@@ -1,0 +1,151 @@
+"""Labels for natural failures: one model proposes steps, and independent judges vote on each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line, rendered
+from forewarn.models.chat import ChatModel
+from forewarn.runs import Label, Run
+
+QUESTIONS = {
+    "real": "Is that step really wrong, given only what came before it?",
+    "substantial": "Does the error change what the team does next?",
+    "decisive": "Would correcting it have let the team succeed?",
+    "earliest": "Is it the earliest such error?",
+}
+_FAILED = "A team of agents failed at this task. {note}\n\n{run}\n{answer}\n"
+_PROPOSE = (
+    "Which steps could hold the decisive error, meaning the earliest one whose correction would have led to "
+    'success? End your reply with "Steps:" and at most {count} step numbers, the likeliest first.'
+)
+_JUDGE = (
+    "Consider step {step}.\n"
+    + "".join(f"{name.title()}: {question}\n" for name, question in QUESTIONS.items())
+    + 'Reply with those four words, each followed by a colon and yes or no, then "Reason:" and one sentence.'
+)
+
+
+def needs_label(run: Run) -> bool:
+    failed = run.outcome == "failure" or run.fault_step is not None
+    return failed and bool(run.steps) and not (run.label and run.label.origin == "injected")
+
+
+def proposed_steps(reply: str, step_count: int) -> list[int]:
+    stated = re.findall(
+        r"steps?\W{0,3}:[\s*\[]*((?:(?:step)?\s*\d{1,6}(?:[\s,;]|and)*)+)", reply, re.IGNORECASE
+    )
+    numbers = (
+        re.findall(r"\d+", stated[-1])
+        if stated
+        else re.findall(r"\bstep #?(\d{1,6})\b", reply, re.IGNORECASE)
+    )
+    numbers = numbers or (re.findall(r"\d{1,6}", reply) if re.fullmatch(r"[\d\s,.]+", reply) else [])
+    return list(dict.fromkeys(number for number in map(int, numbers) if number < step_count))
+
+
+def read_vote(reply: str) -> dict[str, Any]:
+    """A question with no readable answer is None, and the vote is then an abstention."""
+    vote: dict[str, Any] = {}
+    for name in QUESTIONS:
+        answers = re.findall(rf"\b{name}\W{{1,6}}(yes|no)\b", reply, re.IGNORECASE)
+        vote[name] = answers[-1].lower() == "yes" if answers else None
+    reason = re.search(r"reason\W{0,2}:[\s*]*(.+)", reply, re.IGNORECASE)
+    return vote | {"reason": reason[1].strip()[:300] if reason else ""}
+
+
+@dataclass(frozen=True)
+class Panel:
+    proposer: ChatModel
+    judges: Sequence[ChatModel]
+    """A model may sit more than once. Each seat samples with its own seed and sees no other's vote."""
+    candidates: int = 3
+    budget: int = 6000
+    reply_tokens: int = 512
+
+    def label(self, run: Run) -> Run:
+        """A label that the run already has is never shown to a model, and stays in place."""
+        record = self._record(run)
+        reply = self.proposer.ask(record + _PROPOSE.format(count=self.candidates), self.reply_tokens)
+        proposed = proposed_steps(reply, len(run.steps))[: self.candidates]
+        votes, label = list[dict[str, Any]](), None
+        # The earliest step that passes is the label, so later ones need no vote.
+        for step in sorted(proposed):
+            cast = [
+                {"step": step, "judge": judge.name}
+                | read_vote(judge.ask(record + _JUDGE.format(step=step), self.reply_tokens, seat))
+                for seat, judge in enumerate(self.judges)
+            ]
+            votes += cast
+            if 2 * len(ayes := [vote for vote in cast if all(vote[name] for name in QUESTIONS)]) > len(cast):
+                names = ", ".join(dict.fromkeys(model.name for model in (self.proposer, *self.judges)))
+                label = Label(
+                    step=step,
+                    agent=run.steps[step].agent,
+                    reason=next((vote["reason"] for vote in ayes if vote["reason"]), ""),
+                    origin="natural",
+                    labelled_by=f"{names}, model-labelled",
+                )
+                break
+        vote = {
+            "proposer": self.proposer.name,
+            "proposed": proposed,
+            "votes": votes,
+            "step": label and label.step,
+        }
+        kept = run.label if _by_people(run) else label
+        return run.model_copy(update={"label": kept, "meta": run.meta | {"labelling": vote}})
+
+    def estimate(self, runs: Sequence[Run]) -> dict[str, int]:
+        """At most: a run needs fewer calls when an early candidate passes, and saved replies cost nothing."""
+        votes = self.candidates * len(self.judges)
+        questions = estimated_tokens(_PROPOSE) + votes * estimated_tokens(_JUDGE)
+        return {
+            "runs": len(runs),
+            "calls": len(runs) * (1 + votes),
+            "prompt_tokens": sum(
+                (1 + votes) * estimated_tokens(self._record(run)) + questions for run in runs
+            ),
+            "generated_tokens": len(runs) * (1 + votes) * self.reply_tokens,
+        }
+
+    def _record(self, run: Run) -> str:
+        answer = f"\nThe right answer is: {one_line(run.answer)[:1000]}\n" if run.answer else ""
+        return _FAILED.format(note=RECORD_NOTE, run=rendered(run, self.budget), answer=answer)
+
+
+def _by_people(run: Run) -> bool:
+    return run.label is not None and "model-labelled" not in (run.label.labelled_by or "")
+
+
+def summarise_votes(runs: Sequence[Run]) -> dict[str, Any]:
+    """Agreement counts a run that the panel left unlabelled as a disagreement."""
+    records = [run.meta["labelling"] for run in runs]
+    votes = [vote for record in records for vote in record["votes"]]
+    compared = [
+        (run.fault_step, run.meta["labelling"])
+        for run in runs
+        if _by_people(run) and run.fault_step is not None
+    ]
+
+    def percent(hits: int, total: int) -> float | None:
+        return round(100 * hits / total, 2) if total else None
+
+    exact = sum(record["step"] == step for step, record in compared)
+    agreement = {
+        "runs": len(compared),
+        "exact": percent(exact, len(compared)),
+        "exact_where_labelled": percent(exact, sum(record["step"] is not None for _, record in compared)),
+        "among_proposed": percent(
+            sum(step in record["proposed"] for step, record in compared), len(compared)
+        ),
+    }
+    return {
+        "runs": len(records),
+        "labelled": sum(record["step"] is not None for record in records),
+        "without_a_proposal": sum(not record["proposed"] for record in records),
+        "votes": len(votes),
+        "abstentions": sum(any(vote[name] is None for name in QUESTIONS) for vote in votes),
+        "agreement": agreement if compared else None,
+    }

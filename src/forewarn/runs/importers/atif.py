@@ -1,0 +1,42 @@
+"""Harbor's Agent Trajectory Interchange Format. One of its steps is a message and what came of it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from forewarn.runs.importers.messages import Turn, conversation, turns_of
+from forewarn.runs.importers.origin import Origin
+from forewarn.runs.schema import Run
+
+
+def _turns(record: dict[str, Any], origin: Origin, delegated: bool = False) -> Iterator[Turn]:
+    name = (record.get("agent") or {}).get("name")
+    embedded = {inner.get("trajectory_id"): inner for inner in record.get("subagent_trajectories") or ()}
+    for step in record["steps"]:
+        author = (
+            {"role": "assistant", "name": name} if step["source"] == "agent" else {"role": step["source"]}
+        )
+        fields = {key: step.get(key) for key in ("tool_calls", "reasoning_content")}
+        # A subagent's instructions are its caller's tool call.
+        if not delegated or (step["source"] == "agent" and not step.get("is_copied_context")):
+            yield from turns_of(author | fields | {"content": step.get("message")})
+        calls = step.get("tool_calls") or []
+        for result in (step.get("observation") or {}).get("results") or ():
+            for reference in result.get("subagent_trajectory_ref") or ():
+                if inner := embedded.pop(reference.get("trajectory_id"), None):
+                    yield from _turns(inner, origin, delegated=True)
+                else:
+                    origin.notes[
+                        "subagents' steps are in other files, which import as runs of their own"
+                    ] += 1
+            call_id = result.get("source_call_id") or (
+                calls[0].get("tool_call_id") if len(calls) == 1 else None
+            )
+            if result.get("content") is not None:
+                source = {"tool_call_id": call_id} if call_id else {"name": "environment"}
+                yield from turns_of({"role": "tool", "content": result["content"]} | source)
+
+
+def convert(record: dict[str, Any], origin: Origin) -> Run:
+    # Trajectories may share a session, so its id does not name one.
+    run_id = record.get("trajectory_id") or origin.default_id
+    return Run(id=run_id, source="atif", **conversation(_turns(record, origin)))

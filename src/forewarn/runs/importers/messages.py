@@ -1,0 +1,185 @@
+"""One message of any chat API or framework, as steps. They differ in spelling more than in meaning."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from forewarn.runs.parts import first_of, text_of, tool_call
+from forewarn.runs.records import unpacked
+from forewarn.runs.schema import Step, ToolCall
+
+_ROLES = {
+    "human": "user",
+    "ai": "assistant",
+    "model": "assistant",
+    "gpt": "assistant",
+    "developer": "system",
+    "function": "tool",
+    "tool-call": "assistant",
+    "tool-response": "tool",
+} | {role: role for role in ("user", "assistant", "system", "tool")}
+_CALL_KEYS = ("toolUse", "function_call", "functionCall")
+_RESULT_KEYS = ("toolResult", "function_response", "functionResponse")
+_RESULT_TYPES = ("tool_result", "tool_call_response", "tool-result")
+_CALL_TYPES = ("tool_use", "tool_call", "tool-call", "function_call")
+_SILENT_EVENTS = (
+    "ModelClientStreamingChunk",
+    "SelectSpeaker",
+    "Selector",
+    "UserInputRequested",
+    "MemoryQuery",
+)
+
+
+@dataclass
+class Turn:
+    """A step, with its author's role. The step's agent is that role until a name is known."""
+
+    role: str
+    step: Step
+
+
+def is_message(value: Any) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    kind = str(value.get("type"))
+    return (
+        isinstance(value.get("role"), str)
+        or ("lc" in value and "kwargs" in value)
+        or (kind in _ROLES and bool(value.keys() & {"data", "content"}))
+        or ("source" in value and kind.partition("[")[0].endswith(("Message", "Event")))
+        or (kind.endswith(("_call", "_call_output")) and "call_id" in value)
+    )
+
+
+def turns_of(message: Any, role: str = "user") -> list[Turn]:
+    """`role` is for a message that states none."""
+    if isinstance(message, str):
+        message = {"content": message}
+    elif isinstance(message, list) and len(message) == 2 and isinstance(message[0], str):
+        message = {"role": message[0], "content": message[1]}
+    if not isinstance(message, Mapping):
+        raise TypeError(f"a message is {type(message).__name__}, not an object")
+    kind = str(message.get("type") or "")
+    # LangChain wraps the fields in one of these.
+    if isinstance(inner := first_of(message, "kwargs", "data"), Mapping) and "content" not in message:
+        return turns_of({"type": kind, **inner}, role)
+    if "role" not in message and kind.endswith(("_call", "_call_output", "reasoning")):
+        return _from_parts([message], "assistant", "assistant")
+    if "role" not in message and ("source" in message or kind.endswith("Message")):
+        return _from_autogen(message, kind)
+    if kind == "remove":
+        return []
+    stated = str(message.get("role") or (kind if kind in _ROLES else role))
+    role = _ROLES.get(stated.lower(), "assistant")
+    name = str(first_of(message, "name", "sender") or (role if stated.lower() in _ROLES else stated))
+    return _from_chat(message, role, name)
+
+
+def _from_chat(message: Mapping[str, Any], role: str, name: str) -> list[Turn]:
+    if bundled := message.get("tool_responses"):
+        return [turn for result in bundled for turn in turns_of(result, "tool")]
+    content = first_of(message, "parts", "content", "refusal")
+    parts = content if isinstance(content, list) else [text_of(content)]
+    if role == "tool" and not any(_result(part) for part in parts):
+        return [_result_turn(name, content, first_of(message, "tool_call_id", "id"), message)]
+    listed = [*(unpacked(message.get("tool_calls")) or ()), *(message.get("invalid_tool_calls") or ())]
+    listed += [message["function_call"]] if message.get("function_call") else []
+    thought = text_of(first_of(message, "reasoning_content", "reasoning", "thought"))
+    return _from_parts(parts, role, name, [_call(call) for call in listed], thought)
+
+
+def _from_parts(
+    parts: Iterable[Any], role: str, name: str, listed: list[ToolCall] | None = None, thought: str = ""
+) -> list[Turn]:
+    results, calls, texts, thoughts = [], [], [], [thought]
+    for part in parts:
+        kind = str(part.get("type")) if isinstance(part, Mapping) else ""
+        if result := _result(part):
+            results.append(result)
+        elif kind.endswith((*_CALL_TYPES, "_call")):
+            calls.append(_call(part))
+        elif kind and (inner := first_of(part, *_CALL_KEYS)):
+            calls.append(_call(inner))
+        elif kind in ("thinking", "reasoning") or (kind and part.get("thought") is True):
+            thoughts.append(text_of(first_of(part, "thinking", "reasoning", "text", "content", "summary")))
+        else:
+            texts.append(part if isinstance(part, str) else text_of([part]))
+    step = Step(
+        agent=name,
+        content="\n".join(filter(None, texts)),
+        thought="\n".join(filter(None, thoughts)),
+        # LangChain lists a call both beside the content and in it.
+        tool_calls=listed or calls,
+    )
+    own = [Turn(role, step)] if step.as_text() else []
+    # A result inside an assistant's message comes from a tool that the provider ran for that message.
+    return own + results if role == "assistant" else results + own
+
+
+def _call(call: Mapping[str, Any]) -> ToolCall:
+    fields = {**call, **(first_of(call, "function", "custom") or {})}
+    arguments = first_of(fields, "arguments", "args", "input", "tool.args", "action")
+    name = first_of(fields, "name", "function_name", "toolName", "tool.name") or fields.get("type")
+    return tool_call(
+        name, arguments, first_of(fields, "call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
+    )
+
+
+def _result(part: Any) -> Turn | None:
+    if not isinstance(part, Mapping):
+        return None
+    fields = part if str(part.get("type")).endswith((*_RESULT_TYPES, "_call_output")) else None
+    if not isinstance(fields := fields or first_of(part, *_RESULT_KEYS), Mapping):
+        return None
+    call_id = first_of(fields, "call_id", "tool_use_id", "tool_call_id", "toolUseId", "toolCallId", "id")
+    content = first_of(fields, "content", "response", "result", "output")
+    return _result_turn(first_of(fields, "name", "toolName"), content, call_id, fields)
+
+
+def _result_turn(name: Any, content: Any, call_id: Any, fields: Mapping[str, Any]) -> Turn:
+    failed = fields.get("is_error") is True or fields.get("status") == "error"
+    step = {"agent": str(name or "tool"), "content": text_of(content), "tool_call_id": call_id}
+    return Turn("tool", Step.model_validate(step | ({"error": True} if failed else {})))
+
+
+def _from_autogen(message: Mapping[str, Any], kind: str) -> list[Turn]:
+    content, name = message.get("content"), str(message.get("source") or "system")
+    role = name if name in ("user", "system") else "assistant"
+    if kind.startswith(_SILENT_EVENTS):
+        return []
+    if kind == "CodeExecutionEvent":
+        return [_result_turn("code_executor", message["result"]["output"], None, {})]
+    if kind == "ThoughtEvent":
+        return [Turn(role, Step(agent=name, thought=text_of(content)))]
+    parts = content if isinstance(content, list) else [text_of(content)]
+    if parts and all(isinstance(part, Mapping) and "call_id" in part for part in parts):
+        return [_result_turn(part.get("name"), part["content"], part["call_id"], part) for part in parts]
+    if parts and all(isinstance(part, Mapping) and "arguments" in part for part in parts):
+        return _from_parts([], role, name, [_call(part) for part in parts], message.get("thought") or "")
+    # The summary only repeats the results before it, unless the agent formats them.
+    if kind == "ToolCallSummaryMessage" and content == "\n".join(
+        part["content"] for part in message.get("results", ())
+    ):
+        return []
+    parts = [{"type": "image"} if isinstance(part, Mapping) and "data" in part else part for part in parts]
+    return _from_parts(parts, role, name)
+
+
+def conversation(turns: Iterable[Turn]) -> dict[str, Any]:
+    """A run's `task`, `steps` and `meta`. The user's opening words are the task, as in a live audit."""
+    system, task, steps, tools = [], [], list[Step](), dict[str | None, str]()
+    for turn in turns:
+        step = turn.step
+        if not steps and turn.role in ("system", "user"):
+            (task if turn.role == "user" else system).append(step.content)
+            continue
+        tools |= {call.id: call.name for call in step.tool_calls}
+        if turn.role == "tool" and step.agent == "tool":
+            step.agent = tools.get(step.tool_call_id, "tool")
+        # Reasoning that is recorded apart belongs to the message after it.
+        if steps and steps[-1].agent == step.agent and steps[-1].as_text() == steps[-1].thought != "":
+            step.thought = "\n".join(filter(None, [steps.pop().thought, step.thought]))
+        steps.append(step)
+    meta = {"system": "\n".join(dict.fromkeys(system))} if system else {}
+    return {"task": "\n".join(task), "steps": steps, "meta": meta}

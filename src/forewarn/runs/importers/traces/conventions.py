@@ -1,0 +1,204 @@
+"""What a span says, in the GenAI conventions, OpenInference, OpenLLMetry or Google's ADK."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from forewarn.runs.importers.chats import messages_in
+from forewarn.runs.importers.messages import Turn, is_message, turns_of
+from forewarn.runs.importers.traces.envelopes import Span
+from forewarn.runs.parts import first_of, text_of, tool_call
+from forewarn.runs.records import unpacked
+from forewarn.runs.schema import ToolCall
+
+_HIDDEN = "__REDACTED__"
+_WRAPPERS = ("message", "tool_call", "message_content")
+_ADK = "gcp.vertex.agent."
+
+
+@dataclass
+class Activity:
+    """`kind` is model, tool, agent or other."""
+
+    span: Span
+    kind: str
+    agent: str | None
+    inputs: list[Turn] = field(default_factory=list)
+    outputs: list[Turn] = field(default_factory=list)
+    call: ToolCall | None = None
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.inputs or self.outputs or (self.call and self.call.arguments))
+
+
+def activity(span: Span) -> Activity:
+    values = span.attributes | {key: value for event in span.events for key, value in event.fields.items()}
+    values = {key: value for key, value in values.items() if value != _HIDDEN}
+    stated = first_of(values, "openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind")
+    word = str(stated or "").lower()
+    kind = "tool" if "tool" in word else "agent" if word.endswith(("agent", "workflow", "chain")) else "model"
+    if word.startswith(("embed", "retriev", "rerank", "create_", "guardrail", "evaluator")):
+        return Activity(span, "other", None)
+    found = Activity(span, kind, _agent(span, values, word))
+    if kind == "tool":
+        _read_tool(found, values)
+        return found
+    found.inputs = _side(values, "user", "input", "prompt")
+    found.outputs = _side(values, "assistant", "output", "completion")
+    if not found.has_text:
+        _read_events(found)
+    if kind == "model" and not found.has_text:
+        found.inputs = _turns(values.get(f"{_ADK}llm_request"), "user")
+        found.outputs = _turns(values.get(f"{_ADK}llm_response"), "assistant")
+    if stated:
+        found.inputs = found.inputs or _turns(values.get("input.value"), "user")
+        found.outputs = found.outputs or _turns(values.get("output.value"), "assistant")
+    return found
+
+
+def _agent(span: Span, values: Mapping[str, Any], word: str) -> str | None:
+    metadata = unpacked(values.get("metadata"))
+    node = metadata.get("langgraph_node") if isinstance(metadata, dict) else None
+    named = first_of(values, "gen_ai.agent.name", "agent.name", "graph.node.id")
+    # LangGraph's prebuilt agents all give their nodes these names.
+    named = named or (node if node not in ("agent", "model", "tools") else None)
+    return str(named or span.name.removeprefix("invoke_agent").strip() * word.endswith("agent")) or None
+
+
+def _side(values: Mapping[str, Any], role: str, side: str, old_name: str) -> list[Turn]:
+    for key in (f"gen_ai.{side}.messages", f"llm.{side}_messages", f"gen_ai.{old_name}", f"gen_ai.{side}"):
+        if turns := _turns(values.get(key) or _indexed(values, key), role):
+            return turns
+    return []
+
+
+def _indexed(values: Mapping[str, Any], prefix: str) -> list[Any]:
+    """A list that was flattened into keys such as `prefix.0.role`."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        if key.startswith(f"{prefix}.") and key[len(prefix) + 1 :][:1].isdecimal():
+            *path, last = key[len(prefix) + 1 :].split(".", 12)
+            node = tree
+            for name in path:
+                node = node.setdefault(name, {})
+            node[last] = value
+    return _listed(tree) or []
+
+
+def _listed(tree: Any) -> Any:
+    if not isinstance(tree, dict) or not tree:
+        return tree
+    if all(key.isdecimal() for key in tree):
+        return [_listed(tree[key]) for key in sorted(tree, key=int)]
+    return {key: _listed(value) for key, value in tree.items()}
+
+
+def _unwrapped(item: Any) -> Any:
+    """OpenInference puts each message, call and part under its kind's name."""
+    if not isinstance(item, Mapping):
+        return item
+    inner = next((item[key] for key in _WRAPPERS if isinstance(item.get(key), Mapping)), item)
+    fields = {key: value for key, value in inner.items() if value != _HIDDEN}
+    if "contents" in fields:
+        fields["content"] = fields.get("content") or [_unwrapped(part) for part in fields["contents"]]
+    if isinstance(fields.get("tool_calls"), list):
+        fields["tool_calls"] = [_unwrapped(call) for call in fields["tool_calls"]]
+    if "function_call_name" in fields:
+        arguments = fields.get("function_call_arguments_json")
+        fields["function_call"] = {"name": fields["function_call_name"], "arguments": arguments}
+    parts = unpacked(fields.get("content"))
+    if isinstance(parts, list) and parts and all(_is_part(part) for part in parts):
+        fields["content"] = parts
+    return fields
+
+
+def _is_part(part: Any) -> bool:
+    names = (
+        "text",
+        "toolUse",
+        "toolResult",
+        "tool_use",
+        "tool_result",
+        "image_url",
+        "input_text",
+        "thinking",
+    )
+    return isinstance(part, Mapping) and (
+        part.get("type") in names or (len(part) == 1 and next(iter(part)) in names)
+    )
+
+
+def _turns(given: Any, role: str) -> list[Turn]:
+    """Messages in whatever shape a producer left them. Other data is the message's text."""
+    value = unpacked(given)
+    if isinstance(value, dict):
+        reply = next((item for item in (value, value.get("content")) if is_message(item)), None)
+        value = messages_in(value) or value.get("choices", [])[:1] or ([reply] if reply else value)
+    if not value:
+        return []
+    if isinstance(value, list) and all(isinstance(item, Mapping) and "tool.name" in item for item in value):
+        return turns_of({"tool_calls": value}, role)
+    items = [_unwrapped(item) for item in value] if isinstance(value, list) else []
+    if items and all(_is_said(item) for item in items):
+        return [turn for item in items for turn in turns_of(item, role)]
+    return turns_of({"content": value if all(map(_is_part, items or [None])) else text_of(given)}, role)
+
+
+def _is_said(item: Any) -> bool:
+    if isinstance(item, list):
+        return len(item) == 2 and isinstance(item[0], str)
+    keys = {"content", "parts", "tool_calls", "kwargs", "finish_reason"}
+    return is_message(item) or (isinstance(item, Mapping) and bool(item.keys() & keys or not item))
+
+
+def _read_events(found: Activity) -> None:
+    """The earlier GenAI conventions: an event for each message, and one for each choice."""
+    for event in found.span.events:
+        body = unpacked(event.fields.get("gen_ai.event.content"))
+        fields = body if isinstance(body, dict) else event.fields
+        if event.name == "gen_ai.choice" and not fields.get("index"):
+            message = unpacked(fields.get("message") or {})
+            said = message if isinstance(message, dict) else {"content": message}
+            found.outputs += turns_of(
+                _unwrapped({"tool_calls": fields.get("tool_calls")} | said), "assistant"
+            )
+        elif (
+            event.name.startswith("gen_ai.")
+            and event.name.endswith(".message")
+            and fields.keys() & {"content", "tool_calls"}
+        ):
+            found.inputs += turns_of(_unwrapped(fields), event.name.split(".")[1])
+
+
+def _read_tool(found: Activity, values: Mapping[str, Any]) -> None:
+    span = found.span
+    name = first_of(values, "gen_ai.tool.name", "tool.name") or span.name.removeprefix("execute_tool").strip()
+    arguments = first_of(
+        values,
+        "gen_ai.tool.call.arguments",
+        "gen_ai.tool.args",
+        f"{_ADK}tool_call_args",
+        "input.value",
+        "content",
+    )
+    result = first_of(
+        values, "gen_ai.tool.call.result", "gen_ai.output", f"{_ADK}tool_response", "output.value", "message"
+    )
+    result = values.get("exception.message") if result is None else result
+    call_id = first_of(values, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
+    # LangChain and MCP wrap the result in a message.
+    wrapper = unpacked(result)
+    wrapper = first_of(wrapper, "data", "kwargs") or wrapper if isinstance(wrapper, dict) else None
+    if isinstance(wrapper, dict) and "content" in wrapper and wrapper.keys() & {"tool_call_id", "isError"}:
+        call_id, result = call_id or wrapper.get("tool_call_id"), wrapper["content"]
+        span.failed |= wrapper.get("isError") is True or wrapper.get("status") == "error"
+    found.call = tool_call(name, arguments, call_id)
+    if result is not None:
+        message = {
+            "name": found.call.name,
+            "content": result,
+            "is_error": span.failed,
+            "tool_call_id": call_id,
+        }
+        found.outputs = turns_of(_unwrapped(message), "tool")

@@ -1,0 +1,172 @@
+"""Spans out of OTLP, Tempo and Jaeger exports, and out of the SDK's own dumps."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from forewarn.runs.parts import first_of
+
+_CONTAINERS = (
+    "resourceSpans",
+    "scopeSpans",
+    "instrumentationLibrarySpans",
+    "resourceLogs",
+    "scopeLogs",
+    "logRecords",
+    "batches",
+    "spans",
+    "traces",
+    "trace",
+    "data",
+    "result",
+)
+
+
+@dataclass
+class Event:
+    name: str
+    time: int
+    fields: dict[str, Any]
+
+
+@dataclass
+class Span:
+    trace: str
+    id: str
+    parent: str = ""
+    name: str = ""
+    start: int = 0
+    end: int = 0
+    attributes: dict[str, Any] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    failed: bool = False
+    logged: bool = False
+    """It is only a log record, whose event belongs to the span of this id."""
+
+
+def _camel(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Protobuf's JSON allows either spelling."""
+    return {
+        re.sub(r"_([a-z])", lambda letter: letter[1].upper(), key): value for key, value in fields.items()
+    }
+
+
+def _span_id(fields: Mapping[str, Any]) -> Any:
+    context = fields["context"] if isinstance(fields.get("context"), Mapping) else {}
+    return first_of({**fields, **_camel(context)}, "spanId", "spanID", "context.spanId")
+
+
+def is_trace(record: Mapping[str, Any]) -> bool:
+    fields = _camel(record)
+    if _span_id(fields) is not None or fields.keys() & {"resourceSpans", "resourceLogs", "batches"}:
+        return True
+    inner = (fields.get(key) for key in _CONTAINERS)
+    firsts = (value[0] if isinstance(value, list) and value else value for value in inner)
+    return any(isinstance(first, Mapping) and is_trace(first) for first in firsts)
+
+
+def spans_in(record: Any) -> Iterator[Span]:
+    if isinstance(record, list):
+        for item in record:
+            yield from spans_in(item)
+        return
+    fields = _camel(record)
+    if _span_id(fields) is None:
+        for key in _CONTAINERS:
+            yield from spans_in(fields.get(key) or [])
+    elif "body" in fields or "eventName" in fields:
+        event = _event(fields)
+        ids = _hex(fields["traceId"], 32), _hex(_span_id(fields), 16)
+        yield Span(*ids, start=event.time, end=event.time, events=[event], logged=True)
+    else:
+        yield _span(fields)
+
+
+def _span(fields: dict[str, Any]) -> Span:
+    context = _camel(fields.get("context") or {})
+    parent = first_of(fields, "parentSpanId", "parentSpanID", "parentId", "parent")
+    parent = parent or next(iter(fields.get("references") or ()), None)
+    attributes = _attributes(first_of(fields, "attributes", "tags"))
+    attributes |= {key[11:]: value for key, value in fields.items() if key.startswith("attributes.")}
+    if "spanKind" in fields:
+        attributes.setdefault("openinference.span.kind", fields["spanKind"])
+    start = _time(first_of(fields, "startTimeUnixNano", "startTime"))
+    end = _time(first_of(fields, "endTimeUnixNano", "endTime")) or start + 1000 * int(
+        fields.get("duration") or 0
+    )
+    status = fields.get("status") or fields.get("statusCode") or attributes.get("otel.status_code")
+    code = first_of(_camel(status), "code", "statusCode") if isinstance(status, Mapping) else status
+    return Span(
+        trace=_hex(first_of({**fields, **context}, "traceId", "traceID", "context.traceId"), 32),
+        id=_hex(_span_id(fields), 16),
+        parent=_hex(_span_id(_camel(parent)) if isinstance(parent, Mapping) else parent, 16),
+        name=str(first_of(fields, "name", "operationName") or ""),
+        start=start,
+        end=max(start, end),
+        attributes=attributes,
+        events=[_event(_camel(event)) for event in first_of(fields, "events", "spanEvents", "logs") or ()],
+        failed=code == 2 or "error" in str(code).lower() or attributes.get("error") is True,
+    )
+
+
+def _event(fields: dict[str, Any]) -> Event:
+    values = _attributes(first_of(fields, "attributes", "fields"), flatten=False)
+    body = _value(fields.get("body"))
+    values |= body if isinstance(body, dict) else {"gen_ai.event.content": body} if body else {}
+    name = first_of(fields, "name", "eventName") or first_of(values, "event.name", "event")
+    return Event(
+        str(name), _time(first_of(fields, "timeUnixNano", "timestamp", "observedTimeUnixNano")), values
+    )
+
+
+def _attributes(given: Any, flatten: bool = True) -> dict[str, Any]:
+    if isinstance(given, list):
+        return {pair["key"]: _value(pair.get("value")) for pair in given}
+    flat: dict[str, Any] = {}
+    for key, value in (given or {}).items():
+        # Phoenix nests attributes at their dots.
+        if flatten and isinstance(value, Mapping) and "." not in key and key != "metadata":
+            flat |= {f"{key}.{inner}": item for inner, item in _attributes(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _value(value: Any) -> Any:
+    """OTLP wraps each value in its type."""
+    if not (isinstance(value, Mapping) and len(value) == 1):
+        return value
+    ((kind, inner),) = _camel(value).items()
+    if kind == "arrayValue":
+        return [_value(item) for item in inner.get("values") or ()]
+    if kind == "kvlistValue":
+        return _attributes(inner.get("values") or [])
+    return int(inner) if kind == "intValue" else inner if kind.endswith("Value") else value
+
+
+def _hex(value: Any, digits: int) -> str:
+    """Ids come as numbers, hex and base64."""
+    if isinstance(value, int):
+        return f"{value:0{digits}x}"
+    text = str(value or "")
+    if text.endswith("="):
+        with suppress(ValueError):
+            return base64.b64decode(text, validate=True).hex()
+    return text.lower().removeprefix("0x").zfill(digits) if re.fullmatch("(0x)?[0-9a-fA-F]+", text) else text
+
+
+def _time(value: Any) -> int:
+    """Nanoseconds, from a date or from a count since 1970 in any usual unit."""
+    if isinstance(value, str) and not re.fullmatch(r"[0-9.]+", value):
+        value = datetime.fromisoformat(value)
+    if isinstance(value, datetime):
+        return round(value.timestamp() * 1e6) * 1000
+    count = float(value) if isinstance(value, str) and "." in value else value or 0
+    count = int(count) if isinstance(count, str) else count
+    while 1e9 <= count < 1e17:
+        count *= 1000
+    return int(count)

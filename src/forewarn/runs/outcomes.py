@@ -1,0 +1,121 @@
+"""Outcomes and step labels that people keep apart from their runs, in a spreadsheet."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from forewarn.errors import InputError
+from forewarn.runs.files import read_text
+from forewarn.runs.schema import SAFE, Label, Run
+
+Outcome = Literal["success", "failure"]
+
+_SUCCESS = "success succeeded successful pass passed true yes y ok correct 1 1.0 1,0".split()
+_FAILURE = "failure failed fail false no n wrong incorrect 0 0.0 0,0".split()
+_COLUMNS = {
+    "id": ("id", "run_id", "run", "conv_id", "trace_id"),
+    "outcome": ("outcome", "result", "success", "passed", "pass"),
+    "step": ("step", "error_step", "mistake_step", "label_step"),
+    "agent": ("agent",),
+    "reason": ("reason",),
+}
+
+
+def as_outcome(value: Any) -> Outcome | None:
+    word = str(value).strip().lower()
+    return "success" if word in _SUCCESS else "failure" if word in _FAILURE else None
+
+
+@dataclass(frozen=True)
+class _Row:
+    outcome: Outcome | None
+    label: Label | None
+
+
+class Sheet:
+    """A filled cell replaces what the run had, and an empty one leaves it."""
+
+    def __init__(self, path: Path, first_step: int = 0) -> None:
+        self._path, self._first_step = path, first_step
+        self._rows: dict[str, _Row] = {}
+        text = read_text(path, fallback="cp1252").lstrip("\n")
+        stated = re.match(r"sep=(.)\n", text)
+        header = text.partition("\n")[0]
+        reader = csv.reader(
+            io.StringIO(text), delimiter=stated[1] if stated else max(",;\t", key=header.count), strict=True
+        )
+        try:
+            rows = ([cell.strip() for cell in row] for row in reader if reader.line_num > bool(stated))
+            filled = (row for row in rows if any(row))
+            columns = self._columns(names := next(filled, []))
+            for row in filled:
+                where = f"{path}, line {reader.line_num}"
+                if any(row[len(names) :]):
+                    raise InputError(
+                        f"{where}: there are more cells than columns; quote text that holds a comma"
+                    )
+                self._add(where, {name: row[index] for name, index in columns.items() if index < len(row)})
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: not CSV ({error}); save it as CSV") from None
+        self.unused = dict.fromkeys(self._rows)
+
+    def apply(self, run: Run) -> Run:
+        if (row := self._rows.get(run.id)) is None:
+            return run
+        self.unused.pop(run.id, None)
+        return run.model_copy(update={"outcome": row.outcome or run.outcome, "label": row.label or run.label})
+
+    def mismatch(self) -> str | None:
+        """Call it after the last run. No match at all is an error."""
+        if not self.unused:
+            return None
+        ids = ", ".join(map(repr, list(self.unused)[:5]))
+        cause = (
+            f"{self._path}: {len(self.unused)} of {len(self._rows)} rows match no run ({ids}); "
+            "use the ids that `data import` gives, in a column formatted as text"
+        )
+        if len(self.unused) == len(self._rows):
+            raise InputError(cause)
+        return cause
+
+    def _columns(self, header: list[str]) -> dict[str, int]:
+        names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
+        found = {
+            column: names.index(name)
+            for column, spellings in _COLUMNS.items()
+            for name in reversed(spellings)
+            if name in names
+        }
+        if "id" not in found or not found.keys() & {"outcome", "step"}:
+            raise InputError(f"{self._path}: the first row must name an `id` column, and `outcome` or `step`")
+        return found
+
+    def _add(self, where: str, cells: dict[str, str]) -> None:
+        if not (run_id := cells.get("id")):
+            raise InputError(f"{where}: the id is empty; fill it or remove the row")
+        outcome = as_outcome(stated := cells.get("outcome", ""))
+        if stated and not outcome:
+            raise InputError(f"{where}: cannot read the outcome {stated!r}; write pass or fail")
+        row = _Row(outcome, self._label(where, cells) if cells.get("step") else None)
+        if self._rows.setdefault(run_id, row) != row:
+            raise InputError(f"{where}: an earlier row says otherwise about {run_id!r}; keep one")
+
+    def _label(self, where: str, cells: dict[str, str]) -> Label:
+        number = re.fullmatch(r"(-1|safe)(?:[.,]0+)?|([0-9]{1,9})(?:[.,]0{1,2})?", cells["step"].lower())
+        if not number or (number[2] and int(number[2]) < self._first_step):
+            raise InputError(
+                f"{where}: cannot read the step {cells['step']!r}; "
+                f"write a number from {self._first_step}, or safe"
+            )
+        if number[1]:
+            return Label(step=SAFE, labelled_by=self._path.name)
+        return Label(
+            step=int(number[2]) - self._first_step,
+            agent=cells.get("agent") or None,
+            reason=cells.get("reason", ""),
+            origin="natural",
+            labelled_by=self._path.name,
+        )

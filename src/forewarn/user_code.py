@@ -1,0 +1,26 @@
+"""A function or class that the user names on the command line."""
+
+import importlib
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from forewarn.errors import InputError, first_line
+
+
+def load_callable(reference: str) -> Callable[..., Any]:
+    """`file.py:name` or `module:name`."""
+    place, _, name = reference.rpartition(":")
+    if not place or not name:
+        raise InputError(f"cannot read {reference!r}; write file.py:name or module:name")
+    # As when Python runs a script, so that it finds the files beside it.
+    sys.path.append(str(Path(place).resolve().parent if place.endswith(".py") else Path.cwd()))
+    try:
+        names = runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
+    except Exception as error:
+        raise InputError(f"cannot load {place} ({type(error).__name__}: {first_line(error)})") from None
+    if not callable(names.get(name)):
+        raise InputError(f"{place} has no function or class {name}")
+    return names[name]
