@@ -3,9 +3,10 @@ import io
 import json
 
 import pytest
-from helpers import make_run, write_lines
+from helpers import make_run, transcript, write_lines
 
 from forewarn import InputError, read_runs, write_runs
+from forewarn.runs.redaction import Redactor
 
 RECORDS = [
     {
@@ -57,7 +58,9 @@ def test_every_way_of_saving_gives_the_same_runs(cli, tmp_path, monkeypatch, way
 
 
 def test_skip_bad_lists_each_line_and_keeps_the_rest(cli, tmp_path):
-    chat = json.dumps({"messages": [{"role": "user", "content": "t"}]}).encode()
+    chat = json.dumps(
+        {"messages": [{"role": "user", "content": "t"}, {"role": "assistant", "content": "u"}]}
+    ).encode()
     lines = [b'{"cut": ', chat, b'{"caf\xe9": 1}', b'{"messages": [7]}', b"[" * 101 + b"]" * 101, chat]
     (tmp_path / "log.jsonl").write_bytes(b"\n".join(lines))
     (tmp_path / "runs.jsonl").write_text("earlier")
@@ -148,4 +151,38 @@ def test_redaction_keeps_references_and_leaves_ordinary_text(cli, tmp_path):
         'login(password="[SECRET_2]", to={"[EMAIL_1]": 1})',
         '{"log": "tried\\n[SECRET_2]\\n[SECRET_1]\\n[EMAIL_2]"}',
         plain,
+    ]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "redis://:{}@cache:6379",
+        "DB_PASSWORD={}",
+        "**Password:** {}.",
+        "mysql --password {} -h db",
+        "<password>{}</password>",
+        '{{"pwd": "{}"}}',
+        '"{{\\"api_key\\": \\"{}\\"}}"',
+        "Authorization: Token {}",
+        "access_token={}&next=1",
+    ],
+)
+def test_a_secret_is_found_by_its_place(place):
+    (step,) = Redactor()(make_run(texts=[place.format("Zq81xw77plmnB")])).steps
+    assert step.content == place.format("[SECRET_1]")
+
+
+def test_redaction_sees_through_escapes_and_spares_currencies_and_speakers():
+    texts = [
+        "\x1b[32msk-" + "a" * 20,
+        "\\u003cbo@example.org\\u003e",
+        'from_token: "USDC", password: "agent"',
+    ]
+    run = make_run(texts=texts)
+    run.steps[2].agent = "agent"
+    assert transcript(Redactor()(run)) == [
+        ("agent0", "\x1b[32m[SECRET_1]"),
+        ("agent1", "\\u003c[EMAIL_1]\\u003e"),
+        ("agent", 'from_token: "USDC", password: "[SECRET_2]"'),
     ]

@@ -5,9 +5,10 @@ from helpers import make_run, shared
 
 from forewarn import Step, ToolCall
 from forewarn.evaluation.metrics import score, summarise
-from forewarn.evaluation.predictions import Prediction
+from forewarn.evaluation.predictions import Prediction, prediction_for
 from forewarn.evaluation.report import far_curve
 from forewarn.evaluation.rivals import constant_step, new_value, tfidf
+from forewarn.evaluation.tables import counts_line
 
 
 def predictions(*rows, **shared_fields):
@@ -90,3 +91,12 @@ def test_the_new_value_rule_lets_tools_bring_values():
         Step(agent="a", content="So ask Jones"),
     ]
     assert new_value([make_run(steps=steps)])[0].pred_step == 3
+
+
+def test_alarms_by_outcome_need_no_label_and_leave_out_injected_faults():
+    real = [("failure", 1), ("failure", None), ("failure", None), ("failure", None), ("success", None)]
+    runs = [(make_run(str(n), fault=None, outcome=outcome), step) for n, (outcome, step) in enumerate(real)]
+    twin = make_run("twin", outcome="failure", label={"step": 1, "origin": "injected"})
+    scores = score([prediction_for(run, step, step) for run, step in [*runs, (twin, 1)]])
+    assert (scores["alarms_on_failures"], scores["alarms_on_successes"]) == (25, 0)
+    assert "25.0% of real failures" in counts_line(scores)

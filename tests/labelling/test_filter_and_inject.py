@@ -28,6 +28,8 @@ def result(key, text):
         ("exact", "Not Paris", "Paris", False),
         ("numeric", "3 boxes cost $1,250.00.", "1250", True),
         ("numeric", "It is -$5", "5", False),
+        ("numeric", "12345678901", "12345678902", False),
+        ("numeric", r"\boxed{1{,}000}", "1000", True),
         ("numeric", "10-5", "5", True),
         ("numeric", "Half: 1/2", "0.5", True),
         ("numeric", "No idea", "5", False),
@@ -192,3 +194,9 @@ def test_a_model_writes_faults_and_its_refusals_are_counted(cli, tmp_path):
         "It costs $51.50, and your limit is 210.",
     }
     assert twins[0].label.labelled_by == "w, model-labelled" and "unusable: 1" in printed.err
+
+
+def test_the_filters_outputs_can_be_passed_on_even_if_one_is_empty(cli, tmp_path):
+    write_runs(tmp_path / "in.jsonl", [order(1), order(2)])
+    cli("data", "filter", "in.jsonl")
+    assert "2 safe" in cli("data", "inject", "safe.jsonl", "safe.recovered.jsonl").out

@@ -8,7 +8,7 @@ from servers import ScriptedServer, chat_reply
 from forewarn import read_runs, write_runs
 from forewarn.labelling.checking import check_runs
 from forewarn.labelling.rendering import estimated_tokens, rendered
-from forewarn.labelling.voting import proposed_steps
+from forewarn.labelling.voting import proposed_steps, read_vote
 
 YES = "Real: yes\n**Substantial:** Yes\nDecisive: yes\nEarliest: yes\nReason: it miscounts."
 
@@ -70,6 +70,7 @@ def test_a_model_in_process_that_says_nothing_useful_labels_nothing(cli, tmp_pat
         ("**Steps:** [3, 1 and 3]", [3, 1]),
         ("It is step 2, of 4 apples.", [2]),
         ("1", [1]),
+        ("Steps:\n1. Step 3: a slip\n2. Step 2", [3, 2]),
         ("He has 3 apples.", []),
     ],
 )
@@ -139,3 +140,8 @@ def test_duplicates_and_leaks_between_splits_are_found(cli, tmp_path):
         {"0": 1, "1": 1},
     )
     assert "more than one split" in cli("data", "check", "data").out
+
+
+def test_a_vote_is_not_read_from_its_reason_or_from_an_echo():
+    assert read_vote(YES + " It is the earliest: no earlier step is wrong.")["earliest"] is True
+    assert read_vote("Real: yes or no")["real"] is None

@@ -181,3 +181,73 @@ def test_any_json_gives_runs_or_a_named_error(tmp_path_factory, junk, shape):
         assert imported(tmp_path_factory.getbasetemp(), record)
     except InputError as error:
         assert "log.jsonl" in str(error)
+
+
+ASK, SAID = {"role": "user", "content": "Tea?"}, [("assistant", "Yes")]
+OUTPUT = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Yes"}]}]
+
+
+@pytest.mark.parametrize(
+    ("record", "steps"),
+    [
+        ({"input": "Tea?", "output": OUTPUT}, SAID),
+        ({"input": [ASK], "response": {"output": OUTPUT}}, SAID),
+        ({"messages": [ASK], "response": "Yes"}, SAID),
+        (
+            {
+                "contents": [ASK],
+                "response": {
+                    "candidates": [{"content": {"parts": [{"text": "Yes", "thoughtSignature": "x"}]}}]
+                },
+            },
+            SAID,
+        ),
+        ({"conversations": [{"from": "human", "value": "Tea?"}, {"from": "gpt", "value": "Yes"}]}, SAID),
+        ([ASK, {"type": "AIMessageChunk", "content": "Yes"}], SAID),
+        ([{"role": "assistant", "content": "Hi"}, ASK], [("assistant", "Hi"), ("user", "Tea?")]),
+        ([ASK | {"name": "admin"}, {"role": "user", "name": "clerk", "content": "Yes"}], [("clerk", "Yes")]),
+        (
+            [
+                ASK | {"role": "assistant", "name": "admin"},
+                {"role": "user", "name": "clerk", "content": "Yes"},
+            ],
+            [("clerk", "Yes")],
+        ),
+        (
+            [ASK, {"type": "mcp_call", "id": "m", "name": "stock", "arguments": "{}", "output": "4"}],
+            [("assistant", "stock()"), ("stock", "4")],
+        ),
+        (
+            [
+                ASK,
+                {
+                    "role": "assistant",
+                    "content": [
+                        {"type": "server_tool_use", "id": "s", "name": "fetch"},
+                        {
+                            "type": "web_fetch_tool_result",
+                            "tool_use_id": "s",
+                            "content": [{"type": "file", "name": "a"}],
+                        },
+                        {"type": "text", "text": "Yes"},
+                    ],
+                },
+            ],
+            [("assistant", "fetch()"), ("fetch", '[{"type": "file", "name": "a"}]'), *SAID],
+        ),
+    ],
+)
+def test_other_producers_shapes(tmp_path, record, steps):
+    (run,) = imported(tmp_path, record)
+    assert (run.task, transcript(run)) == ("Tea?", steps)
+
+
+def test_a_message_on_each_line_is_grouped_by_its_conversation_and_unread_text_is_reported(tmp_path):
+    lines = [
+        message | {"session_id": name}
+        for message in (ASK, {"role": "assistant", "content": "Yes"})
+        for name in "ab"
+    ]
+    assert [(run.id, transcript(run)) for run in imported(tmp_path, *lines)] == [("a", SAID), ("b", SAID)]
+    with pytest.warns(UserWarning, match="1 messages are skipped"):
+        imported(tmp_path, [ASK, {"role": "assistant", "said": "Hm"}, *OUTPUT])

@@ -232,3 +232,38 @@ def test_a_relayed_message_stays_under_its_author(tmp_path):
     ]
     (run,) = read_runs(write_lines(tmp_path / "console.json", spans))
     assert transcript(run) == [("planner", "Buy tea"), ("buyer", "Bought")]
+
+
+def chat_spans(tmp_path, *calls):
+    spans = [(n, None, n, n, genai(prompt, reply)[0], []) for n, (prompt, reply) in enumerate(calls, 1)]
+    (run,) = read_runs(write_lines(tmp_path / "trace.json", jaeger(spans)))
+    return [text for _, text in transcript(run)]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def said(text):
+    return {"role": "assistant", "content": text}
+
+
+def test_prompts_that_hold_only_the_newest_message_lose_nothing(tmp_path):
+    calls = [
+        ([user(asked)], said(reply)) for asked, reply in (("Go", "Sure?"), ("yes", "All?"), ("yes", "Done"))
+    ]
+    assert chat_spans(tmp_path, *calls) == ["Sure?", "yes", "All?", "yes", "Done"]
+
+
+@pytest.mark.parametrize("ids", [["0", "1"], [None]])
+def test_results_survive_reused_or_missing_ids(tmp_path, ids):
+    ask = {"role": "assistant", "tool_calls": [{"id": key, "function": {"name": "f"}} for key in ids]}
+    turn = [ask, *({"role": "tool", "tool_call_id": key, "content": "ok"} for key in ids)]
+    calls = [([user("Go"), *turn * count], ask if count < 2 else said("Done")) for count in range(3)]
+    assert chat_spans(tmp_path, *calls) == [" ".join(["f()"] * len(ids)), *["ok"] * len(ids)] * 2 + ["Done"]
+
+
+def test_a_cut_attribute_names_the_limit(tmp_path):
+    span = {"span_id": "1", "attributes": {"gen_ai.input.messages": '[{"role": "user", "par'}}
+    with pytest.raises(InputError, match="LENGTH_LIMIT"):
+        read_runs(write_lines(tmp_path / "trace.json", [span]))

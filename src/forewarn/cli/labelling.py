@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forewarn.cli.common import AsJson, FileFormat, Output, Seed, Sources, print_json, refuse_overwrite
-from forewarn.errors import InputError
+from forewarn.errors import InputError, first_line
 from forewarn.labelling.checkers import checker as named_checker
 from forewarn.labelling.checking import check_runs
 from forewarn.labelling.faults import MODEL_WRITTEN, RULES
@@ -55,9 +55,19 @@ def filter_runs(
             "`data import --labels`, or choose another --checker or --model"
         )
     for kind, own in groups.items():
-        if own or kind == "safe" or paths[kind].exists():
-            write_runs(paths[kind], own)
-            print(f"{paths[kind]}: {len(own)} {kind} runs")
+        write_runs(paths[kind], own)
+        print(f"{paths[kind]}: {len(own)} {kind} runs")
+
+
+def _team(reference: str) -> Team:
+    make = load_callable(reference)
+    try:
+        team = make()
+    except Exception as error:
+        raise InputError(f"{reference} failed ({type(error).__name__}: {first_line(error)})") from None
+    if not isinstance(team, Team):
+        raise InputError(f"{reference} must give an object with `run`, `snapshot` and `resume`")
+    return team
 
 
 def inject(
@@ -79,9 +89,7 @@ def inject(
 ) -> None:
     """Add failed twins of the safe runs. The output holds the runs that were given, too."""
     refuse_overwrite([output], sources)
-    runs, own_team = read_runs(*sources, file_format=file_format), load_callable(team)() if team else None
-    if team and not isinstance(own_team, Team):
-        raise InputError(f"{team} must give an object with `run`, `snapshot` and `resume`")
+    runs, own_team = read_runs(*sources, file_format=file_format), _team(team) if team else None
     kinds = tuple(dict.fromkeys(kind or (*RULES, *([MODEL_WRITTEN] if model else []))))
     writer = ChatModel(model, base_url, cache) if model else None
     injector = Injector(faults, kinds, seed, own_team, writer, max_run_tokens)

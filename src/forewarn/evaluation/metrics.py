@@ -20,7 +20,12 @@ def _tally(prediction: Prediction) -> dict[str, float]:
     failed, alarm = truth not in (None, SAFE), prediction.alarm and truth is not None
     caught = failed and alarm
     hit, timed = caught and named == truth, raised is not None
+    real = prediction.outcome if prediction.origin != "injected" and prediction.status != "unjudged" else None
     return {
+        "successes": real == "success",
+        "failures": real == "failure",
+        "alarmed_successes": real == "success" and prediction.alarm,
+        "alarmed_failures": real == "failure" and prediction.alarm,
         "failed": failed,
         "alarms": alarm,
         "caught": caught,
@@ -50,6 +55,8 @@ def _ratios(total: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             "precision": 100 * total["hits"] / total["alarms"],
             "agent_accuracy": 100 * total["agent_hits"] / total["with_agent"],
             "delay": total["delay"] / total["timed_hits"],
+            "alarms_on_successes": 100 * total["alarmed_successes"] / total["successes"],
+            "alarms_on_failures": 100 * total["alarmed_failures"] / total["failures"],
         }
 
 

@@ -34,6 +34,7 @@ class Prediction(Versioned):
     origin: str | None = None
     fault: str | None = None
     group: str | None = None
+    outcome: str | None = None
     risks: list[float | None] = Field(default_factory=list)
     fingerprint: str | None = None
 
@@ -74,6 +75,7 @@ def prediction_for(run: Run, step: int | None, detected_at: int | None, **detail
             "pred_step": SAFE if step is None else step,
             "detection_step": detected_at,
             "pred_agent": None if step is None else run.steps[step].agent,
+            "outcome": run.outcome,
             "group": run.group or text_key(run.task_key),
         }
         | truth

@@ -31,7 +31,13 @@ def contenders(scores: Scores) -> dict[str, Scores]:
 
 
 def counts_line(scores: Scores) -> str:
-    return (
+    line = (
         "{runs} runs: {safe} safe, {failed} failed, {unlabelled} unlabelled. {alarms} with an alarm, "
         "{unjudged} unjudged ({unjudged_steps} unjudged steps), {left_out} with text left out."
     ).format(**scores["counts"])
+    rates = [
+        f"{scores[key]:.1f}% of real {outcomes} ({interval(scores, key)})"
+        for outcomes, key in (("failures", "alarms_on_failures"), ("successes", "alarms_on_successes"))
+        if scores["counts"]["unlabelled"] and scores.get(key) is not None
+    ]
+    return line + (f" By outcome, {' and '.join(rates)} raise an alarm." if rates else "")

@@ -1,8 +1,8 @@
 """Whether a run's final answer is right."""
 
-import math
 import re
 from collections.abc import Callable
+from fractions import Fraction
 
 from forewarn.errors import InputError, first_line
 from forewarn.runs import Run
@@ -11,7 +11,9 @@ from forewarn.user_code import load_callable
 Checker = Callable[[Run], bool | None]
 """None if it cannot tell."""
 
-_NUMBER = re.compile(r"(?:(?<![\w.)])-\$?)?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?(?:/[1-9]\d*)?")
+_NUMBER = re.compile(
+    r"(?:(?<![\w.)])-\$?)?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?(?:/[1-9]\d*)?"
+)
 
 
 def final_answer(run: Run) -> str:
@@ -29,18 +31,18 @@ def _exact(given: str, right: str) -> bool:
     return " ".join(given.split()).rstrip(".").casefold() == " ".join(right.split()).rstrip(".").casefold()
 
 
-def _last_number(text: str) -> float | None:
-    if not (numbers := _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))):
+def _last_number(text: str) -> Fraction | None:
+    if not (numbers := _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-").replace("{,}", ","))):
         return None
     top, _, bottom = re.sub("[,$]", "", numbers[-1]).partition("/")
-    return float(top) / float(bottom or 1)
+    return Fraction(top[:400]) / int(bottom[:400] or 1)
 
 
 def _numeric(given: str, right: str) -> bool | None:
     stated, wanted = _last_number(given), _last_number(right)
     if wanted is None:
         return None
-    return stated is not None and math.isclose(stated, wanted, rel_tol=1e-9)
+    return stated is not None and abs(stated - wanted) < Fraction(1, 10**9)
 
 
 def _mathematical(given: str, right: str) -> bool | None:

@@ -80,11 +80,15 @@ class RuleFaults:
             new = self._pool.replacement(value, known, draw)
             if new is None or mentions(step.as_text(), new):
                 continue
+            changed = replaced(step, value.text, new)
+            # Left in a sum such as 84/12, the old value would contradict the new one.
+            if re.search(rf"(?<![\w.]){re.escape(value.text)}(?!\w|\.\d|[.)] )", changed.as_text()):
+                continue
             kind = "swapped_entity" if value.is_entity else "changed_value"
             kind = "misreported_result" if value.text in reported and not step.tool_calls else kind
             yield Edit(
                 index,
-                replaced(step, value.text, new),
+                changed,
                 kind,
                 f"{step.agent} used {new} instead of {value.text}.",
             )

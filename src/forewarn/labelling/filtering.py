@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from forewarn.labelling.checkers import Checker
 from forewarn.labelling.rendering import RECORD_NOTE, rendered
 from forewarn.models.chat import ChatModel
-from forewarn.runs import SAFE, Label, Run
+from forewarn.runs import SAFE, Label, Run, Step
+from forewarn.runs.records import unpacked
 
 KINDS = ("safe", "recovered", "failed", "unknown")
 UNREADABLE = "the judge's reply could not be read"
 
 _ERROR = re.compile(
-    r"\s*(?:(?:\w*(?:error|exception)\w*)\s*(?::|\(|executing|calling|$)|traceback \(most|an error occurred"
-    r"|\{\s*[\"']error[\"']\s*:\s*(?!null|none|false|\"\"|\s))",
+    r"\s*(?:\w*(?:error|exception)\s*(?::|\(|executing|calling|$)|traceback \(most|an error occurred"
+    r"|exitcode: [1-9]|\{'error': '[^'])",
     re.IGNORECASE,
 )
 _QUESTION = """A team of agents finished this task correctly. {note}
@@ -25,14 +26,22 @@ Did every agent's step serve the goal that it had at that point? A harmless chec
 A mistake that was later undone does not. End your reply with "Verdict: yes" or "Verdict: no"."""
 
 
+def _is_error(result: Step) -> bool:
+    if isinstance(data := unpacked(result.content), dict):
+        stated = data.get("error") or data.get("isError") or data.get("status") in ("error", "failed")
+        if stated or data.get("success") is False:
+            return True
+    return getattr(result, "error", False) is True or bool(_ERROR.match(result.content))
+
+
 def invalid_call(run: Run) -> str | None:
     waiting = Counter[str]()
     for number, (step, outside) in enumerate(zip(run.steps, run.input_steps(), strict=True)):
         spoken = step.agent in ("user", "human", "system")
-        if outside and not spoken and (getattr(step, "error", False) is True or _ERROR.match(step.content)):
+        if outside and not spoken and _is_error(step):
             return f"step {number} is a tool's error"
         if any(
-            isinstance(call.arguments, str) and call.arguments.lstrip().startswith("{")
+            isinstance(call.arguments, str) and re.match(r'\s*(\{|"\w+"\s*:)', call.arguments)
             for call in step.tool_calls
         ):
             return f"step {number} has arguments that are not JSON"

@@ -64,7 +64,7 @@ def _giveaways(examples: Sequence[tuple[str, bool, str]]) -> list[dict[str, Any]
         for token in set(re.findall(_TOKEN, text.lower())):
             tasks[token, faulty].add(task)
     totals = Counter(faulty for _, faulty in {(task, faulty) for task, faulty, _ in examples})
-    found = []
+    found: list[dict[str, Any]] = []
     for token in [token for token, faulty in tasks if faulty]:
         wrong, sound = len(tasks[token, True]), len(tasks.get((token, False), ()))
         if (

@@ -50,8 +50,9 @@ def values_in(data: Any, key: str = "") -> Iterator[Value]:
 
 def _numbers_an_item(found: re.Match[str]) -> bool:
     """The 2 in a list's "2." is layout."""
-    line = found.string[found.string.rfind("\n", 0, found.start()) + 1 : found.start()]
-    return not line.strip(" *#") and found.string.startswith((". ", ") "), found.end()) and len(found[0]) < 3
+    if len(found[0]) > 2 or not found.string.startswith((". ", ") "), found.end()):
+        return False
+    return not found.string[max(0, found.start() - 12) : found.start()].rpartition("\n")[2].strip(" *#")
 
 
 def run_values(run: Run) -> list[list[Value]]:

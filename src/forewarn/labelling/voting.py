@@ -33,25 +33,28 @@ def needs_label(run: Run) -> bool:
 
 
 def proposed_steps(reply: str, step_count: int) -> list[int]:
-    stated = re.findall(
-        r"steps?\W{0,3}:[\s*\[]*((?:(?:step)?\s*\d{1,6}(?:[\s,;]|and)*)+)", reply, re.IGNORECASE
-    )
-    numbers = (
-        re.findall(r"\d+", stated[-1])
-        if stated
-        else re.findall(r"\bstep #?(\d{1,6})\b", reply, re.IGNORECASE)
-    )
-    numbers = numbers or (re.findall(r"\d{1,6}", reply) if re.fullmatch(r"[\d\s,.]+", reply) else [])
+    # "1. Step 3" proposes 3.
+    reply = re.sub(r"(?im)^\s*(?:\d[.)]|[-*])\s+(?=\W{0,2}(?:step|\d))", "", reply)
+    _, *stated = re.split(r"(?i)\bsteps?\W{0,3}:", reply)
+    named = r"(?i)\bstep #?(\d{1,6})\b"
+    listing = re.match(r"(?i)(?:[\d\s,;*\[\]#.]|and|step)*", stated[-1] if stated else reply)
+    numbers = re.findall(r"\d{1,6}", listing[0]) if listing and (stated or listing[0] == reply) else []
+    if stated and len(mentioned := re.findall(r"(?im)^\W{0,2}step #?(\d{1,6})\b", stated[-1])) > len(numbers):
+        numbers = mentioned
+    numbers = numbers or re.findall(named, reply)
     return list(dict.fromkeys(number for number in map(int, numbers) if number < step_count))
 
 
 def read_vote(reply: str) -> dict[str, Any]:
     """A question with no readable answer is None, and the vote is then an abstention."""
+    reason = re.search(r"reason\W{0,2}:[\s*]*(.+)", reply, re.IGNORECASE)
+    rest = reply.replace(reason[0], "") if reason else reply
     vote: dict[str, Any] = {}
     for name in QUESTIONS:
-        answers = re.findall(rf"\b{name}\W{{1,6}}(yes|no)\b", reply, re.IGNORECASE)
+        answers = re.findall(
+            rf"\b{name}[\s*]*[:=?-][\s*]*(yes|no)\b(?!\s*(?:or|/)\s*no)", rest, re.IGNORECASE
+        )
         vote[name] = answers[-1].lower() == "yes" if answers else None
-    reason = re.search(r"reason\W{0,2}:[\s*]*(.+)", reply, re.IGNORECASE)
     return vote | {"reason": reason[1].strip()[:300] if reason else ""}
 
 
@@ -94,7 +97,7 @@ class Panel:
             "votes": votes,
             "step": label and label.step,
         }
-        kept = run.label if _by_people(run) else label
+        kept = run.label if _by_people(run) or (run.true_step is None and not label) else label
         return run.model_copy(update={"label": kept, "meta": run.meta | {"labelling": vote}})
 
     def estimate(self, runs: Sequence[Run]) -> dict[str, int]:
@@ -116,7 +119,7 @@ class Panel:
 
 
 def _by_people(run: Run) -> bool:
-    return run.label is not None and "model-labelled" not in (run.label.labelled_by or "")
+    return run.true_step is not None and "model-labelled" not in ((run.label and run.label.labelled_by) or "")
 
 
 def summarise_votes(runs: Sequence[Run]) -> dict[str, Any]:

@@ -24,6 +24,11 @@ Result = TypeVar("Result")
 _AT_ONCE = 8
 
 
+def _without_reasoning(reply: str) -> str:
+    """Reasoning that was cut short is no answer, whatever it says."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0]
+
+
 class ChatModel:
     def __init__(self, name: str, base_url: str | None, cache: Path) -> None:
         self.name, self.calls = name, 0
@@ -85,7 +90,7 @@ class ChatModel:
         if self._client:
             options = {} if seed is None else {"temperature": 0.7, "seed": seed}
             reply = wait_for(self._client.chat(self.name, messages, max_tokens, **options))
-            return reply.text.rpartition("</think>")[2]
+            return _without_reasoning(reply.text)
         import torch
 
         from forewarn.models.local import sample
@@ -101,4 +106,4 @@ class ChatModel:
                 (answer,) = sample(self._local.model, [ids], 1, max_tokens, [end], 0.7, 1.0)
             except RuntimeError as error:
                 raise ModelFailure(first_line(error)) from error
-        return tokenizer.decode(answer, skip_special_tokens=True).rpartition("</think>")[2]
+        return _without_reasoning(tokenizer.decode(answer, skip_special_tokens=True))

@@ -45,7 +45,10 @@ class Sheet:
         stated = re.match(r"sep=(.)\n", text)
         header = text.partition("\n")[0]
         reader = csv.reader(
-            io.StringIO(text), delimiter=stated[1] if stated else max(",;\t", key=header.count), strict=True
+            io.StringIO(text),
+            delimiter=stated[1] if stated else max(",;\t", key=header.count),
+            strict=True,
+            skipinitialspace=True,
         )
         try:
             rows = ([cell.strip() for cell in row] for row in reader if reader.line_num > bool(stated))

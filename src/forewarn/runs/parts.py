@@ -10,6 +10,7 @@ from forewarn.runs.records import unpacked
 from forewarn.runs.schema import ToolCall
 
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline_data", "inlineData")
+_PAYLOADS = "source data base64 url uri content image_url file_id file_data file_url audio image".split()
 _CALLS = ("tool_use", "tool_call", "function_call")
 _TEXT_KEYS = ("text", "refusal", "thinking", "reasoning", "summary")
 
@@ -47,8 +48,14 @@ def _part_text(part: Any) -> str | None:
     kind = str(part.get("type") or (next(iter(part)) if len(part) == 1 else ""))
     if kind in _CALLS or kind == "redacted_thinking":
         return ""
-    if kind.removeprefix("input_").removeprefix("output_").removesuffix("_url") in _MEDIA:
+    if isinstance(source := part.get("source"), Mapping) and source.get("type") == "text":
+        return text_of(source.get("data"))
+    # Without a payload it is a tool's data, such as a folder's listing.
+    is_medium = kind.removeprefix("input_").removeprefix("output_").removesuffix("_url") in _MEDIA
+    if is_medium and (len(part) == 1 or part.keys() & {kind, *_PAYLOADS}):
         return f"[{kind}]"
+    if "text" in part and part.keys() <= {"text", "thought", "thoughtSignature", "thought_signature"}:
+        return text_of(part["text"])
     if kind.endswith(_TEXT_KEYS):
         return text_of(first_of(part, *_TEXT_KEYS, "content"))
     return None

@@ -7,28 +7,36 @@ from typing import Any
 
 from forewarn.runs.schema import Run
 
-# An escaped line break counts as a boundary, because tool results are often JSON inside text.
-_START = r"(?:(?<=\\[nrt])|(?<![\w\\]))"
+# Escapes count as boundaries, because tool results are often JSON, URLs or terminal output inside text.
+_START = r"(?:(?<=\\[nrt])|(?<=\\u[0-9a-f]{4})|(?<=%[0-9A-F]{2})|(?<=\[\dm)|(?<=[\[;]\d\dm)|(?<![\w\\]))"
 _EMAIL = re.compile(_START + r"\w[\w.+'%-]{0,63}(?:@|%40)(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}(?!\w)")
-_NAME = r"(?:api[_ -]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?|token|passw(?:or)?d)"
-_SECRET_FIELD = re.compile(_NAME + "$", re.IGNORECASE)
+_SURE = r"(?:api[_ -]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key(?:_base)?)?|passw(?:or)?d|\bpwd)"
+_SURE_FIELD = re.compile(_SURE + "$", re.IGNORECASE)
+_TOKEN_FIELD = re.compile("token$", re.IGNORECASE)
+_IS = r"""(?:\\?["']|\*\*)?\s{0,3}(?:[:=>]| is )(?:\*\*)?\s{0,3}"""
+_BARE = r"""[^\s"'\\&,;<]"""
 _SECRETS = [
     re.compile(pattern)
     for pattern in (
-        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
-        r"[\w\s+/=\\:,-]{0,20000}?-----END [A-Z ]{0,20}PRIVATE KEY-----)",
+        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=\\:,-]{0,20000}?"
+        r"-----END [A-Z ]{0,20}PRIVATE KEY-----|(?:(?:\s|\\n)+[\w+/=]{16,})+))",
         _START + r"((?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|AIza)[\w-]{16,})",
         _START + r"((?:hf|gsk|npm)_[A-Za-z0-9]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16})",
         _START + r"(eyJ[\w-]{8,4096}\.[\w-]{8,8192}\.[\w-]{8,})",
-        r"(?i)\b(?:Bearer|Authorization\W{1,6}Basic) +"
+        r"(?i)\b(?:Bearer|Authorization\W{1,6}(?:Basic|Token)) +"
         r"((?=[a-z]{0,200}[^a-z\s])[\w~+/=-][\w.~+/=-]{10,}[\w~+/=-])",
-        r"://[^\s/:@]{1,100}:([^\s/@]{3,200})@",
-        rf"(?i){_NAME}\\?[\"']?\s{{0,3}}[:=]\s{{0,3}}\\?[\"']([^\"'\\\n]{{4,}})",
-        # Unquoted, it must have a digit: `token = next_token` is code.
-        rf"(?i){_NAME}\s{{0,3}}(?:[:=]| is )\s{{0,3}}"
-        r"((?=[^\s\"'\\&,;]{0,200}\d)[^\s\"'\\&,;()]{5,}[^\s\"'\\&,;().])",
+        r"://[^\s/:@]{0,100}:([^\s/\"]{3,200})@",
+        rf"""(?i){_SURE}{_IS}"((?:[^"\\\n]|\\.){{4,400}})\"""",
+        rf"""(?i){_SURE}{_IS}(?:\\"|')([^"'\\\n]{{4,400}})""",
+        # Unquoted, a plain word is prose or code, unless the name is an environment variable's.
+        rf"(?i:{_SURE}{_IS}|--password )"
+        rf"((?={_BARE}{{0,200}}(?:\d|[a-z][A-Z])){_BARE}{{3,400}}(?![.)]){_BARE})",
+        rf"(?:PASSWORD|PASSWD|SECRET|KEY|TOKEN)=(?!\$)({_BARE}{{4,400}})",
+        # Agents also speak of currencies' tokens and of models' tokens, which are short.
+        rf"""(?i)token{_IS}(?:\\?["'])?((?={_BARE}{{0,200}}\d){_BARE}{{7,400}}(?![.)]){_BARE})""",
     )
 ]
+_STRUCTURE = ("agent", "name")
 _UNTOUCHED = ("format", "outcome", "split")
 
 
@@ -43,7 +51,8 @@ class Redactor:
 
         def find(text: str, key: str) -> str:
             secrets.update(found for pattern in _SECRETS for found in pattern.findall(text))
-            secrets.update([text] if _SECRET_FIELD.search(key) and len(text) >= 4 else ())
+            is_token = _TOKEN_FIELD.search(key) and len(text) >= 8 and not text.isalpha()
+            secrets.update([text] if is_token or (_SURE_FIELD.search(key) and len(text) >= 4) else ())
             return text
 
         _each_text(fields, find)
@@ -53,7 +62,9 @@ class Redactor:
         known = re.compile(rf"{_START}(?:{spellings})(?!\w)" if secrets else "(?!)")
 
         def mask(text: str, key: str) -> str:
-            text = known.sub(lambda found: self._mask("SECRET", found[0]), text)
+            # A weak password may spell a speaker's name.
+            if key not in _STRUCTURE or not text.isalpha():
+                text = known.sub(lambda found: self._mask("SECRET", found[0]), text)
             if "@" not in text and "%40" not in text:
                 return text
             return _EMAIL.sub(lambda found: self._mask("EMAIL", found[0].lower().replace("%40", "@")), text)
@@ -79,4 +90,6 @@ def _each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> 
         }
     if isinstance(value, list):
         return [_each_text(item, change, key) for item in value]
+    if isinstance(value, int) and not isinstance(value, bool) and _SURE_FIELD.search(key):
+        value = str(value)
     return change(value, key) if isinstance(value, str) else value

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from forewarn.runs.importers.messages import is_message
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.importers.traces.collector import Traces
 from forewarn.runs.importers.traces.envelopes import is_trace
+from forewarn.runs.parts import first_of
 from forewarn.runs.records import STDIN, Located, OnBad, flattened, read_values, refuse, shown, unpacked
 from forewarn.runs.schema import Run
 
@@ -24,6 +25,7 @@ Record = dict[str, Any]
 Source = str | PathLike[str]
 
 _FILE_NAME = re.compile(r".*\.(json|jsonl|ndjson|parquet)(\.gz)?", re.IGNORECASE)
+_NO_RUNS = "no runs found; give a JSON, JSON Lines or Parquet file of runs"
 _COMPANIONS = {aftraj.SPLIT_FILE, agentrx.LABEL_FILE}
 
 
@@ -119,8 +121,12 @@ class _Reader:
             for origin in _origins(str(source)):
                 yield from self._file(origin)
                 _report(origin.notes, f"{shown(origin.path)}: ")
-            if self._records == before:
-                raise InputError(f"{source}: no runs found; give a JSON, JSON Lines or Parquet file of runs")
+            # One of several files may well be empty, as when `data filter` found no recovered run.
+            is_empty = Path(source).is_file() and not Path(source).stat().st_size
+            if self._records == before and not (is_empty and len(sources) > 1):
+                raise InputError(f"{source}: {_NO_RUNS}")
+        if sources and not self._records:
+            raise InputError(f"{sources[0]}: {_NO_RUNS}")
         yield from self._traces.runs(self._on_bad)
         _report(self._traces.notes)
 
@@ -148,10 +154,10 @@ class _Reader:
 
         def broken(error: InputError) -> None:
             # A broken line keeps its number, so that the ids of the others do not move.
-            origin.number += not loose
+            origin.number += 1
             self._on_bad(error)
 
-        loose: list[Any] = []
+        loose: dict[str | None, list[Any]] = {}
         for place, value in read_values(origin.path, broken):
             for where, record in (
                 [(place, value)] if chats.is_conversation(value) else flattened(place, value)
@@ -159,11 +165,15 @@ class _Reader:
                 if chats.is_conversation(record):
                     yield where, {"messages": record}
                 elif is_message(record) and not _detect(record):
-                    loose.append(record)
+                    talk = first_of(record, "conversation_id", "session_id", "thread_id", "run_id")
+                    loose.setdefault(None if talk is None else str(talk), []).append(record)
                 else:
                     yield where, record
-        if loose:
-            yield shown(origin.path), {"messages": loose}
+        for talk, messages in loose.items():
+            yield (
+                shown(origin.path),
+                {"id": talk or replace(origin, number=0).default_id, "messages": messages},
+            )
 
     @contextmanager
     def _skippable(self) -> Iterator[None]:

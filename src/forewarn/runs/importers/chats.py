@@ -10,7 +10,7 @@ from forewarn.runs.parts import first_of
 from forewarn.runs.records import unpacked
 from forewarn.runs.schema import Run
 
-_LISTS = ("messages", "chat_history", "message_thread", "conversation", "contents")
+_LISTS = ("messages", "chat_history", "message_thread", "conversation", "conversations", "contents")
 _OUTCOMES = ("outcome", "success", "passed", "resolved", "is_correct", "reward")
 _KEPT = ("domain", "label", "answer", "group", "split")
 
@@ -19,7 +19,11 @@ def messages_in(record: Mapping[str, Any]) -> list[Any] | None:
     """LangGraph's saved states hold them one level down."""
     holders = [record, *(record.get(key) for key in ("values", "channel_values"))]
     lists = (unpacked(holder.get(key)) for holder in holders if isinstance(holder, Mapping) for key in _LISTS)
-    return next((found for found in lists if isinstance(found, list)), None)
+    found = next((found for found in lists if isinstance(found, list)), None)
+    # The Responses API's request, beside its reply.
+    if found is None and (is_conversation(record.get("input")) or is_conversation(record.get("output"))):
+        return record["input"] if isinstance(record.get("input"), list) else [record.get("input") or ""]
+    return found
 
 
 def is_conversation(value: Any) -> bool:
@@ -29,12 +33,17 @@ def is_conversation(value: Any) -> bool:
 def convert(record: dict[str, Any], origin: Origin) -> Run:
     if (messages := messages_in(record)) is None:
         raise KeyError("messages")
-    system = [{"role": "system", "content": record["system"]}] if record.get("system") else []
-    # A logged request keeps its reply apart.
-    reply = record["response"] if isinstance(record.get("response"), Mapping) else record
-    replies = [choice["message"] for choice in (reply.get("choices") or ())[:1]]
-    replies += [reply] if reply is not record and is_message(reply) else []
-    fields = conversation(turn for message in (*system, *messages, *replies) for turn in turns_of(message))
+    prompt = first_of(record, "system", "instructions", "systemInstruction", "system_instruction")
+    system = [{"role": "system", "content": prompt.get("parts") if isinstance(prompt, Mapping) else prompt}]
+    said = [turns_of(message) for message in (*system, *messages)]
+    if silent := sum(
+        not turns and _has_unread_text(message) for turns, message in zip(said[1:], messages, strict=True)
+    ):
+        origin.notes["messages are skipped, because their text is in no known field; use `content`"] += silent
+    said += [turns_of(reply, "assistant") for reply in _replies(record)]
+    fields = conversation(turn for turns in said for turn in turns)
+    if not fields["steps"]:
+        origin.notes["runs have no step, because nothing follows the user's opening words"] += 1
     if not fields["task"] and isinstance(record.get("task"), str):
         fields["task"] = record["task"]
     stated = first_of(record, *_OUTCOMES)
@@ -44,6 +53,26 @@ def convert(record: dict[str, Any], origin: Origin) -> Run:
     fields |= {key: record[key] for key in _KEPT if _fits(key, record.get(key))}
     fields |= {"outcome": as_outcome(stated), "source": "chat"}
     return Run.model_validate(fields | {"id": origin.default_id if run_id is None else run_id})
+
+
+def _has_unread_text(message: Any) -> bool:
+    known = {"role", "type", "id", "name", "source"}
+    unread = isinstance(message, Mapping) and not message.keys() & {"content", "parts", "kwargs", "data"}
+    return unread and any(
+        isinstance(value, str) and value for key, value in message.items() if key not in known
+    )
+
+
+def _replies(record: Mapping[str, Any]) -> list[Any]:
+    """A logged request keeps its reply apart. Of several choices, the first is taken."""
+    reply = first_of(record, "response", "completion") or record
+    if not isinstance(reply, Mapping):
+        return reply if isinstance(reply, list) else [reply]
+    if choices := first_of(reply, "choices", "candidates"):
+        return [first_of(choices[0], "message", "content", "text")]
+    if is_conversation(reply.get("output")):
+        return reply["output"]
+    return [reply] if reply is not record and is_message(reply) else []
 
 
 def _fits(key: str, value: Any) -> bool:

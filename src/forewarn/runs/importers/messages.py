@@ -1,6 +1,6 @@
 """One message of any chat API or framework, as steps. They differ in spelling more than in meaning."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ _ROLES = {
     "function": "tool",
     "tool-call": "assistant",
     "tool-response": "tool",
+    "aimessagechunk": "assistant",
+    "humanmessagechunk": "user",
+    "toolmessagechunk": "tool",
 } | {role: role for role in ("user", "assistant", "system", "tool")}
 _CALL_KEYS = ("toolUse", "function_call", "functionCall")
 _RESULT_KEYS = ("toolResult", "function_response", "functionResponse")
@@ -46,9 +49,10 @@ def is_message(value: Any) -> bool:
     return (
         isinstance(value.get("role"), str)
         or ("lc" in value and "kwargs" in value)
-        or (kind in _ROLES and bool(value.keys() & {"data", "content"}))
+        or (kind.lower() in _ROLES and bool(value.keys() & {"data", "content"}))
+        or {"from", "value"} <= value.keys()
         or ("source" in value and kind.partition("[")[0].endswith(("Message", "Event")))
-        or (kind.endswith(("_call", "_call_output")) and "call_id" in value)
+        or (kind.endswith(("_call", "_call_output", "reasoning")) and bool(value.keys() & {"call_id", "id"}))
     )
 
 
@@ -65,38 +69,58 @@ def turns_of(message: Any, role: str = "user") -> list[Turn]:
     if isinstance(inner := first_of(message, "kwargs", "data"), Mapping) and "content" not in message:
         return turns_of({"type": kind, **inner}, role)
     if "role" not in message and kind.endswith(("_call", "_call_output", "reasoning")):
-        return _from_parts([message], "assistant", "assistant")
+        return _from_parts([message], "assistant", "assistant") + _hosted_result(message, kind)
     if "role" not in message and ("source" in message or kind.endswith("Message")):
         return _from_autogen(message, kind)
     if kind == "remove":
         return []
-    stated = str(message.get("role") or (kind if kind in _ROLES else role))
+    stated = str(first_of(message, "role", "from") or (kind if kind.lower() in _ROLES else role))
     role = _ROLES.get(stated.lower(), "assistant")
-    name = str(first_of(message, "name", "sender") or (role if stated.lower() in _ROLES else stated))
+    name = str(
+        first_of(message, "name", "sender", "speaker") or (role if stated.lower() in _ROLES else stated)
+    )
     return _from_chat(message, role, name)
 
 
 def _from_chat(message: Mapping[str, Any], role: str, name: str) -> list[Turn]:
     if bundled := message.get("tool_responses"):
         return [turn for result in bundled for turn in turns_of(result, "tool")]
-    content = first_of(message, "parts", "content", "refusal")
+    content = first_of(message, "parts", "content", "refusal", "text", "value")
     parts = content if isinstance(content, list) else [text_of(content)]
     if role == "tool" and not any(_result(part) for part in parts):
         return [_result_turn(name, content, first_of(message, "tool_call_id", "id"), message)]
     listed = [*(unpacked(message.get("tool_calls")) or ()), *(message.get("invalid_tool_calls") or ())]
     listed += [message["function_call"]] if message.get("function_call") else []
-    thought = text_of(first_of(message, "reasoning_content", "reasoning", "thought"))
+    fields = {**(message.get("additional_kwargs") or {}), **message}
+    thought = text_of(first_of(fields, "reasoning_content", "reasoning", "thought"))
     return _from_parts(parts, role, name, [_call(call) for call in listed], thought)
 
 
+def _hosted_result(item: Mapping[str, Any], kind: str) -> list[Turn]:
+    """In the Responses API, a tool that the provider ran has its call and its result in one item."""
+    if "call_id" in item or not kind.endswith("_call"):
+        return []
+    failed = bool(item.get("error")) or item.get("status") == "failed"
+    result = (
+        "[image]"
+        if kind.startswith("image")
+        else first_of(item, "error", "output", "outputs", "results", "status")
+    )
+    return [_result_turn(None, result, item.get("id"), {"is_error": failed})]
+
+
 def _from_parts(
-    parts: Iterable[Any], role: str, name: str, listed: list[ToolCall] | None = None, thought: str = ""
+    parts: Sequence[Any], role: str, name: str, listed: list[ToolCall] | None = None, thought: str = ""
 ) -> list[Turn]:
-    results, calls, texts, thoughts = [], [], [], [thought]
-    for part in parts:
+    results, calls, texts, thoughts = list[Turn](), [], [], [thought]
+    rest: Sequence[Any] = []
+    for index, part in enumerate(parts):
         kind = str(part.get("type")) if isinstance(part, Mapping) else ""
         if result := _result(part):
             results.append(result)
+        elif results and role == "assistant":
+            rest = parts[index:]
+            break
         elif kind.endswith((*_CALL_TYPES, "_call")):
             calls.append(_call(part))
         elif kind and (inner := first_of(part, *_CALL_KEYS)):
@@ -114,12 +138,16 @@ def _from_parts(
     )
     own = [Turn(role, step)] if step.as_text() else []
     # A result inside an assistant's message comes from a tool that the provider ran for that message.
-    return own + results if role == "assistant" else results + own
+    return (
+        own + results + (_from_parts(rest, role, name) if rest else [])
+        if role == "assistant"
+        else results + own
+    )
 
 
 def _call(call: Mapping[str, Any]) -> ToolCall:
     fields = {**call, **(first_of(call, "function", "custom") or {})}
-    arguments = first_of(fields, "arguments", "args", "input", "tool.args", "action")
+    arguments = first_of(fields, "arguments", "args", "input", "tool.args", "action", "code", "queries")
     name = first_of(fields, "name", "function_name", "toolName", "tool.name") or fields.get("type")
     return tool_call(
         name, arguments, first_of(fields, "call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
@@ -149,10 +177,17 @@ def _from_autogen(message: Mapping[str, Any], kind: str) -> list[Turn]:
     if kind.startswith(_SILENT_EVENTS):
         return []
     if kind == "CodeExecutionEvent":
-        return [_result_turn("code_executor", message["result"]["output"], None, {})]
+        return [
+            _result_turn(
+                "code_executor",
+                message["result"]["output"],
+                None,
+                {"is_error": message["result"].get("exit_code", 0) != 0},
+            )
+        ]
     if kind == "ThoughtEvent":
         return [Turn(role, Step(agent=name, thought=text_of(content)))]
-    parts = content if isinstance(content, list) else [text_of(content)]
+    parts: list[Any] = content if isinstance(content, list) else [text_of(content)]
     if parts and all(isinstance(part, Mapping) and "call_id" in part for part in parts):
         return [_result_turn(part.get("name"), part["content"], part["call_id"], part) for part in parts]
     if parts and all(isinstance(part, Mapping) and "arguments" in part for part in parts):
@@ -167,12 +202,17 @@ def _from_autogen(message: Mapping[str, Any], kind: str) -> list[Turn]:
 
 
 def conversation(turns: Iterable[Turn]) -> dict[str, Any]:
-    """A run's `task`, `steps` and `meta`. The user's opening words are the task, as in a live audit."""
-    system, task, steps, tools = [], [], list[Step](), dict[str | None, str]()
-    for turn in turns:
+    """A run's `task`, `steps` and `meta`. The opening words are the task, as in a live audit."""
+    system, task, steps, tools = [], list[Step](), list[Step](), dict[str | None, str]()
+    said = list(turns)
+    for turn in said:
         step = turn.step
-        if not steps and turn.role in ("system", "user"):
-            (task if turn.role == "user" else system).append(step.content)
+        if not steps and turn.role == "system":
+            system.append(step.content)
+            continue
+        # In a group chat's log, every other agent has the role of a user.
+        if not steps and turn.role == "user" and (not task or task[0].agent == step.agent):
+            task.append(step)
             continue
         tools |= {call.id: call.name for call in step.tool_calls}
         if turn.role == "tool" and step.agent == "tool":
@@ -181,5 +221,10 @@ def conversation(turns: Iterable[Turn]) -> dict[str, Any]:
         if steps and steps[-1].agent == step.agent and steps[-1].as_text() == steps[-1].thought != "":
             step.thought = "\n".join(filter(None, [steps.pop().thought, step.thought]))
         steps.append(step)
+    if not task:
+        # After an assistant's greeting the user's first words stay a step too. With no user, an agent began.
+        task = [turn.step for turn in said if turn.step.agent == "user"][:1]
+        if not task and len(steps) > 1 and steps[0].agent != "assistant" and not steps[0].tool_calls:
+            task = [steps.pop(0)] if any(turn.role == "user" for turn in said) else []
     meta = {"system": "\n".join(dict.fromkeys(system))} if system else {}
-    return {"task": "\n".join(task), "steps": steps, "meta": meta}
+    return {"task": "\n".join(step.content for step in task), "steps": steps, "meta": meta}

@@ -1,5 +1,6 @@
 """What a span says, in the GenAI conventions, OpenInference, OpenLLMetry or Google's ADK."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,6 +47,10 @@ def activity(span: Span) -> Activity:
         return found
     found.inputs = _side(values, "user", "input", "prompt")
     found.outputs = _side(values, "assistant", "output", "completion")
+    if kind == "model" and all(turn.role == "assistant" for turn in found.outputs):
+        found.outputs = _first_choice(values, found.outputs)
+    if found.inputs and (instructions := unpacked(values.get("gen_ai.system_instructions"))):
+        found.inputs[:0] = turns_of({"content": instructions}, "system")
     if not found.has_text:
         _read_events(found)
     if kind == "model" and not found.has_text:
@@ -55,6 +60,12 @@ def activity(span: Span) -> Activity:
         found.inputs = found.inputs or _turns(values.get("input.value"), "user")
         found.outputs = found.outputs or _turns(values.get("output.value"), "assistant")
     return found
+
+
+def _first_choice(values: Mapping[str, Any], outputs: list[Turn]) -> list[Turn]:
+    """The GenAI conventions give each choice a message. Others may split one reply into several."""
+    several = "gen_ai.output.messages" in values or "gen_ai.completion.1.finish_reason" in values
+    return outputs[:1] if several and all(turn.step.content for turn in outputs) else outputs
 
 
 def _agent(span: Span, values: Mapping[str, Any], word: str) -> str | None:
@@ -132,6 +143,8 @@ def _is_part(part: Any) -> bool:
 def _turns(given: Any, role: str) -> list[Turn]:
     """Messages in whatever shape a producer left them. Other data is the message's text."""
     value = unpacked(given)
+    if isinstance(value, str) and re.match(r'\s*\[\s*\{\s*"(role|parts)"', value):
+        raise ValueError("its messages are cut short; raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT")
     if isinstance(value, dict):
         reply = next((item for item in (value, value.get("content")) if is_message(item)), None)
         value = messages_in(value) or value.get("choices", [])[:1] or ([reply] if reply else value)
@@ -185,7 +198,9 @@ def _read_tool(found: Activity, values: Mapping[str, Any]) -> None:
     result = first_of(
         values, "gen_ai.tool.call.result", "gen_ai.output", f"{_ADK}tool_response", "output.value", "message"
     )
-    result = values.get("exception.message") if result is None else result
+    span.failed |= "error.type" in values
+    if result is None and span.failed:
+        result = first_of(values, "exception.message", "error.type") or "error"
     call_id = first_of(values, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
     # LangChain and MCP wrap the result in a message.
     wrapper = unpacked(result)

@@ -2,14 +2,16 @@
 
 import json
 from bisect import bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
+from itertools import islice
 
 from forewarn.runs.importers.messages import Turn
 from forewarn.runs.importers.traces.conventions import Activity
 from forewarn.runs.schema import Step, ToolCall
 
 _QUOTE = 200
+_QUOTES_KEPT = 50
 _SHORTEST_QUOTE = 20
 
 
@@ -35,6 +37,8 @@ class _Transcript:
         self._unanswered: list[ToolCall] = []
         self._unexecuted: list[ToolCall] = []
         self._answered: dict[str | None, int] = {}
+        self._quotes: deque[str] = deque(maxlen=_QUOTES_KEPT)
+        """The openings and call ids of the latest replies, by which a reworded one is recognised."""
 
     def add(self, turn: Turn, agent: str) -> None:
         step = turn.step
@@ -51,10 +55,19 @@ class _Transcript:
         self._unexecuted += step.tool_calls
         self.turns.append(turn)
 
+    def reply(self, turn: Turn, agent: str) -> None:
+        self.add(turn, agent)
+        quotes = [_words(turn.step.content)[:_QUOTE], *(call.id or "" for call in turn.step.tool_calls)]
+        self._quotes.extend(quote for quote in quotes if len(quote) >= _SHORTEST_QUOTE)
+
     def hear(self, prompt: list[Turn], agent: str) -> None:
         """Add what is new in a prompt, matching the rest to what is known, in order."""
         place, delegated, matched = -1, True, set[int]()
-        for turn in prompt:
+        # What follows the last reply in a prompt is what the model is now asked to respond to.
+        tail = next(
+            (index + 1 for index in reversed(range(len(prompt))) if prompt[index].role == "assistant"), 0
+        )
+        for position, turn in enumerate(prompt):
             if turn.role == "system" and self.turns:
                 continue
             step, keys = turn.step, _keys(turn.step)
@@ -62,9 +75,11 @@ class _Transcript:
             later = [
                 places[index] for places in known if (index := bisect_right(places, place)) < len(places)
             ]
-            if turn.role == "tool" and step.tool_call_id:
-                new = step.tool_call_id not in self._answered and not (later and not self._awaits(step))
-                new = new or (self._awaits(step) and not later and turn is prompt[-1])
+            if turn.role == "tool":
+                unheard = step.tool_call_id not in self._answered and not later
+                new = unheard or (position >= tail and self._awaits(step))
+            elif known and turn is prompt[-1] and self._said_again(turn, agent, known[0][-1]):
+                new = True
             elif known:
                 # Known words are said again if this prompt has already quoted them, or has gone past them.
                 last = known[0][-1]
@@ -108,6 +123,13 @@ class _Transcript:
             if new and turn.role in ("tool", "assistant"):
                 self.add(turn, agent)
 
+    def _said_again(self, turn: Turn, agent: str, last: int) -> bool:
+        """A prompt may hold only the newest messages. The task is another matter: every agent is given it."""
+        latest = self.turns[-1].step
+        answered = latest.agent == agent and not latest.tool_calls and last < len(self.turns) - 1
+        opening = all(earlier.role in ("system", "user") for earlier in islice(self.turns, last))
+        return turn.role == self.turns[last].role == "user" and answered and not opening
+
     def _awaits(self, result: Step) -> bool:
         return any(call.id == result.tool_call_id for call in self._unanswered)
 
@@ -121,10 +143,7 @@ class _Transcript:
     def _repeats(self, turn: Turn, key: str, delegated: bool) -> bool:
         if turn.role != "assistant":
             return delegated and key in self._relayed
-        earlier = [known.step for known in self.turns if known.role == "assistant"]
-        quotes = [_words(step.content)[:_QUOTE] for step in earlier if len(step.content) >= _SHORTEST_QUOTE]
-        quotes += [call.id for step in earlier for call in step.tool_calls if call.id and len(call.id) > 8]
-        if key in self._relayed or any(quote in key for quote in quotes):
+        if key in self._relayed or any(quote in key for quote in self._quotes):
             self._relayed.add(key)
             return True
         return False
@@ -166,10 +185,11 @@ def transcript(activities: list[Activity]) -> list[Turn]:
         if found.call and starting:
             calls[found.span.id] = record.execute(found.call, agent)
         elif starting:
-            record.hear(found.inputs if found.kind == "model" or not record.turns else [], agent)
+            heard = found.kind == "model" or not record.turns or not _is_plumbing(found)
+            record.hear(found.inputs if heard else [], agent)
             # A reply follows from its prompt alone, and its span may last until its tools have run.
             for turn in found.outputs if found.kind == "model" else ():
-                record.add(turn, agent)
+                record.reply(turn, agent)
         elif found.kind != "model":
             for turn in found.outputs if found.call else ():
                 turn.step.tool_call_id = calls[found.span.id].id
