@@ -114,6 +114,7 @@ def test_a_spreadsheets_outcomes_and_labels_are_joined(join, tmp_path, data):
     ("text", "cause"),
     [
         ("name,ok\na,1", "must name an `id`"),
+        ("id,outcome\n", "no row below"),
         ("id,outcome\na,maybe", "line 2: cannot read the outcome"),
         ("id,step\na,1.5", "line 2: cannot read the step"),
         ("id,step\na,1\na,2", "line 3: an earlier row"),

@@ -249,5 +249,7 @@ def test_a_message_on_each_line_is_grouped_by_its_conversation_and_unread_text_i
         for name in "ab"
     ]
     assert [(run.id, transcript(run)) for run in imported(tmp_path, *lines)] == [("a", SAID), ("b", SAID)]
+    with pytest.warns(UserWarning, match="1 messages have no role"):
+        imported(tmp_path, [ASK, {"content": "Hm"}, *OUTPUT])
     with pytest.warns(UserWarning, match="1 messages are skipped"):
         imported(tmp_path, [ASK, {"role": "assistant", "said": "Hm"}, *OUTPUT])

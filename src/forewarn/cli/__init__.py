@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing. Heavy imports wait until a command needs them."""
 
+import io
 import logging
 import os
 import sys
@@ -45,6 +46,8 @@ app.add_typer(auditing.evaluation, name="eval")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:

@@ -63,6 +63,8 @@ class Sheet:
                 self._add(where, {name: row[index] for name, index in columns.items() if index < len(row)})
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: not CSV ({error}); save it as CSV") from None
+        if not self._rows:
+            raise InputError(f"{path} has no row below its header; add one for each run")
         self.unused = dict.fromkeys(self._rows)
 
     def apply(self, run: Run) -> Run:

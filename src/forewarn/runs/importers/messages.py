@@ -47,7 +47,7 @@ def is_message(value: Any) -> bool:
         return False
     kind = str(value.get("type"))
     return (
-        isinstance(value.get("role"), str)
+        (isinstance(value.get("role"), str) and value["role"] != "")
         or ("lc" in value and "kwargs" in value)
         or (kind.lower() in _ROLES and bool(value.keys() & {"data", "content"}))
         or {"from", "value"} <= value.keys()
@@ -74,7 +74,7 @@ def turns_of(message: Any, role: str = "user") -> list[Turn]:
         return _from_autogen(message, kind)
     if kind == "remove":
         return []
-    stated = str(first_of(message, "role", "from") or (kind if kind.lower() in _ROLES else role))
+    stated = str(first_of(message, "role", "from") or (kind if kind.lower() in _ROLES else role)).strip()
     role = _ROLES.get(stated.lower(), "assistant")
     name = str(
         first_of(message, "name", "sender", "speaker") or (role if stated.lower() in _ROLES else stated)
