@@ -96,6 +96,7 @@ def test_langgraph_dumps_made_by_the_library(tmp_path):
         assert (run.task, transcript(run)) == ("Tea?", EXPECTED)
 
 
+@pytest.mark.filterwarnings("error::forewarn.runs.LabelWarning")
 def test_autogen_dumps_made_by_the_library(tmp_path):
     import asyncio
 

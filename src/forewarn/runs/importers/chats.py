@@ -40,7 +40,10 @@ def convert(record: dict[str, Any], origin: Origin) -> Run:
         not turns and _has_unread_text(message) for turns, message in zip(said[1:], messages, strict=True)
     ):
         origin.notes["messages are skipped, because their text is in no known field; use `content`"] += silent
-    if unsigned := sum(isinstance(message, Mapping) and not is_message(message) for message in messages):
+    objects = [message for message in messages if isinstance(message, Mapping)]
+    if unsigned := sum(
+        not (is_message(message) or first_of(message, "source", "type")) for message in objects
+    ):
         origin.notes["messages have no role, so they are taken for the user's"] += unsigned
     said += [turns_of(reply, "assistant") for reply in _replies(record)]
     fields = conversation(turn for turns in said for turn in turns)
