@@ -1,4 +1,4 @@
-"""A served auditor against a scripted server. tests/vllm has the real one."""
+"""A served auditor against a scripted server. tests/engines has the real one."""
 
 import json
 import math
