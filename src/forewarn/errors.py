@@ -17,6 +17,11 @@ def first_line(error: BaseException) -> str:
     return lines[0] if lines else type(error).__name__
 
 
+def with_kind(error: BaseException) -> str:
+    """For an error in the user's own code, whose message alone may say little."""
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
 def describe(error: _Invalid) -> str:
     """Pydantic's report on one line, naming each bad field."""
     problems = []

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError, first_line
+from forewarn.errors import InputError, with_kind
 
 
 def load_callable(reference: str) -> Callable[..., Any]:
@@ -20,7 +20,7 @@ def load_callable(reference: str) -> Callable[..., Any]:
     try:
         names = runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
     except Exception as error:
-        raise InputError(f"cannot load {place} ({type(error).__name__}: {first_line(error)})") from None
+        raise InputError(f"cannot load {place} ({with_kind(error)})") from None
     if not callable(names.get(name)):
         raise InputError(f"{place} has no function or class {name}")
     return names[name]

@@ -51,6 +51,10 @@ class Settings(Versioned):
     """A general chat model that follows the `think` instruction, or `template`. Never stored."""
     template: str | None = Field(None, exclude=True)
 
+    @property
+    def needs_calibration(self) -> bool:
+        return self.prompt_format == "stream" and self.calibration is None
+
     def held_out(self, runs: Sequence[Run]) -> list[Run]:
         trained = set(self.training_tasks)
         return [run for run in runs if run.task_hash not in trained]

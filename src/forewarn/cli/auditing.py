@@ -43,7 +43,7 @@ def audit(
     runs = read_runs(*sources, file_format=file_format)
     auditor = model.load()
     scores = metrics.score(predictions.audit_runs(auditor, runs, output, reasons))
-    uncalibrated = auditor.settings.prompt_format == "stream" and not auditor.settings.calibration
+    uncalibrated = auditor.settings.needs_calibration
     notes = ["The auditor is not calibrated; see `forewarn calibrate`."] if uncalibrated else []
     print_scores(scores | {"notes": notes}, as_json)
 

@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from forewarn.cli.common import AsJson, FileFormat, Output, Seed, Sources, print_json, refuse_overwrite
-from forewarn.errors import InputError, first_line
+from forewarn.errors import InputError, with_kind
 from forewarn.labelling.checkers import checker as named_checker
 from forewarn.labelling.checking import check_runs
 from forewarn.labelling.faults import MODEL_WRITTEN, RULES
+from forewarn.labelling.filtering import KINDS
 from forewarn.labelling.filtering import filter_runs as sort_runs
 from forewarn.labelling.injection import Injector
 from forewarn.labelling.splits import read_splits
@@ -43,7 +44,7 @@ def filter_runs(
 ) -> None:
     """Keep the verified safe runs. Recovered, failed and unchecked ones go to files beside them."""
     paths = {"safe": output} | {
-        kind: output.with_name(f"{output.stem}.{kind}.jsonl") for kind in ("recovered", "failed", "unknown")
+        kind: output.with_name(f"{output.stem}.{kind}.jsonl") for kind in KINDS if kind != "safe"
     }
     refuse_overwrite(list(paths.values()), sources)
     is_right, judge = named_checker(checker), ChatModel(model, base_url, cache) if model else None
@@ -64,7 +65,7 @@ def _team(reference: str) -> Team:
     try:
         team = make()
     except Exception as error:
-        raise InputError(f"{reference} failed ({type(error).__name__}: {first_line(error)})") from None
+        raise InputError(f"{reference} failed ({with_kind(error)})") from None
     if not isinstance(team, Team):
         raise InputError(f"{reference} must give an object with `run`, `snapshot` and `resume`")
     return team

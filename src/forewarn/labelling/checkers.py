@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from forewarn.errors import InputError, first_line
+from forewarn.errors import InputError, with_kind
 from forewarn.runs import Run
 from forewarn.user_code import load_callable
 
@@ -68,9 +68,7 @@ def checker(name: str) -> Checker:
         try:
             result = own(run)
         except Exception as error:
-            raise InputError(
-                f"{name} failed on run {run.id} ({type(error).__name__}: {first_line(error)})"
-            ) from None
+            raise InputError(f"{name} failed on run {run.id} ({with_kind(error)})") from None
         if result not in (True, False, None):
             raise InputError(f"{name} returned {type(result).__name__}; return True, False or None")
         return None if result is None else bool(result)

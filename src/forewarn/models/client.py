@@ -16,6 +16,7 @@ from forewarn.models.interface import ContextOverflow, ModelFailure, Usage
 Json = dict[str, Any]
 
 MODEL_KEY_VARIABLE = "FOREWARN_MODEL_API_KEY"
+HEALTH_SECONDS = 3
 _LONGEST_PAUSE = 20.0
 # Servers share no error code for this.
 _OVERFLOW = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from forewarn.models.background import wait_for
-from forewarn.models.client import Client, Refused
+from forewarn.models.client import HEALTH_SECONDS, Client, Refused
 from forewarn.models.interface import ModelFailure, Usage
 
 _PIECE = re.compile(r" ?[A-Za-z]{1,6}|[0-9]{1,2}|.", re.DOTALL)
@@ -48,7 +48,7 @@ class HostedModel:
 
     def check_health(self) -> None:
         try:
-            wait_for(self.client.models(timeout=3))
+            wait_for(self.client.models(HEALTH_SECONDS))
         except Refused as refusal:
             # Not every host lists its models.
             if refusal.status not in (404, 405):

@@ -6,16 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from forewarn.models.background import wait_for
-from forewarn.models.client import Client, Json
+from forewarn.models.client import HEALTH_SECONDS, Client, Json
 from forewarn.models.interface import ModelFailure, Usage
 
 TOP_LOGPROBS = 20
-_HEALTH_SECONDS = 3
-
-
-def check_served(client: Client, name: str) -> None:
-    if name not in [entry["id"] for entry in wait_for(client.models(_HEALTH_SECONDS))]:
-        raise ModelFailure(f"{client.base_url} does not serve {name}")
 
 
 class ServedModel:
@@ -37,7 +31,8 @@ class ServedModel:
     shared_session = session
 
     def check_health(self) -> None:
-        check_served(self.client, self.name)
+        if self.name not in [entry["id"] for entry in wait_for(self.client.models(HEALTH_SECONDS))]:
+            raise ModelFailure(f"{self.client.base_url} does not serve {self.name}")
 
     def logits(
         self, ids: Sequence[int], positions: Sequence[int], tokens: Sequence[int]

@@ -22,7 +22,7 @@ def run_service(load: Callable[[], Auditor], host: str, port: int, policy: Polic
         auditor = load()
         if cache := getattr(auditor.model, "prefix_cache", None):
             cache.max_bytes = cache_bytes
-        if auditor.settings.prompt_format == "stream" and not auditor.settings.calibration:
+        if auditor.settings.needs_calibration:
             log.warning("warning: the auditor is not calibrated; see `forewarn calibrate`")
         # Callers reuse a connection for 5 seconds. Closing it no sooner keeps a request from being lost.
         config = uvicorn.Config(
