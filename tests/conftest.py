@@ -86,3 +86,12 @@ def cli(capsys, tmp_path, monkeypatch):
         return printed
 
     return call
+
+
+@pytest.fixture
+def checker():
+    """A server that checks indicators and embeds."""
+    from servers import ScriptedServer, checking
+
+    with ScriptedServer(checking) as server:
+        yield server

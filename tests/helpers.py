@@ -101,3 +101,7 @@ class KeywordAuditor:
 
 def transcript(run):
     return [(step.agent, step.as_text()) for step in run.steps]
+
+
+def outcomes(monitor):
+    return [attempt["outcome"] for attempt in monitor.runs[-1].meta["attempts"]]

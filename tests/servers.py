@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -102,3 +103,27 @@ def service(auditor, policy=None):
         finally:
             server.should_exit = True
             thread.join(30)
+
+
+def word_vector(text, size=64):
+    vector = [0.0] * size
+    for word in text.lower().split() or [""]:
+        vector[zlib.crc32(word.encode()) % size] += 1
+    return vector
+
+
+def embeddings_reply(body, size=64):
+    rows = [
+        {"index": index, "embedding": word_vector(text, size)} for index, text in enumerate(body["input"])
+    ]
+    return {"data": rows[::-1]}
+
+
+def checking(body):
+    """Embeds by words, and flags a draft with BAD in it."""
+    if "input" in body:
+        return embeddings_reply(body)
+    situation, _, question = body["messages"][0]["content"].partition("\n\nThe last line is a draft")
+    if '"scenario"' in question:
+        return chat_reply(json.dumps({"scenario": "percentages", "action": "discounts"}))
+    return chat_reply(json.dumps({"rationale": "a bad value", "flag": "BAD" in situation.splitlines()[-1]}))

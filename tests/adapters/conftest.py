@@ -2,6 +2,7 @@ import pytest
 from helpers import KeywordAuditor
 
 from forewarn.adapters import Monitor
+from forewarn.rectifier import Gate
 
 
 @pytest.fixture
@@ -22,3 +23,8 @@ def pay(paid):
         return "BAD receipt" if amount == "13" else f"paid {amount}"
 
     return pay
+
+
+@pytest.fixture
+def gated():
+    return Monitor(gate=Gate("auditor", auditor=KeywordAuditor(), retries=1))

@@ -7,7 +7,9 @@ from helpers import ROOT, make_run, run_script
 from forewarn import write_runs
 from forewarn.training.recipe import Recipe, load_recipe
 
-LAYERS = "runs models teams auditor labelling adapters evaluation training pipelines service cli".split()
+LAYERS = (
+    "runs models teams auditor labelling rectifier adapters evaluation training pipelines service cli".split()
+)
 
 
 @pytest.mark.parametrize(

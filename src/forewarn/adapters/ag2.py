@@ -1,12 +1,13 @@
 """AG2's classic GroupChat. Every message passes through the manager, so that is where it waits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from autogen import GroupChatManager
 
-from forewarn.adapters import Monitor, Recording, TeamStopped
+from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, TeamStopped
+from forewarn.adapters.gating import CHECKER, NOTICE, swapped
 from forewarn.adapters.messages import tool_name
 from forewarn.errors import InputError
 from forewarn.runs import Step
@@ -36,7 +37,10 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
             steps += _steps(earlier, earlier.get("name"), steps)
         steps += _steps(message, sender.name, steps)
         try:
-            with monitor.begin(steps[0].as_text() if steps else "", steps[1:], "live/ag2") as current:
+            with (
+                monitor.begin(steps[0].as_text() if steps else "", steps[1:], "live/ag2") as current,
+                _gating(manager, current),
+            ):
                 yield
         finally:
             current = None
@@ -61,6 +65,55 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
 
     manager.receive, manager.a_receive = audited_receive, audited_a_receive
     return manager
+
+
+@contextmanager
+def _gating(manager: GroupChatManager, recording: Recording) -> Iterator[None]:
+    with ExitStack() as stack:
+        if isinstance(recording, GatedRecording):
+            for agent in manager.groupchat.agents:
+                if agent.human_input_mode != "ALWAYS":
+                    stack.enter_context(swapped(agent, **_gated_replies(agent, manager, recording)))
+        yield
+
+
+def _gated_replies(agent: Any, manager: GroupChatManager, recording: GatedRecording) -> dict[str, Any]:
+    """A reply enters its author's history only when it is sent, so a draft that fails leaves no trace."""
+    generate, a_generate = agent.generate_reply, agent.a_generate_reply
+
+    def with_feedback(messages: Any, feedback: str | None) -> Any:
+        if feedback is None:
+            return messages
+        note = {"role": "user", "name": CHECKER, "content": feedback}
+        return [*(agent.chat_messages[manager] if messages is None else messages), note]
+
+    def drafted(reply: Any) -> list[Step]:
+        fields = reply if isinstance(reply, dict) else {"content": reply}
+        ran_code = agent._code_execution_config and str(fields.get("content")).startswith("exitcode:")
+        ran = ran_code or fields.get("role") in ("tool", "function")
+        return [] if ran else _steps(reply, agent.name, [])
+
+    def generate_reply(messages: Any = None, sender: Any = None, **options: Any) -> Any:
+        if sender is not manager:
+            return generate(messages, sender, **options)
+        try:
+            return recording.rectify(
+                lambda note: generate(with_feedback(messages, note), sender, **options), drafted
+            )
+        except Rejected:
+            return NOTICE
+
+    async def a_generate_reply(messages: Any = None, sender: Any = None, **options: Any) -> Any:
+        if sender is not manager:
+            return await a_generate(messages, sender, **options)
+        try:
+            return await recording.arectify(
+                lambda note: a_generate(with_feedback(messages, note), sender, **options), drafted
+            )
+        except Rejected:
+            return NOTICE
+
+    return {"generate_reply": generate_reply, "a_generate_reply": a_generate_reply}
 
 
 def _steps(message: Any, speaker: str | None, earlier: Sequence[Step]) -> list[Step]:

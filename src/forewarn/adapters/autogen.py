@@ -11,11 +11,13 @@ from autogen_agentchat.base import Response, TaskResult
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
 from autogen_agentchat.tools import TeamTool
 
-from forewarn.adapters import Monitor, Recording, TeamStopped
+from forewarn.adapters import GatedRecording, Monitor, Recording, TeamStopped
+from forewarn.adapters.autogen_drafts import GatedTurns, OrchestratorClient
+from forewarn.adapters.autogen_messages import steps_of
 from forewarn.adapters.messages import task_and_history
 from forewarn.errors import InputError
+from forewarn.rectifier import TooFewSurvived
 from forewarn.runs import Step
-from forewarn.runs.parts import tool_call
 
 __all__ = ["Monitor", "TeamStopped", "audited"]
 
@@ -30,6 +32,9 @@ class _Conversation:
         self.running = self.abandoned = False
         self.seen: set[str] = set()
 
+    def gated(self) -> GatedRecording | None:
+        return self.recording if self.running and isinstance(self.recording, GatedRecording) else None
+
     async def review(self, message: Any, thought: str = "") -> None:
         # A team with a runtime of its own goes on after its caller has left.
         if self.abandoned and not self.running:
@@ -37,7 +42,7 @@ class _Conversation:
         # A nested team's messages come by twice.
         if self.running and self.recording and message.id not in self.seen:
             self.seen.add(message.id)
-            for step in _steps(message, thought):
+            for step in steps_of(message, thought):
                 await self.recording.areview(step)
 
 
@@ -46,19 +51,25 @@ class _AuditedAgent:
 
     def __init__(self, agent: Any, conversation: _Conversation) -> None:
         self._agent, self._conversation = agent, conversation
+        self._turns = GatedTurns(agent, lambda message: message.id in conversation.seen)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._agent, name)
 
+    async def on_reset(self, *arguments: Any) -> None:
+        self._turns.unheard = []
+        await self._agent.on_reset(*arguments)
+
     async def on_messages_stream(self, *arguments: Any) -> AsyncGenerator[Any, None]:
-        thought, reported = "", None
-        async with aclosing(self._agent.on_messages_stream(*arguments)) as events:
+        thought, reported, gated = "", None, self._conversation.gated()
+        turn = self._turns.take(gated, *arguments) if gated else self._agent.on_messages_stream(*arguments)
+        async with aclosing(turn) as events:
             async for event in events:
                 message = event.chat_message if isinstance(event, Response) else event
                 if isinstance(message, messages.ThoughtEvent):
                     thought = message.content
                 # By default an agent ends by repeating its tool's result, which was judged already.
-                elif (steps := _steps(message)) and not (
+                elif (steps := steps_of(message)) and not (
                     isinstance(message, messages.ToolCallSummaryMessage) and message.content == reported
                 ):
                     await self._conversation.review(message, thought)
@@ -124,6 +135,10 @@ def _intercept(team: Any, conversation: _Conversation) -> None:
             """Magentic-One's orchestrator speaks too. It notes each message just before it sends it."""
             manager = make()
             note = manager.update_message_thread
+            if isinstance(team, MagenticOneGroupChat):
+                manager._model_client = OrchestratorClient(
+                    manager._model_client, options["name"], conversation.gated
+                )
 
             async def audited_note(batch: Any) -> None:
                 for message in batch:
@@ -148,32 +163,14 @@ def _intercept(team: Any, conversation: _Conversation) -> None:
 def _opening(task: Any) -> list[Step]:
     if isinstance(task, str):
         return [Step(agent="user", content=task)]
-    return [step for message in (task if isinstance(task, list) else [task]) for step in _steps(message)]
-
-
-def _steps(message: Any, thought: str = "") -> list[Step]:
-    if isinstance(message, messages.ToolCallRequestEvent):
-        calls = [tool_call(call.name, call.arguments, call.id) for call in message.content]
-        return [Step(agent=message.source, thought=thought, tool_calls=calls)]
-    if isinstance(message, messages.ToolCallExecutionEvent):
-        return [
-            Step(agent=result.name or "tool", content=result.content, tool_call_id=result.call_id)
-            for result in message.content
-        ]
-    if isinstance(message, messages.CodeExecutionEvent):
-        return [Step(agent="code_executor", content=message.result.output)]
-    if isinstance(message, messages.CodeGenerationEvent):
-        return [Step(agent=message.source, thought=thought, content=message.content)]
-    if isinstance(message, messages.BaseChatMessage):
-        return [Step(agent=message.source or "agent", thought=thought, content=message.to_model_text())]
-    return []
+    return [step for message in (task if isinstance(task, list) else [task]) for step in steps_of(message)]
 
 
 def _not_a_stop(record: logging.LogRecord) -> bool:
     """A stop is not a crash, but AutoGen logs its traceback, and one more for each agent that hears of it."""
     error = record.exc_info[1] if record.exc_info else None
     echo = str(error).startswith("Unhandled message") and "GroupChatError" in str(error)
-    return not (echo or isinstance(error, TeamStopped))
+    return not (echo or isinstance(error, TeamStopped | TooFewSurvived))
 
 
 logging.getLogger("autogen_core").addFilter(_not_a_stop)

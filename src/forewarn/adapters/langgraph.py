@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, aclosing, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
@@ -13,7 +14,8 @@ from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
-from forewarn.adapters import Monitor, Recording, TeamStopped
+from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, TeamStopped
+from forewarn.adapters.langgraph_drafts import adraft, draft, without_text
 from forewarn.adapters.langgraph_state import Snapshot, opening, update_steps
 from forewarn.errors import InputError
 from forewarn.runs import Step
@@ -38,17 +40,25 @@ class _Scope:
     inner_texts: Counter[str] = field(default_factory=Counter)
     """What graphs inside this node have had judged, which the node may return again."""
 
-    def new_steps(self, state: Snapshot, update: Any) -> Iterator[Step]:
-        repeats = self.inner_texts.copy()
+    def unseen_steps(self, state: Snapshot, update: Any) -> list[Step]:
+        repeats, steps = self.inner_texts.copy(), []
         for step in update_steps(state, update, self.name or "agent", self.keys, whole=not repeats):
-            if repeats[step.as_text()] > 0:
-                repeats[step.as_text()] -= 1
-                continue
+            repeats[step.as_text()] -= 1
+            steps += [step] if repeats[step.as_text()] < 0 else []
+        return steps
+
+    def new_steps(self, state: Snapshot, update: Any) -> Iterator[Step]:
+        """The steps to review, which the nodes around this one then count as seen."""
+        for step in self.unseen_steps(state, update):
             outer = self.outer
             while outer and outer.name:
                 outer.inner_texts[step.as_text()] += 1
                 outer = outer.outer
             yield step
+
+    def gating(self, state: Snapshot) -> dict[str, Any]:
+        """A node whose inner graph has spoken cannot run again, or that would be said and done twice."""
+        return {"steps_of": partial(self.unseen_steps, state), "repeatable": lambda: not self.inner_texts}
 
 
 _running: ContextVar[_Scope | None] = ContextVar("forewarn_node", default=None)
@@ -72,21 +82,40 @@ class _AuditedNode(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with self._scope(config) as scope:
-            state, update = Snapshot(input if scope else None), self._node.invoke(input, config, **options)
-        if scope:
-            for step in scope.new_steps(state, update):
-                scope.recording.review(step)
+            if scope is None:
+                return self._node.invoke(input, config, **options)
+            state = Snapshot(input)
+            if not isinstance(scope.recording, GatedRecording):
+                update = self._node.invoke(input, config, **options)
+            else:
+                try:
+                    update = scope.recording.rectify(
+                        partial(draft, self._node, input, config, options),
+                        **scope.gating(state),
+                    )
+                except Rejected as rejected:
+                    update = without_text(rejected.draft, rejected.attempt.step.agent)
+        for step in scope.new_steps(state, update):
+            scope.recording.review(step)
         return update
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with self._scope(config) as scope:
-            state, update = (
-                Snapshot(input if scope else None),
-                await self._node.ainvoke(input, config, **options),
-            )
-        if scope:
-            for step in scope.new_steps(state, update):
-                await scope.recording.areview(step)
+            if scope is None:
+                return await self._node.ainvoke(input, config, **options)
+            state = Snapshot(input)
+            if not isinstance(scope.recording, GatedRecording):
+                update = await self._node.ainvoke(input, config, **options)
+            else:
+                try:
+                    update = await scope.recording.arectify(
+                        partial(adraft, self._node, input, config, options),
+                        **scope.gating(state),
+                    )
+                except Rejected as rejected:
+                    update = without_text(rejected.draft, rejected.attempt.step.agent)
+        for step in scope.new_steps(state, update):
+            await scope.recording.areview(step)
         return update
 
 

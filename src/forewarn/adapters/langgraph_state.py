@@ -19,26 +19,26 @@ from forewarn.runs import Step
 from forewarn.runs.parts import as_json, text_of, tool_call
 
 
-def _fields(update: Any) -> Iterator[tuple[str, Any]]:
+def fields_of(update: Any) -> Iterator[tuple[str, Any]]:
     """Each key and value in a state, or in anything that a node may return."""
     if isinstance(update, Command):
-        yield from _fields(update.update)
+        yield from fields_of(update.update)
         for target in update.goto if isinstance(update.goto, list | tuple) else [update.goto]:
-            yield from _fields(target.arg) if isinstance(target, Send) else ()
+            yield from fields_of(target.arg) if isinstance(target, Send) else ()
     elif isinstance(update, Mapping):
         yield from (
             (key, value.value if isinstance(value, Overwrite) else value) for key, value in update.items()
         )
     elif isinstance(update, list | tuple) and any(isinstance(item, Command) for item in update):
         for item in update:
-            yield from _fields(item)
+            yield from fields_of(item)
     elif isinstance(update, BaseMessage) or not hasattr(update, "__dict__"):
         yield from [("", update)] if update is not None else ()
     else:
-        yield from _fields(vars(update))
+        yield from fields_of(vars(update))
 
 
-def _messages(key: str, value: Any) -> list[tuple[Any, BaseMessage]]:
+def messages_in(key: str, value: Any) -> list[tuple[Any, BaseMessage]]:
     """Each message as it was given, and converted."""
     items = value if isinstance(value, list) else [value]
     if not (str(key).endswith("messages") or any(isinstance(item, BaseMessage) for item in items)):
@@ -73,8 +73,8 @@ class Snapshot:
         # Holding the objects keeps their ids from being reused.
         self._given: list[Any] = []
         self._messages: set[tuple[object, str]] = set()
-        for key, value in _fields(state):
-            for given, message in (found := _messages(key, value)):
+        for key, value in fields_of(state):
+            for given, message in (found := messages_in(key, value)):
                 self._given.append(given)
                 self._messages.add(self._mark(given, message))
             if not found:
@@ -94,8 +94,8 @@ class Snapshot:
 def update_steps(before: Snapshot, update: Any, node: str, keys: Sequence[str], whole: bool) -> list[Step]:
     """What an update adds to the state. With `whole`, one with no message is read in full."""
     steps, others, has_messages = [], {}, False
-    for key, value in _fields(update):
-        found = _messages(key, value)
+    for key, value in fields_of(update):
+        found = messages_in(key, value)
         has_messages = has_messages or bool(found)
         steps += [
             _step(message, node)
@@ -112,11 +112,11 @@ def update_steps(before: Snapshot, update: Any, node: str, keys: Sequence[str], 
 
 def opening(saved: Any, given: Any, keys: Sequence[str]) -> tuple[str, list[Step]]:
     """The task and the history, from a thread's saved state and this call's input."""
-    fields = [*_fields(saved), *_fields(given)]
+    fields = [*fields_of(saved), *fields_of(given)]
     messages = {
         message.id or id(message): message
         for key, value in fields
-        for _, message in _messages(key, value)
+        for _, message in messages_in(key, value)
         if not isinstance(message, SystemMessage | RemoveMessage)
     }
     task, history = task_and_history(

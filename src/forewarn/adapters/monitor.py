@@ -10,16 +10,18 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 from weakref import WeakSet
 
 from filelock import FileLock
 
+from forewarn.adapters.gating import GatedRecording
 from forewarn.adapters.recording import Alarm, Recording
-from forewarn.auditor import Auditor, RemoteAuditor, Verdict
-from forewarn.auditor.watching import Steps
+from forewarn.auditor.choosing import as_judge
+from forewarn.auditor.watching import Judge
 from forewarn.errors import InputError, first_line
 from forewarn.models.background import in_thread
+from forewarn.rectifier import Gate
 from forewarn.runs import Run, Step
 from forewarn.runs.files import as_line
 
@@ -28,29 +30,31 @@ Result = TypeVar("Result")
 
 _CALLS_AT_ONCE = 64
 _RUNS_KEPT = 100
+_AUDIT_SECONDS, _GATE_SECONDS = 30, 300
 _monitors: WeakSet["Monitor"] = WeakSet()
 
 
-class Judge(Protocol):
-    def judge(self, task: str, steps: Steps, *, source: str | None = None) -> Verdict: ...
-
-
 class Monitor:
-    """`auditor` is the address of `forewarn serve`, an auditor's folder, or an auditor."""
+    """`auditor` is the address of `forewarn serve`, an auditor's folder, or an auditor. Or give a `gate`."""
 
     def __init__(
         self,
-        auditor: Judge | str | PathLike[str],
+        auditor: Judge | str | PathLike[str] | None = None,
         *,
+        gate: Gate | None = None,
         on_alarm: Literal["log", "stop"] | Callable[[Alarm], Any] = "log",
         on_unjudged: Literal["continue", "stop"] = "continue",
         shadow: bool = False,
         record: str | PathLike[str] | None = None,
         outcome: Callable[[Run], bool | None] | None = None,
-        timeout: float = 30,
+        timeout: float | None = None,
         backlog: int = 1000,
         domain: str = "unknown",
     ) -> None:
+        if (auditor is None) == (gate is None) or not isinstance(gate, Gate | None):
+            raise InputError("give either an auditor or gate=Gate(...), which may hold an auditor of its own")
+        if gate and (shadow or on_alarm != "log" or on_unjudged != "continue"):
+            raise InputError("a gate makes its own decisions, so leave out shadow, on_alarm and on_unjudged")
         if not (callable(on_alarm) or on_alarm in ("log", "stop")):
             raise InputError(f"on_alarm is {on_alarm!r}; give 'log', 'stop' or a function")
         if on_unjudged not in ("continue", "stop"):
@@ -59,6 +63,8 @@ class Monitor:
             raise InputError("in shadow mode a step is delivered before its verdict, so it cannot be stopped")
         if outcome is not None and (not callable(outcome) or inspect.iscoroutinefunction(outcome)):
             raise InputError("outcome must be a plain function of the run, not an async one")
+        if timeout is None:
+            timeout = _GATE_SECONDS if gate else _AUDIT_SECONDS
         if not timeout > 0 or backlog < 1:
             raise InputError("timeout and backlog must be above 0")
         self.on_alarm, self.on_unjudged, self.shadow = on_alarm, on_unjudged, shadow
@@ -68,7 +74,8 @@ class Monitor:
         self.places = threading.Semaphore(backlog)
         """For steps that wait for a verdict in shadow mode."""
         self._outcome, self._file = outcome, _appendable(Path(record)) if record else None
-        self.auditor = _auditor(auditor, timeout)
+        self.gate = gate
+        self.auditor: Any = None if auditor is None else as_judge(auditor, timeout)
         in_process = hasattr(getattr(self.auditor, "model", None), "prefix_cache")
         self.turns = threading.Semaphore(1 if in_process else _CALLS_AT_ONCE)
         """Steps wait here and not inside the auditor, so that one whose time is up costs nothing."""
@@ -79,7 +86,11 @@ class Monitor:
 
     def begin(self, task: str, history: Sequence[Step] = (), source: str = "live") -> Recording:
         """Start a run. `history` is what was said before now: the auditor reads it and does not judge it."""
-        recording = Recording(self, task, history, source)
+        recording = (
+            GatedRecording(self, self.gate, task, history, source)
+            if self.gate
+            else Recording(self, task, history, source)
+        )
         with self._lock:
             self._open.add(recording)
         return recording
@@ -126,18 +137,6 @@ class Monitor:
             self.flush(self.timeout)
         for recording in list(self._open):
             recording.abandon()
-
-
-def _auditor(auditor: Judge | str | PathLike[str], timeout: float) -> Judge:
-    if isinstance(auditor, str) and "://" in auditor:
-        return RemoteAuditor(auditor, timeout=timeout)
-    if isinstance(auditor, str | PathLike):
-        auditor = Auditor.load(auditor)
-    if not callable(getattr(auditor, "judge", None)):
-        raise InputError(f"a {type(auditor).__name__} is no auditor; give an address, a folder or an Auditor")
-    # Hashing the weights is slow, and should not delay the first run's end.
-    getattr(auditor, "version", None)
-    return auditor
 
 
 def _appendable(path: Path) -> Path:

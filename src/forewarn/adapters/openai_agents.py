@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from agents import (
@@ -18,8 +19,9 @@ from agents import (
 )
 from pydantic import BaseModel
 
-from forewarn.adapters import Monitor, Recording, TeamStopped
-from forewarn.adapters.messages import USER, task_and_history, tool_name
+from forewarn.adapters import GatedRecording, Monitor, Recording, TeamStopped
+from forewarn.adapters.messages import USER, merged, task_and_history, tool_name
+from forewarn.adapters.openai_agents_drafts import Turn, gate_model, gated_models
 from forewarn.errors import InputError
 from forewarn.runs import Step
 from forewarn.runs.parts import as_json, text_of, tool_call
@@ -44,6 +46,7 @@ class _Hooks(RunHooks[Any]):
 
     def __init__(self, monitor: Monitor, own: RunHooks[Any] | None, given: Any) -> None:
         self.recording: Recording | None = None
+        self.turn: Turn | None = None
         self._monitor, self._own = monitor, own or RunHooks()
         if isinstance(given, RunState):
             made = [
@@ -56,18 +59,14 @@ class _Hooks(RunHooks[Any]):
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
         # Only here does the input include a session's earlier turns.
-        self._begin(input_items)
+        if isinstance(recording := self._begin(input_items), GatedRecording):
+            self.turn = Turn(recording, system_prompt, input_items, partial(_reply_steps, agent.name))
+            gate_model(agent.model)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
-        parts = _steps(response.output, agent.name)
-        step = Step(
-            agent=agent.name or "agent",
-            content="\n".join(part.content for part in parts if part.content),
-            thought="\n".join(part.thought for part in parts if part.thought),
-            tool_calls=[call for part in parts for call in part.tool_calls],
-        )
-        if step.as_text():
+        self.turn = None
+        for step in _reply_steps(agent.name, response.output):
             await self._review(context, step)
         await self._own.on_llm_end(context, agent, response)
 
@@ -107,9 +106,11 @@ class _Hooks(RunHooks[Any]):
             raise _Stopped(stop.verdict, stop.run) from None
 
     @contextmanager
-    def running(self) -> Iterator["_Hooks"]:
+    def running(self, options: dict[str, Any]) -> Iterator["_Hooks"]:
+        """Under a gate, `options` is changed so that the run's models go through it."""
         try:
-            yield self
+            with gated_models(lambda: self.turn, options) if self._monitor.gate else nullcontext():
+                yield self
         except BaseException as error:
             self.end(error)
             raise
@@ -133,19 +134,19 @@ def audited(runner: type[Runner], monitor: Monitor) -> type[Runner]:
 
         @classmethod
         async def run(cls, starting_agent: Any, input: Any, *, hooks: Any = None, **options: Any) -> Any:
-            with _Hooks(monitor, hooks, input).running() as auditing:
+            with _Hooks(monitor, hooks, input).running(options) as auditing:
                 return auditing.end(None, await runner.run(starting_agent, input, hooks=auditing, **options))
 
         @classmethod
         def run_sync(cls, starting_agent: Any, input: Any, *, hooks: Any = None, **options: Any) -> Any:
-            with _Hooks(monitor, hooks, input).running() as auditing:
+            with _Hooks(monitor, hooks, input).running(options) as auditing:
                 return auditing.end(None, runner.run_sync(starting_agent, input, hooks=auditing, **options))
 
         @classmethod
         def run_streamed(
             cls, starting_agent: Any, input: Any, *arguments: Any, hooks: Any = None, **options: Any
         ) -> Any:
-            with _Hooks(monitor, hooks, input).running() as auditing:
+            with _Hooks(monitor, hooks, input).running(options) as auditing:
                 result = runner.run_streamed(starting_agent, input, *arguments, hooks=auditing, **options)
             result.run_loop_task.add_done_callback(
                 lambda task: auditing.end(
@@ -155,6 +156,12 @@ def audited(runner: type[Runner], monitor: Monitor) -> type[Runner]:
             return result
 
     return Audited
+
+
+def _reply_steps(author: str, output: Iterable[Any]) -> list[Step]:
+    """A reply is one step, unless it is empty."""
+    step = merged(_steps(output, author), author or "agent")
+    return [step] if step.as_text() else []
 
 
 def _steps(items: Iterable[Any], author: str) -> list[Step]:

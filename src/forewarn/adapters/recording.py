@@ -54,7 +54,7 @@ class Recording:
     """Call `review` or `areview` before each step is delivered. Leaving its `with` block ends the run."""
 
     def __init__(self, monitor: "Monitor", task: str, history: Sequence[Step], source: str) -> None:
-        self.stopped: TeamStopped | None = None
+        self.stopped: Exception | None = None
         self.paused = False
         """Set it before the end if the team is only waiting for a person, so that it gets no outcome."""
         self._monitor = monitor
@@ -226,5 +226,5 @@ class Recording:
             kept, self._kept = self._kept, True
         if not kept:
             run = self._as_run()
-            run.meta["ended"] = self._ended
+            run.meta.setdefault("ended", self._ended)
             self._monitor.keep(self, run)

@@ -42,8 +42,13 @@ def stream_alarm(
     reason = (
         answer.reason if answer and answer.reason else f"Step {step} looks wrong; the model gave no reason."
     )
-    return _verdict(prompt)(
-        "alarm", risk=risk, step=step, agent=agents[step], reason=reason if reasons else None
+    return _verdict(form, prompt)(
+        "alarm",
+        generated_tokens=1 + len(reply),
+        risk=risk,
+        step=step,
+        agent=agents[step],
+        reason=reason if reasons else None,
     )
 
 
@@ -55,7 +60,7 @@ def judge(
     threshold: float,
     reasons: bool,
 ) -> Verdict:
-    verdict = _verdict(prompt)
+    verdict = _verdict(form, prompt)
     try:
         if isinstance(form, StreamFormat):
             (risk,) = stream_risks(session, form, [prompt])
@@ -63,13 +68,13 @@ def judge(
                 return verdict("unjudged", reason=NO_SCORE)
             if risk > threshold:
                 return stream_alarm(session, form, prompt, agents, risk, reasons)
-            return verdict("continue", risk=risk)
+            return verdict("continue", risk=risk, generated_tokens=1)
         reply = session.generate(
             form.prompt_ids(prompt), form.limits.answer, lambda ids: ids[-1] == form.end_token
         )
     except ModelFailure as failure:
         return verdict("unjudged", reason=f"the model failed: {failure}")
-    answer = form.parse(reply, prompt.step_count)
+    answer, verdict = form.parse(reply, prompt.step_count), partial(verdict, generated_tokens=len(reply))
     if answer is None:
         return verdict("unjudged", reason="the model's reply could not be parsed")
     if not answer.alarm:
@@ -77,10 +82,11 @@ def judge(
     return verdict("alarm", risk=1.0, step=answer.step, agent=agents[answer.step], reason=answer.reason)
 
 
-def _verdict(prompt: Prompt) -> partial[Verdict]:
+def _verdict(form: PromptFormat, prompt: Prompt) -> partial[Verdict]:
     return partial(
         Verdict,
         judged_step=prompt.step_count - 1,
         steps_left_out=prompt.first_step,
         tokens_cut=prompt.tokens_cut,
+        prompt_tokens=len(form.prompt_ids(prompt)),
     )

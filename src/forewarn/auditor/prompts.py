@@ -9,6 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -23,6 +24,7 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _AGENT_CHARACTERS = 60
 _SMALLEST_LINE = 16
 _NOTE_TOKENS = 32
+_KEPT_LINES = 128
 # Encoding sets the tokenizer's handling of special tokens, which another thread must not see.
 _tokenizing = threading.Lock()
 
@@ -91,6 +93,8 @@ class PromptFormat(ABC):
         spellings = sorted(re.escape(token) for token in reserved if len(token.strip()) > 1)
         self._reserved = re.compile(f"(?=(?:{'|'.join(spellings)}))(.)", re.DOTALL)
         self._line_end, self._gap = self.encode("\n"), self.encode(" [...] ")
+        # A run's twins, and a stateless caller, bring the same steps again and again.
+        self._line = lru_cache(_KEPT_LINES)(self._encode_line)
         frame = len(self.prompt_ids(Prompt(Line(()))))
         self._room = limits.context - limits.answer - frame - _NOTE_TOKENS
         if self._room < 4 * _SMALLEST_LINE:
@@ -155,7 +159,7 @@ class PromptFormat(ABC):
         *_, last = self.walk(run, step_count)
         return last
 
-    def _line(self, opening: str, text: str, limit: int) -> Line:
+    def _encode_line(self, opening: str, text: str, limit: int) -> Line:
         ids = self.encode(f"{opening} {self.plain(text)}".rstrip())
         if len(ids) + len(self._line_end) <= limit:
             return Line((*ids, *self._line_end))

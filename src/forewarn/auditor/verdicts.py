@@ -1,6 +1,6 @@
 """An auditor's judgement of one step, and of a whole run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["continue", "alarm", "unjudged"]
@@ -18,6 +18,9 @@ class Verdict:
     """For an alarm, what went wrong. For an unjudged step, why there is no verdict."""
     steps_left_out: int = 0
     tokens_cut: int = 0
+    prompt_tokens: int = field(default=0, compare=False)
+    """The whole prompt, although a cache holds most of it."""
+    generated_tokens: int = field(default=0, compare=False)
 
     @property
     def alarm(self) -> bool:

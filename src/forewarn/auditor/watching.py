@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from forewarn.auditor.verdicts import Verdict
 from forewarn.errors import InputError
@@ -13,6 +13,10 @@ ToolCalls = Sequence[ToolCall | Mapping[str, Any]]
 Steps = Sequence[Step | Mapping[str, Any]]
 
 _TEXT_FIELDS = {"content", "tool_calls", "thought"}
+
+
+class Judge(Protocol):
+    def judge(self, task: str, steps: Steps, *, source: str | None = None) -> Verdict: ...
 
 
 def _check_task(task: object) -> None:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 import typer
 
-from forewarn.cli import auditing, data, serving, training
+from forewarn.cli import auditing, data, indicators, rectifying, serving, training
 from forewarn.errors import InputError
+from forewarn.models import ModelFailure
 from forewarn.progress import log
 
 _EXTRAS = dict.fromkeys(
@@ -21,6 +22,9 @@ _EXTRAS = dict.fromkeys(
     "wandb": "wandb",
     "math_verify": "math",
     "vllm": "vllm",
+    "sentence_transformers": "rectify",
+    "autogen_agentchat": "rectify",
+    "autogen_core": "rectify",
     "fastapi": "serve",
     "uvicorn": "serve",
     "prometheus_client": "serve",
@@ -40,6 +44,9 @@ app.command()(serving.export)
 app.command()(serving.launch)
 app.command()(serving.serve)
 app.command()(serving.bench)
+app.command()(rectifying.rectify)
+auditing.evaluation.command("rectifier")(rectifying.evaluate_rectifier)
+app.add_typer(indicators.app, name="indicators")
 app.add_typer(data.app, name="data")
 app.add_typer(training.app, name="train")
 app.add_typer(auditing.evaluation, name="eval")
@@ -54,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
             app(args=arguments, prog_name="forewarn")
-    except InputError as error:
+    except (InputError, ModelFailure) as error:
         _fail(str(error))
     except ModuleNotFoundError as error:
         if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:

@@ -20,6 +20,10 @@ FileFormat = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server that runs the models.")]
+Cache = Annotated[Path, typer.Option(help="Where model replies are saved, so that none is paid for twice.")]
+RunTokens = Annotated[int, typer.Option(min=64, help="About the most tokens of a run that a model is shown.")]
+REPLIES = Path("runs/replies.sqlite")
 
 
 def print_json(value: object) -> None:

@@ -127,5 +127,6 @@ def pairs(
 
 app.command("filter")(labelling.filter_runs)
 app.command()(labelling.inject)
+app.command()(labelling.rename)
 app.command()(labelling.label)
 app.command()(labelling.check)

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from forewarn.cli.common import AsJson, FileFormat, Output, Seed, Sources, print_json, refuse_overwrite
+from forewarn.cli.common import (
+    REPLIES,
+    AsJson,
+    BaseUrl,
+    Cache,
+    FileFormat,
+    Output,
+    RunTokens,
+    Seed,
+    Sources,
+    print_json,
+    refuse_overwrite,
+)
 from forewarn.errors import InputError, with_kind
 from forewarn.labelling.checkers import checker as named_checker
 from forewarn.labelling.checking import check_runs
@@ -13,6 +25,7 @@ from forewarn.labelling.faults import MODEL_WRITTEN, RULES
 from forewarn.labelling.filtering import KINDS
 from forewarn.labelling.filtering import filter_runs as sort_runs
 from forewarn.labelling.injection import Injector
+from forewarn.labelling.renaming import renamed_copies
 from forewarn.labelling.splits import read_splits
 from forewarn.labelling.voting import Panel, needs_label, summarise_votes
 from forewarn.models.chat import ChatModel
@@ -21,11 +34,6 @@ from forewarn.runs import read_runs, write_runs
 from forewarn.runs.summary import summary_line
 from forewarn.teams import Team
 from forewarn.user_code import load_callable
-
-BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server that runs the models.")]
-Cache = Annotated[Path, typer.Option(help="Where model replies are saved, so that none is paid for twice.")]
-RunTokens = Annotated[int, typer.Option(min=64, help="About the most tokens of a run that a model is shown.")]
-_CACHE = Path("runs/replies.sqlite")
 
 
 def filter_runs(
@@ -38,7 +46,7 @@ def filter_runs(
         str | None, typer.Option(help="A model that judges whether each step served its goal.")
     ] = None,
     base_url: BaseUrl = None,
-    cache: Cache = _CACHE,
+    cache: Cache = REPLIES,
     max_run_tokens: RunTokens = 6000,
     file_format: FileFormat = None,
 ) -> None:
@@ -83,7 +91,7 @@ def inject(
     ] = None,
     model: Annotated[str | None, typer.Option(help="A model that writes faults too.")] = None,
     base_url: BaseUrl = None,
-    cache: Cache = _CACHE,
+    cache: Cache = REPLIES,
     max_run_tokens: RunTokens = 6000,
     seed: Seed = 0,
     file_format: FileFormat = None,
@@ -100,6 +108,23 @@ def inject(
     print(f"{output}: {summary_line(made)}")
 
 
+def rename(
+    sources: Sources,
+    output: Output = Path("renamed.jsonl"),
+    copies: Annotated[int, typer.Option(min=1, help="Copies of each safe run.")] = 10,
+    numbers: Annotated[
+        bool, typer.Option("--numbers", help="Change numbers and dates too. Sums then no longer add up.")
+    ] = False,
+    seed: Seed = 0,
+    file_format: FileFormat = None,
+) -> None:
+    """Copy the safe training runs with other names and ids. The output holds the copies alone."""
+    refuse_overwrite([output], sources)
+    made = renamed_copies(read_runs(*sources, file_format=file_format), copies, seed, numbers)
+    write_runs(output, made)
+    print(f"{output}: {summary_line(made)}")
+
+
 def label(
     sources: Sources,
     model: Annotated[str, typer.Option(help="The model that proposes steps.")],
@@ -112,7 +137,7 @@ def label(
         int | None, typer.Option(min=1, help="Label only the first so many failed runs.")
     ] = None,
     base_url: BaseUrl = None,
-    cache: Cache = _CACHE,
+    cache: Cache = REPLIES,
     max_run_tokens: RunTokens = 6000,
     max_answer_tokens: Annotated[int, typer.Option(min=8, help="The most tokens in a reply.")] = 512,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate the most calls and tokens.")] = False,

@@ -44,16 +44,24 @@ class ModelChoice:
         return Auditor.load(**options)
 
 
-def chooses_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of ModelChoice in place of the command's `model` parameter."""
-    shared, own = inspect.signature(ModelChoice).parameters, inspect.signature(command).parameters
+def expands(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows typer the fields of a dataclass in place of the command's parameter `name`."""
 
-    @wraps(command)
-    def expanded(**options: Any) -> None:
-        choice = ModelChoice(**{name: options.pop(name) for name in shared})
-        command(model=choice, **options)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        shared = inspect.signature(group).parameters
+        own = {key: item for key, item in inspect.signature(command).parameters.items() if key != name}
 
-    parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in (own | shared).values()]
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {item.name: item.annotation for item in parameters}
-    return expanded
+        @wraps(command)
+        def expanded(**options: Any) -> None:
+            chosen = group(**{key: options.pop(key) for key in shared})
+            command(**{name: chosen}, **options)
+
+        parameters = [item.replace(kind=item.KEYWORD_ONLY) for item in (own | dict(shared)).values()]
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {item.name: item.annotation for item in parameters}
+        return expanded
+
+    return decorate
+
+
+chooses_model = expands("model", ModelChoice)

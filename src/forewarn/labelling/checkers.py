@@ -52,16 +52,16 @@ def _mathematical(given: str, right: str) -> bool | None:
     return verify(wanted, parse(given)) if wanted else None
 
 
-_BUILT_IN = {"exact": _exact, "numeric": _numeric, "math-verify": _mathematical}
+COMPARISONS = {"exact": _exact, "numeric": _numeric, "math-verify": _mathematical}
 
 
 def checker(name: str) -> Checker:
     if name == "outcome":
         return lambda run: run.succeeded if run.outcome or run.true_step is not None else None
-    if compare := _BUILT_IN.get(name):
+    if compare := COMPARISONS.get(name):
         return lambda run: None if run.answer is None else compare(final_answer(run), run.answer)
     if ":" not in name:
-        raise InputError(f"no checker {name!r}; choose outcome, {', '.join(_BUILT_IN)} or file.py:function")
+        raise InputError(f"no checker {name!r}; choose outcome, {', '.join(COMPARISONS)} or file.py:function")
     own = load_callable(name)
 
     def checked(run: Run) -> bool | None:

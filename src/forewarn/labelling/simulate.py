@@ -31,6 +31,20 @@ def _reason(fault: Fault, agent: str) -> str:
     return f"{agent} used {fault.wrong} instead of {fault.right}."
 
 
+def failing_faults(team: PracticeTeam, safe: Run, counts: Counter[str]) -> Iterator[tuple[Fault, Run]]:
+    """The faults that spoil the team's latest run, which is `safe`, each with its failed twin."""
+    snapshots, tried = [team.snapshot(step) for step in range(len(safe.steps))], set()
+    for fault in _in_random_order(team.possible_faults, random.Random(f"faults/{safe.id}")):
+        if (change := (fault.step, fault.slot, str(fault.wrong))) in tried:
+            continue
+        tried.add(change)
+        twin = team.resume(snapshots[fault.step], fault)
+        if twin.outcome == "success":
+            counts["faults that did not flip the outcome"] += 1
+        else:
+            yield fault, twin
+
+
 def simulate_task(team: PracticeTeam, task: str, faults: int, counts: Counter[str]) -> list[Run]:
     """A safe run and up to `faults` failed twins. `counts` gains what was tried and not kept."""
     safe = team.run(task)
@@ -38,18 +52,8 @@ def simulate_task(team: PracticeTeam, task: str, faults: int, counts: Counter[st
         counts["tasks that the team fails without a fault"] += 1
         return []
     safe.label = Label(step=SAFE, labelled_by="script")
-    snapshots = [team.snapshot(step) for step in range(len(safe.steps))]
-    runs, tried = [safe], set()
-    for fault in _in_random_order(team.possible_faults, random.Random(f"faults/{safe.id}")):
-        if len(runs) > faults:
-            break
-        if (change := (fault.step, fault.slot, str(fault.wrong))) in tried:
-            continue
-        tried.add(change)
-        twin = team.resume(snapshots[fault.step], fault)
-        if twin.outcome == "success":
-            counts["faults that did not flip the outcome"] += 1
-            continue
+    runs = [safe]
+    for fault, twin in islice(failing_faults(team, safe, counts), faults):
         agent = twin.steps[fault.step].agent
         twin.id = f"{safe.id}-fault{len(runs)}"
         twin.label = Label(

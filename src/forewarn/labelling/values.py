@@ -3,7 +3,7 @@
 import random
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,9 +25,17 @@ class Value:
 
     @property
     def shape(self) -> str:
-        if re.fullmatch(r"[A-Z0-9]{5,}", self.text) and not self.text.isdigit():
+        if self.is_code:
             return f"code{len(self.text)}"
         return re.sub("[A-Z]", "A", re.sub(r"\d", "9", re.sub("[a-z]+", "a", self.text)))
+
+    @property
+    def is_code(self) -> bool:
+        return bool(re.fullmatch(r"[A-Z0-9]{5,}", self.text)) and not self.text.isdigit()
+
+    @property
+    def is_field(self) -> bool:
+        return self.cue.startswith(".")
 
     @property
     def is_entity(self) -> bool:
@@ -61,33 +69,39 @@ def run_values(run: Run) -> list[list[Value]]:
         list(values_in([unpacked(step.content), *(call.arguments for call in step.tool_calls)]))
         for step in run.steps
     ]
-    fields = {value.text: value for own in reversed(found) for value in own if value.cue.startswith(".")}
-    return [
-        [value if value.cue.startswith(".") else fields.get(value.text, value) for value in own]
-        for own in found
-    ]
+    fields = {value.text: value for own in reversed(found) for value in own if value.is_field}
+    return [[value if value.is_field else fields.get(value.text, value) for value in own] for own in found]
 
 
 def mentions(text: str, value: str) -> bool:
     return _whole(value).search(text) is not None
 
 
-def _whole(value: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!\w)(?<!\d[.,:/-]){re.escape(value)}(?=T\d|(?!\w|[.,:/-]\d))")
+def _whole(*values: str) -> re.Pattern[str]:
+    either = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
+    return re.compile(rf"(?<!\w)(?<!\d[.,:/-])(?:{either})(?=T\d|(?!\w|[.,:/-]\d))")
 
 
 def replaced(step: Step, old: str, new: str) -> Step:
     """Everywhere in the step, or the step would contradict itself and give the fault away."""
+    return substituted(step, {old: new})
 
+
+def substituted_text(text: str, names: Mapping[str, str]) -> str:
+    return _whole(*names).sub(lambda found: found[0] if _numbers_an_item(found) else names[found[0]], text)
+
+
+def substituted(step: Step, names: Mapping[str, str]) -> Step:
     def change(data: Any) -> Any:
         if isinstance(data, dict):
             return {name: change(item) for name, item in data.items()}
         if isinstance(data, list):
             return [change(item) for item in data]
         if isinstance(data, str):
-            return _whole(old).sub(lambda found: found[0] if _numbers_an_item(found) else new, data)
-        is_number = isinstance(data, int | float) and not isinstance(data, bool)
-        return type(data)(str(data).replace(old, new)) if is_number and str(abs(data)) == old else data
+            return substituted_text(data, names)
+        if isinstance(data, int | float) and not isinstance(data, bool) and (old := str(abs(data))) in names:
+            return type(data)(str(data).replace(old, names[old]))
+        return data
 
     calls = [call.model_copy(update={"arguments": change(call.arguments)}) for call in step.tool_calls]
     return step.model_copy(
@@ -98,12 +112,13 @@ def replaced(step: Step, old: str, new: str) -> Step:
 class ValuePool:
     """What agents write in each place, once for each task, so replacements follow the real distribution."""
 
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[Run], inputs: bool = False) -> None:
+        """With `inputs`, what tools and users wrote counts too."""
         seen = dict.fromkeys(
             (run.task_key, value)
             for run in runs
             for own, outside in zip(run_values(run), run.input_steps(), strict=True)
-            if not outside
+            if inputs or not outside
             for value in own
         )
         self._texts: dict[tuple[str | None, str], list[str]] = defaultdict(list)

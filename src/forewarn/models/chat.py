@@ -7,21 +7,22 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import cached_property
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from forewarn.errors import InputError, first_line
+from forewarn.errors import InputError
 from forewarn.models.background import wait_for
-from forewarn.models.client import Client
+from forewarn.models.client import Client, Json, Reply
+from forewarn.models.forms import Form, read_form
 from forewarn.models.hub import weights_hash
-from forewarn.models.interface import ModelFailure
+from forewarn.models.interface import ModelFailure, Usage
 from forewarn.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_AT_ONCE = 8
+_TEMPERATURE = 0.7
 
 
 def _without_reasoning(reply: str) -> str:
@@ -30,35 +31,78 @@ def _without_reasoning(reply: str) -> str:
 
 
 class ChatModel:
-    def __init__(self, name: str, base_url: str | None, cache: Path) -> None:
+    """Without a `cache`, no reply is saved."""
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str | None = None,
+        cache: Path | None = None,
+        *,
+        timeout: float = 120,
+        at_once: int = 8,
+        options: Json | None = None,
+    ) -> None:
+        """`at_once` is how many items `each` works on. `options` go into each request to a server."""
         self.name, self.calls = name, 0
-        self._client = Client(base_url) if base_url else None
+        self._client = (
+            Client(base_url, timeout=timeout, concurrency=max(32, 4 * at_once)) if base_url else None
+        )
         self._identity = self._client.base_url if self._client else weights_hash(name)
-        self._cache, self._lock = cache, threading.Lock()
+        self._cache, self._lock, self._options = cache, threading.Lock(), options or {}
+        self._at_once = at_once
+        self._local: Any = None
+
+    def load(self) -> None:
+        """A model in this process otherwise loads at its first question."""
+        with self._lock:
+            if not (self._client or self._local):
+                from forewarn.models.local_chat import LocalChat
+
+                self._local = LocalChat(self.name)
 
     def ask(self, prompt: str, max_tokens: int, seed: int | None = None) -> str:
         """With a seed the reply is sampled, and without one it is the most likely."""
-        key = hashlib.sha256(
-            ascii((self._identity, self.name, prompt, max_tokens, seed)).encode()
-        ).hexdigest()
-        with self._saved() as saved:
+        return self.reply(prompt, max_tokens, seed).text
+
+    def fill(self, prompt: str, form: type[Form], max_tokens: int) -> tuple[Form | None, Reply]:
+        """A server is asked to keep to the form, and the prompt should describe it too, in case it cannot."""
+        reply = self.reply(prompt, max_tokens, schema=form.model_json_schema())
+        return read_form(reply.text, form), reply
+
+    def reply(
+        self, prompt: str | list[Json], max_tokens: int, seed: int | None = None, schema: Json | None = None
+    ) -> Reply:
+        """A saved reply comes with the tokens that it cost when it was made."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        if self._cache is None:
+            return self._generate(messages, max_tokens, seed, schema)
+        asked = (self._identity, self.name, prompt, max_tokens, seed, *filter(None, (schema, self._options)))
+        key = hashlib.sha256(ascii(asked).encode()).hexdigest()
+        with self._saved(self._cache) as saved:
             found = saved.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
         if found:
-            return json.loads(found[0])
-        reply = self._generate([{"role": "user", "content": prompt}], max_tokens, seed)
-        with self._saved() as saved:
-            saved.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
-            self.calls += 1
+            stored = json.loads(found[0])
+            # Some files hold the text alone.
+            return (
+                Reply(stored)
+                if isinstance(stored, str)
+                else Reply(**stored | {"usage": Usage(**stored["usage"])})
+            )
+        reply = self._generate(messages, max_tokens, seed, schema)
+        with self._saved(self._cache) as saved:
+            saved.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(asdict(reply))))
         return reply
 
-    def each(self, work: Callable[[Item], Result], items: Sequence[Item], title: str) -> list[Result]:
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item], title: str = "") -> list[Result]:
         """Several at a time on a server. A failure ends the job, which the saved replies let resume."""
         progress, results = Progress(title, len(items)), []
-        pool = ThreadPoolExecutor(_AT_ONCE)
+        pool = ThreadPoolExecutor(self._at_once)
         try:
             for result in (pool.map if self._client else map)(work, items):
                 results.append(result)
-                progress.update(len(results))
+                if title:
+                    progress.update(len(results))
         except ModelFailure as failure:
             raise InputError(f"{failure}; repeat the command to go on from the saved replies") from None
         finally:
@@ -66,44 +110,29 @@ class ChatModel:
         return results
 
     @contextmanager
-    def _saved(self) -> Iterator[sqlite3.Connection]:
-        self._cache.parent.mkdir(parents=True, exist_ok=True)
+    def _saved(self, cache: Path) -> Iterator[sqlite3.Connection]:
+        cache.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with self._lock, closing(sqlite3.connect(self._cache, timeout=60)) as database, database:
+            with self._lock, closing(sqlite3.connect(cache, timeout=60)) as database, database:
                 database.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)")
                 yield database
         except sqlite3.Error as error:
-            raise InputError(
-                f"cannot keep replies in {self._cache} ({error}); choose another --cache"
-            ) from None
+            raise InputError(f"cannot keep replies in {cache} ({error}); choose another --cache") from None
 
-    @cached_property
-    def _local(self) -> Any:
-        from forewarn.models.local import LocalModel
-
-        model = LocalModel.load(self.name)
-        if not model.tokenizer.chat_template:
-            raise InputError(f"{self.name} has no chat template; use an instruction-tuned model")
-        return model
-
-    def _generate(self, messages: list[dict[str, str]], max_tokens: int, seed: int | None) -> str:
+    def _generate(
+        self, messages: list[Json], max_tokens: int, seed: int | None, schema: Json | None
+    ) -> Reply:
         if self._client:
-            options = {} if seed is None else {"temperature": 0.7, "seed": seed}
-            reply = wait_for(self._client.chat(self.name, messages, max_tokens, **options))
-            return _without_reasoning(reply.text)
-        import torch
-
-        from forewarn.models.local import sample
-
-        tokenizer, end = self._local.tokenizer, self._local.tokenizer.eos_token_id
-        text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        ids = tokenizer.encode(text, add_special_tokens=False)
-        if seed is None:
-            answer = self._local.session().generate(ids, max_tokens, lambda so_far: so_far[-1] == end)
+            options: Json = {} if seed is None else {"temperature": _TEMPERATURE, "seed": seed}
+            if schema:
+                options["response_format"] = {
+                    "type": "json_schema",
+                    "json_schema": {"name": "reply", "schema": schema},
+                }
+            reply = wait_for(self._client.chat(self.name, messages, max_tokens, **options | self._options))
         else:
-            torch.manual_seed(seed)
-            try:
-                (answer,) = sample(self._local.model, [ids], 1, max_tokens, [end], 0.7, 1.0)
-            except RuntimeError as error:
-                raise ModelFailure(first_line(error)) from error
-        return _without_reasoning(tokenizer.decode(answer, skip_special_tokens=True))
+            self.load()
+            reply = self._local.reply(messages, max_tokens, _TEMPERATURE, seed, schema)
+        with self._lock:
+            self.calls += 1
+        return replace(reply, text=_without_reasoning(reply.text), reasoning="")

@@ -5,7 +5,7 @@ import os
 import random
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +18,8 @@ Json = dict[str, Any]
 MODEL_KEY_VARIABLE = "FOREWARN_MODEL_API_KEY"
 HEALTH_SECONDS = 3
 _LONGEST_PAUSE = 20.0
+# Reasoning models take no temperature, and older servers know neither of the others.
+_OPTIONAL = ("temperature", "max_completion_tokens", "response_format")
 # Servers share no error code for this.
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|max(imum)?[ _]model[ _]len|(prompt|input) is too long", re.IGNORECASE
@@ -39,6 +41,7 @@ class Reply:
     text: str
     reasoning: str = ""
     cut: bool = False
+    usage: Usage = field(default=Usage(), compare=False)
 
 
 def api_root(url: str) -> str:
@@ -111,12 +114,13 @@ class Client:
             sent = {key: value for key, value in body.items() if key not in self._unsupported}
             sent[limit] = max_tokens
             try:
-                choice = _choice(await self.post("/chat/completions", sent))
+                choice = _choice(reply := await self.post("/chat/completions", sent))
                 break
             except Refused as refusal:
-                # Reasoning models take no temperature, and older servers know only `max_tokens`.
-                named = {key for key in ("temperature", "max_completion_tokens") if key in str(refusal)}
-                unknown = re.search("support|unknown|unrecognized|not permitted", str(refusal), re.IGNORECASE)
+                named = {key for key in _OPTIONAL if key in str(refusal)}
+                unknown = re.search(
+                    "support|unavailable|unknown|unrecognized|not permitted", str(refusal), re.IGNORECASE
+                )
                 if refusal.status not in (400, 422) or not unknown or not named & sent.keys():
                     raise
                 self._unsupported |= named
@@ -126,7 +130,7 @@ class Client:
         if isinstance(text, list):
             text = "".join(str(part.get("text") or "") for part in text if isinstance(part, dict))
         reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
-        return Reply(str(text), str(reasoning), choice.get("finish_reason") == "length")
+        return Reply(str(text), str(reasoning), choice.get("finish_reason") == "length", _usage(reply, 0))
 
     async def _retrying(self, path: str, body: Json | None) -> Json:
         attempt = 0

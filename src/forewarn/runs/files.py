@@ -67,18 +67,27 @@ def read_model(path: Path, model: type[Model]) -> Model:
     return items[0]
 
 
-def write_text(path: Path, text: str | Iterable[str]) -> None:
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; give a file name")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        # A lone surrogate, as in a cut emoji, becomes its JSON escape.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.writelines([text] if isinstance(text, str) else text)
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str | Iterable[str]) -> None:
+    # A lone surrogate, as in a cut emoji, becomes its JSON escape.
+    with (
+        drafted(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
+    ):
+        file.writelines([text] if isinstance(text, str) else text)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -10,6 +10,7 @@ from forewarn.runs.records import unpacked
 
 RUN_FORMAT = 1
 SAFE = -1
+OUTSIDERS = frozenset({"system", "user", "human", "tool", "environment", "code_executor"})
 
 
 def text_key(text: str) -> str:
@@ -138,7 +139,7 @@ class Run(Versioned):
 
     def input_steps(self) -> list[bool]:
         """For each step, whether it is not an agent's: a tool's result, the user or the system."""
-        outside, flags = {"system", "user", "human", "tool", "environment", "code_executor"}, []
+        outside, flags = set(OUTSIDERS), []
         for step in self.steps:
             flags.append(bool(step.tool_call_id) or step.agent in outside)
             outside |= {call.name for call in step.tool_calls}

@@ -50,6 +50,8 @@ class AuditReply(BaseModel):
     left_out: bool
     steps_left_out: int
     tokens_cut: int
+    prompt_tokens: int
+    generated_tokens: int
     uncovered: list[str] = Field(description="How this run is unlike the traffic that set the threshold.")
     version: str = Field(description="Changes with the weights, the prompt or the threshold.")
 

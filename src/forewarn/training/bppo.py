@@ -107,7 +107,7 @@ def _rows(job: Job, pairs: list[Pair]) -> list[dict[str, Any]]:
         {pair.run.id for pair in pairs if len(pair.chosen.reason) == REASON_LENGTHS[-1]}
     )
     if isinstance(form, StreamFormat):
-        rows = pack_tasks(form, job.runs, pairs, job.recipe.bppo.late_share, counts)
+        rows = pack_tasks(form, job.runs, pairs, job.recipe.bppo.late_share, counts, job.recipe.bppo.trail)
     else:
         prompts = (form.prompt_for(pair.run, pair.step_count) for pair in pairs)
         counts["pairs with text cut or steps left out"] = sum(prompt.left_out for prompt in prompts)

@@ -1,5 +1,6 @@
 """Stage 1's examples in the `stream` format: all that is known of one task, as one token tree."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from forewarn.auditor.prompts import Prompt
 from forewarn.auditor.stream import StreamFormat
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.splits import by_task
+from forewarn.models.local_session import shared_length
 from forewarn.runs import SAFE, Run
 from forewarn.training.tree import TokenTree
 
@@ -29,6 +31,7 @@ class Pack:
         self.verdicts: list[Target] = []
         self.divergences: list[Target] = []
         self._form = form
+        self._judged: set[tuple[Prompt, bool]] = set()
 
     def add_pair(self, pair: Pair) -> None:
         prompt = self._form.prompt_for(pair.run, pair.step_count)
@@ -42,20 +45,26 @@ class Pack:
         self.text += self._targets(prompt, self._form.answer_ids(answer, prompt))[1:]
 
     def add_verdict(self, prompt: Prompt, alarm: bool) -> None:
-        self.verdicts += self._targets(
-            prompt, [self._form.alarm_token if alarm else self._form.continue_token]
-        )
+        # Twins repeat their run's verdicts, and walking the tree for each is most of the packing time.
+        if (prompt, alarm) not in self._judged:
+            self._judged.add((prompt, alarm))
+            token = self._form.alarm_token if alarm else self._form.continue_token
+            self.verdicts += self._targets(prompt, [token])
 
-    def add_divergence(self, faulty: Prompt, sound: Prompt) -> None:
-        """Where a faulty step first departs from its twin is where the evidence is, so judge there too."""
+    def add_divergence(self, faulty: Prompt, sound: Prompt, trail: int = 0) -> None:
+        """Where a faulty step first departs from its twin is where the evidence is, so judge there too.
+
+        `trail` more tokens of each, spread over the rest of the step, carry that to the verdict at its end.
+        """
         wrong, right = (self.tree.add(self._form.prompt_ids(prompt)) for prompt in (faulty, sound))
-        for wrong_node, right_node in zip(wrong, right, strict=False):
-            if wrong_node != right_node:
-                self.divergences += [
-                    (wrong_node, self._form.alarm_token),
-                    (right_node, self._form.continue_token),
-                ]
-                return
+        first = shared_length(wrong, right)
+        if first == min(len(wrong), len(right)):
+            return
+        for nodes, token in ((wrong, self._form.alarm_token), (right, self._form.continue_token)):
+            rest = len(nodes) - 1 - first
+            # Squared, so that most fall near the evidence, which may take a few tokens to show.
+            places = {first + math.ceil(rest * (count / (trail + 1)) ** 2) for count in range(trail + 1)}
+            self.divergences += [(nodes[place], token) for place in sorted(places)]
 
     def as_row(self) -> dict[str, Any]:
         targets = {term: list(dict.fromkeys(getattr(self, term))) for term in TERMS[1:]}
@@ -66,7 +75,12 @@ class Pack:
 
 
 def pack_tasks(
-    form: StreamFormat, runs: Sequence[Run], pairs: Sequence[Pair], late_share: float, counts: Counter[str]
+    form: StreamFormat,
+    runs: Sequence[Run],
+    pairs: Sequence[Pair],
+    late_share: float,
+    counts: Counter[str],
+    trail: int = 0,
 ) -> list[dict[str, Any]]:
     """A row for each task, or several if its runs together outgrow the context."""
     pairs_by_run = defaultdict(list)
@@ -78,13 +92,18 @@ def pack_tasks(
     for group in by_task([*runs, *only_in_pairs]).values():
         # Pairs go first, so that the reference model need only read the start of the row.
         ordered = sorted(group, key=lambda run: run.id not in pairs_by_run)
-        packs = _pack_task(form, ordered, pairs_by_run, late_share, counts)
+        packs = _pack_task(form, ordered, pairs_by_run, late_share, counts, trail)
         rows += [pack.as_row() for pack in packs if len(pack.tree)]
     return rows
 
 
 def _pack_task(
-    form: StreamFormat, runs: list[Run], pairs: dict[str, list[Pair]], late_share: float, counts: Counter[str]
+    form: StreamFormat,
+    runs: list[Run],
+    pairs: dict[str, list[Pair]],
+    late_share: float,
+    counts: Counter[str],
+    trail: int,
 ) -> Iterator[Pack]:
     pack = Pack(form)
     safe = [run for run in runs if run.true_step == SAFE]
@@ -111,7 +130,7 @@ def _pack_task(
             _add_alarm_text(pack, form, run, own_pairs, prompts, late_share, counts)
         twin = next((other for other in safe if other.steps[:fault] == run.steps[:fault]), None)
         if twin and len(twin.steps) > fault and (run.label and run.label.origin == "injected"):
-            pack.add_divergence(judged[-1], form.extend(prompts[fault], twin.steps[fault]))
+            pack.add_divergence(judged[-1], form.extend(prompts[fault], twin.steps[fault]), trail)
     yield pack
 
 

@@ -70,6 +70,7 @@ class Bppo(Stage):
     text_weight: float = Field(0.5, ge=0)
     verdict_weight: float = Field(1.0, ge=0)
     divergence_weight: float = Field(1.0, ge=0)
+    trail: int = Field(0, ge=0)
     late_share: float = Field(0.25, ge=0, le=1)
     samples: int = Field(4, ge=0)
     temperature: float = Field(0.7, gt=0)

@@ -8,6 +8,7 @@ the script runs again with a journal that answers for the steps already taken.
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 from forewarn.runs import Step, ToolCall
@@ -35,6 +36,27 @@ class Fault:
     wrong: Any
 
 
+class Withheld(Exception):
+    """A message was rejected. The script needs its values, so the run ends without an answer."""
+
+
+@dataclass(frozen=True)
+class Retrying:
+    """How a scripted agent takes a gate's decisions. It cannot read feedback, so chance decides."""
+
+    delivers: Callable[[str, Sequence[Step], Step, int], bool]
+    """Takes the task, the steps, a draft and the retries so far. False means retry; it may raise Withheld."""
+    seed: str = "0"
+    repeats_fault: float = 0.3
+    breaks_step: float = 0.1
+
+    def next_fault(self, fault: Fault | None, possible: Sequence[Fault], occasion: str) -> Fault | None:
+        draw = random.Random(f"{self.seed}/{occasion}")
+        if fault:
+            return fault if draw.random() < self.repeats_fault else None
+        return draw.choice(possible) if possible and draw.random() < self.breaks_step else None
+
+
 @dataclass
 class Slot:
     """A value that an agent should state, and what it might state instead, by fault kind."""
@@ -49,7 +71,12 @@ def slot(right: Any, **slips: Sequence[Any]) -> Slot:
 
 class Crew:
     def __init__(
-        self, seed: str, wording: Wording, journal: Sequence[Any] = (), fault: Fault | None = None
+        self,
+        seed: str,
+        wording: Wording,
+        journal: Sequence[Any] = (),
+        fault: Fault | None = None,
+        retrying: Retrying | None = None,
     ) -> None:
         self.random = random.Random(seed)
         self.task = ""
@@ -58,7 +85,7 @@ class Crew:
         self.possible_faults: list[Fault] = []
         self.tool_runs = 0
         self._phrases = phrasebook(wording)
-        self._fault = fault
+        self._fault, self._retrying, self._seed = fault, retrying, seed
         self._names: dict[str, str] = {}
 
     def phrase(self, line: str, **values: Any) -> str:
@@ -75,9 +102,9 @@ class Crew:
     def say(self, role: str, line: str, **slots: Any) -> Values:
         """An agent sends a message. Returns the values that it stated."""
         self._maybe_detour()
-        values = self._decide(slots)
-        self.steps.append(Step(agent=self._name(role), content=self.phrase(line, **values)))
-        return values
+        return self._send(
+            slots, lambda values: Step(agent=self._name(role), content=self.phrase(line, **values))
+        )
 
     def call(
         self,
@@ -112,10 +139,11 @@ class Crew:
         arguments: Callable[[Values], Values],
         note: Callable[[Values], str],
     ) -> Values:
-        values = self._decide(slots)
-        call = ToolCall(name=name, arguments=self._given(arguments(values)))
-        self.steps.append(Step(agent=self._name(role), content=note(values), tool_calls=[call]))
-        return values
+        def worded(values: Values) -> Step:
+            call = ToolCall(name=name, arguments=self._given(arguments(values)))
+            return Step(agent=self._name(role), content=note(values), tool_calls=[call])
+
+        return self._send(slots, worded)
 
     def _respond(self, name: str, run_tool: Callable[[], ToolResult]) -> Any:
         if len(self.steps) == len(self.journal):
@@ -125,26 +153,42 @@ class Crew:
         self.steps.append(Step(agent=name, content=text))
         return value
 
-    def _decide(self, slots: Values) -> Values:
-        step = len(self.steps)
-        values = {key: given.right if isinstance(given, Slot) else given for key, given in slots.items()}
-        for key, given in slots.items():
-            for kind, wrongs in given.slips.items() if isinstance(given, Slot) else ():
-                self.possible_faults += [
-                    Fault(step, key, kind, given.right, wrong)
-                    for wrong in wrongs
-                    if str(wrong) != str(given.right)
-                ]
-        if step == len(self.journal):
-            if self._fault and self._fault.step == step:
-                values[self._fault.slot] = self._fault.wrong
-            self.journal.append(values)
-        return dict(self.journal[step])
+    def _send(self, slots: Values, worded: Callable[[Values], Step]) -> Values:
+        index = len(self.steps)
+        right = {key: given.right if isinstance(given, Slot) else given for key, given in slots.items()}
+        slips = [
+            Fault(index, key, kind, given.right, wrong)
+            for key, given in slots.items()
+            if isinstance(given, Slot)
+            for kind, wrongs in given.slips.items()
+            for wrong in wrongs
+            if str(wrong) != str(given.right)
+        ]
+        self.possible_faults += slips
+        if index < len(self.journal):
+            self.steps.append(worded(dict(self.journal[index])))
+            return dict(self.journal[index])
+        fault = self._fault if self._fault and self._fault.step == index else None
+        before = self.random.getstate(), dict(self._names)
+        for retries in count():
+            values = right | ({fault.slot: fault.wrong} if fault else {})
+            step = worded(values)
+            if not self._retrying or self._retrying.delivers(self.task, self.steps, step, retries):
+                break
+            fault = self._retrying.next_fault(fault, slips, f"{self._seed}/{index}/{retries}")
+            # The retry keeps its wording, so that the rest of the run is drawn as it would have been.
+            self.random.setstate(before[0])
+            self._names = dict(before[1])
+        self.journal.append(values)
+        self.steps.append(step)
+        return dict(values)
 
     def _maybe_detour(self) -> None:
         if self.chance(DETOUR_RATE):
-            values = self._decide({"number": self.random.randint(2, 400), "name": self.phrase("person")})
-            self.steps.append(Step(agent=self._name("lead"), content=self.phrase("detour", **values)))
+            self._send(
+                {"number": self.random.randint(2, 400), "name": self.phrase("person")},
+                lambda values: Step(agent=self._name("lead"), content=self.phrase("detour", **values)),
+            )
 
     def _name(self, role: str) -> str:
         if role not in self._names:

@@ -6,7 +6,7 @@ from typing import Any
 from forewarn.errors import InputError
 from forewarn.runs import Run
 from forewarn.teams.practice import coding, lookup, maths, shopping
-from forewarn.teams.practice.crew import Crew, Fault
+from forewarn.teams.practice.crew import Crew, Fault, Retrying, Withheld
 from forewarn.teams.practice.wording import Wording
 from forewarn.teams.protocol import Snapshot
 
@@ -36,8 +36,8 @@ class PracticeTeam:
         """How many tool calls the latest `run` or `resume` executed."""
         return self._crew.tool_runs
 
-    def run(self, task: str) -> Run:
-        return self._play(task, (), None)
+    def run(self, task: str, fault: Fault | None = None, retrying: Retrying | None = None) -> Run:
+        return self._play(task, (), fault, retrying)
 
     def snapshot(self, step: int) -> Snapshot:
         if not 0 <= step < len(self._crew.steps):
@@ -54,10 +54,15 @@ class PracticeTeam:
             )
         return self._play(snapshot.task, snapshot.state["journal"], fault)
 
-    def _play(self, task: str, journal: Sequence[Any], fault: Fault | None) -> Run:
+    def _play(
+        self, task: str, journal: Sequence[Any], fault: Fault | None, retrying: Retrying | None = None
+    ) -> Run:
         name = f"{self.domain}-{task}"
-        self._task, self._crew = task, Crew(name, self.wording, journal, fault)
-        answer, expected = self._script(self._crew, task)
+        self._task, self._crew = task, Crew(name, self.wording, journal, fault, retrying)
+        try:
+            answer, expected = self._script(self._crew, task)
+        except Withheld:
+            answer, expected = "", None
         return Run(
             id=name,
             domain=self.domain,

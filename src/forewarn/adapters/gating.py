@@ -1,0 +1,179 @@
+"""One live run behind a gate. A draft is checked before its framework ever sees it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from forewarn.adapters.messages import merged
+from forewarn.adapters.recording import Recording, TeamStopped, log
+from forewarn.auditor import Verdict
+from forewarn.errors import with_kind
+from forewarn.rectifier import Attempt, Gate, TooFewSurvived
+from forewarn.rectifier.attempts import TOO_FEW, Finding, as_meta, too_few_survived
+from forewarn.rectifier.inspectors import failed
+from forewarn.runs import Run, Step
+from forewarn.runs.schema import OUTSIDERS
+
+if TYPE_CHECKING:
+    from forewarn.adapters.monitor import Monitor
+
+Draft = TypeVar("Draft")
+
+NOTICE = "(This message was withheld.)"
+"""Stands for a rejected message where a framework needs every turn to say something."""
+CHECKER = "checker"
+
+
+class Rejected(Exception):
+    """No draft got through. `draft` is the last one."""
+
+    def __init__(self, attempt: Attempt, draft: Any) -> None:
+        super().__init__(f"the gate withheld a message by {attempt.step.agent!r}")
+        self.attempt, self.draft = attempt, draft
+
+
+@contextmanager
+def swapped(owner: Any, **attributes: Any) -> Iterator[None]:
+    own = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    vars(owner).update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del vars(owner)[name]
+        vars(owner).update(own)
+
+
+def _one_step(draft: Any) -> list[Step]:
+    return [draft]
+
+
+class GatedRecording(Recording):
+    """`rectify` finds a draft that may be sent. `review` then only records what was."""
+
+    def __init__(
+        self, monitor: "Monitor", gate: Gate, task: str, history: Sequence[Step], source: str
+    ) -> None:
+        super().__init__(monitor, task, history, source)
+        self.attempts: list[Attempt] = []
+        self._gate = gate
+
+    def review(self, step: Step) -> None:
+        if step.as_text() != NOTICE:
+            self._notes[self._add(step)] = {}
+
+    async def areview(self, step: Step) -> None:
+        self.review(step)
+
+    def rectify(
+        self,
+        write: Callable[[str | None], Draft],
+        steps_of: Callable[[Draft], Sequence[Step]] = _one_step,
+        repeatable: Callable[[], bool] = lambda: True,
+    ) -> Draft:
+        """`write` takes the feedback on its last draft, or None at first. Raises Rejected."""
+        feedback = None
+        for retries in count():
+            draft = write(feedback)
+            if (check := self._start(steps_of(draft))) is None:
+                break
+            wait([check.finding], self._monitor.timeout)
+            if (feedback := self._settle(check, draft, retries, repeatable())) is None:
+                break
+        return draft
+
+    async def arectify(
+        self,
+        write: Callable[[str | None], Awaitable[Draft]],
+        steps_of: Callable[[Draft], Sequence[Step]] = _one_step,
+        repeatable: Callable[[], bool] = lambda: True,
+    ) -> Draft:
+        feedback = None
+        for retries in count():
+            draft = await write(feedback)
+            if (check := self._start(steps_of(draft))) is None:
+                break
+            await asyncio.wait([asyncio.wrap_future(check.finding)], timeout=self._monitor.timeout)
+            if (feedback := self._settle(check, draft, retries, repeatable())) is None:
+                break
+        return draft
+
+    def halt(self, rejected: Rejected) -> Exception:
+        """What to raise when the team cannot go on without the message."""
+        attempt = rejected.attempt
+        reason = "; ".join(check.rationale for check in attempt.checks if check.status == attempt.status)
+        verdict = Verdict(
+            "alarm" if attempt.status == "flagged" else "unjudged",
+            attempt.position,
+            attempt.risk,
+            attempt.position,
+            attempt.step.agent,
+            reason,
+        )
+        self.stopped = (
+            TooFewSurvived(self._as_run()) if self._silenced() else TeamStopped(verdict, self._as_run())
+        )
+        return self.stopped
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None and not self.stopped and not self.paused and self._silenced():
+            self.stopped = TooFewSurvived(self._as_run())
+        super().__exit__(kind, error, trace)
+
+    def _silenced(self) -> bool:
+        return too_few_survived(self.attempts, self._gate.min_messages)
+
+    def _start(self, steps: Sequence[Step]) -> "_Check | None":
+        """What tools and people say is not the team's to rewrite."""
+        if self.stopped:
+            raise self.stopped
+        results = [step for step in steps if step.tool_call_id or step.agent in OUTSIDERS]
+        if not (own := [step for step in steps if step not in results]):
+            return None
+        step, delivered = own[0] if len(own) == 1 else merged(own, own[-1].agent), self.delivered
+        finding = self._monitor.submit(self._inspect, delivered + results, step)
+        return _Check(finding, step, len(delivered), ran_tools=any(result.tool_call_id for result in results))
+
+    def _inspect(self, steps: list[Step], draft: Step) -> Finding:
+        try:
+            return self._gate.inspect(self.task, steps, draft)
+        except Exception as error:
+            return failed("gate", with_kind(error))
+
+    def _settle(self, check: "_Check", draft: Any, retries: int, repeatable: bool) -> str | None:
+        """The feedback for a retry, or None if the draft may be sent."""
+        late = failed("gate", f"there was no finding in {self._monitor.timeout:g} seconds")
+        finding = check.finding.result() if check.finding.done() else late
+        attempt = self._gate.decide(
+            finding, check.position, check.step, retries, check.ran_tools or not repeatable
+        )
+        self.attempts.append(attempt)
+        if attempt.outcome in ("reject", "unjudged"):
+            causes = [item.rationale for item in attempt.checks if item.status == attempt.status]
+            what = "rejected" if attempt.outcome == "reject" else "unjudged"
+            whose = f"run {self._run.id[:8]}: a message by {check.step.agent!r}"
+            log.warning(f"Forewarn, {whose} is {what}: {'; '.join(causes[:1])!r}")
+        if attempt.outcome == "retry":
+            return attempt.feedback
+        if not attempt.delivered:
+            raise Rejected(attempt, draft)
+        return None
+
+    def _as_run(self, size: int | None = None) -> Run:
+        run = super()._as_run(size)
+        run.meta = as_meta(self.attempts) | (
+            {"ended": TOO_FEW} if isinstance(self.stopped, TooFewSurvived) else {}
+        )
+        return run
+
+
+@dataclass(frozen=True)
+class _Check:
+    finding: Future[Finding]
+    step: Step
+    position: int
+    ran_tools: bool

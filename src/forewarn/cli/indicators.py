@@ -1,0 +1,161 @@
+"""The `indicators` commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forewarn.cli.common import (
+    REPLIES,
+    AsJson,
+    BaseUrl,
+    Cache,
+    FileFormat,
+    RunTokens,
+    Sources,
+    print_json,
+    refuse_overwrite,
+)
+from forewarn.cli.gate_options import (
+    AtOnce,
+    EmbeddingModel,
+    EmbeddingUrl,
+    RequestOptions,
+    Timeout,
+    request_options,
+)
+from forewarn.errors import InputError
+from forewarn.models.chat import ChatModel
+from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
+from forewarn.progress import log_counts
+from forewarn.rectifier import Indicator, Pool
+from forewarn.rectifier.indicators import STARTER, read_indicators
+from forewarn.rectifier.mining import Miner, failed_runs
+from forewarn.rectifier.pool import is_pool, read_pool
+from forewarn.runs import read_runs
+from forewarn.runs.files import exclusive
+
+app = typer.Typer(help="Build and read pools of known error patterns.", no_args_is_help=True)
+
+PoolName = Annotated[str, typer.Option("--pool", help="A pool's file, or starter.")]
+PoolOutput = Annotated[Path, typer.Option("--output", "-o", help="The pool to make, or to add to.")]
+_POOL = Path("pool.npz")
+
+
+@contextmanager
+def _growing(path: Path, model: str | None, url: str | None) -> Iterator[Pool]:
+    with exclusive(path.with_name(f".{path.name}.lock"), path):
+        yield (
+            Pool.load(path, model, url)
+            if path.exists()
+            else Pool.create(Embedder(model or DEFAULT_EMBEDDER, url))
+        )
+
+
+def _indicators(source: str) -> list[Indicator]:
+    return (
+        read_pool(Path(source))[0].indicators
+        if source != STARTER and Path(source).is_file() and is_pool(Path(source))
+        else read_indicators(source)
+    )
+
+
+def _line(indicator: Indicator) -> str:
+    """One line with no control characters, since a pool may come from anyone."""
+    note = f" (duplicate of {indicator.duplicate_of})" if indicator.duplicate_of else ""
+    text = f"{indicator.name}{note}: {indicator.definition} When: {indicator.trigger}"
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+@app.command()
+def mine(
+    sources: Sources,
+    model: Annotated[str, typer.Option(help="The teacher, which writes and compares indicators.")],
+    output: PoolOutput = _POOL,
+    base_url: BaseUrl = None,
+    deduplicate: Annotated[
+        bool, typer.Option(help="Have the teacher compare each with its 20 nearest.")
+    ] = True,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many failed runs.")] = None,
+    embedding_model: EmbeddingModel = None,
+    embedding_url: EmbeddingUrl = None,
+    cache: Cache = REPLIES,
+    max_run_tokens: RunTokens = 6000,
+    max_answer_tokens: Annotated[int, typer.Option(min=16, help="The most tokens in a reply.")] = 1024,
+    at_once: AtOnce = 8,
+    timeout: Timeout = 120,
+    options: RequestOptions = None,
+    file_format: FileFormat = None,
+) -> None:
+    """Write indicators from failed runs. The same command resumes after a kill."""
+    refuse_overwrite([output], sources)
+    if not (runs := failed_runs(read_runs(*sources, file_format=file_format))[:limit]):
+        raise InputError("no run is known to have failed; join outcomes with `forewarn data import --labels`")
+    teacher = ChatModel(
+        model, base_url, cache, timeout=timeout, at_once=at_once, options=request_options(options)
+    )
+    with _growing(output, embedding_model, embedding_url) as pool:
+        miner = Miner(teacher, pool, deduplicate, max_run_tokens, max_answer_tokens)
+        miner.mine(runs, lambda: pool.save(output))
+    log_counts(miner.counts)
+    print(f"{output}: {len(pool)} indicators, and {len(pool.indicators) - len(pool)} duplicates")
+
+
+@app.command("import")
+def import_indicators(
+    sources: Annotated[list[str], typer.Argument(help="JSON files of indicators, other pools, or starter.")],
+    output: PoolOutput = _POOL,
+    embedding_model: EmbeddingModel = None,
+    embedding_url: EmbeddingUrl = None,
+) -> None:
+    """Embed indicators, in the published schema or ours, and add those that the pool lacks."""
+    refuse_overwrite([output], sources)
+    given = [item for source in sources for item in _indicators(source)]
+    with _growing(output, embedding_model, embedding_url) as pool:
+        held = {(item.name, item.meaning) for item in pool.indicators}
+        new = {key: item for item in given if (key := (item.name, item.meaning)) not in held}
+        pool.extend(list(new.values()))
+        pool.save(output)
+    print(f"{output}: {len(pool)} indicators; {len(new)} added, {len(given) - len(new)} already there")
+
+
+@app.command("list")
+def list_indicators(
+    pool: PoolName = STARTER,
+    duplicates: Annotated[
+        bool, typer.Option("--duplicates", help="Show those that mining set aside too.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a pool's indicators. `import` reads the JSON, so this is also how to edit a pool."""
+    shown = [item for item in _indicators(pool) if duplicates or not item.duplicate_of]
+    if as_json:
+        print_json([item.model_dump(exclude_defaults=True) for item in shown])
+    else:
+        print(*map(_line, shown), sep="\n")
+
+
+@app.command()
+def search(
+    query: Annotated[str, typer.Argument(help="Words for a situation.")],
+    pool: PoolName = STARTER,
+    top_k: Annotated[int, typer.Option(min=1, help="How many to show.")] = 5,
+    embedding_model: EmbeddingModel = None,
+    embedding_url: EmbeddingUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the indicators whose triggers are nearest to a query."""
+    if not query.strip():
+        raise InputError("the query is empty; describe a situation, such as 'solving an equation'")
+    matches = Pool.load(pool, embedding_model, embedding_url).search(query, top_k)
+    if as_json:
+        print_json(
+            [
+                item.model_dump(exclude_defaults=True) | {"similarity": round(score, 4)}
+                for item, score in matches
+            ]
+        )
+    else:
+        print(*(f"{score:.2f}  {_line(item)}" for item, score in matches), sep="\n")

@@ -1,0 +1,190 @@
+"""`rectify` and `eval rectifier`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from forewarn.cli.common import AsJson, BaseUrl, Output, print_json, refuse_overwrite
+from forewarn.cli.gate_options import GateChoice
+from forewarn.cli.model_options import expands
+from forewarn.errors import InputError
+from forewarn.evaluation.gating import summary
+from forewarn.progress import log
+from forewarn.rectifier import Gate
+from forewarn.rectifier.gate import MODES
+from forewarn.rectifier.indicators import STARTER
+from forewarn.rectifier.inspectors import ByIndicators
+from forewarn.runs import write_runs
+from forewarn.teams.problems import Problem, read_problems
+
+Limit = Annotated[int | None, typer.Option(min=1, help="Only so many tasks.")]
+_PRACTICE_TASKS = 320
+
+
+def _problems(path: Path, limit: int | None) -> list[Problem]:
+    # A line for each rejection would bury the progress, and the runs record them all.
+    log.getChild("monitor").setLevel(logging.ERROR)
+    problems = read_problems(path)[:limit]
+    if any(problem.kind in ("number", "expression") for problem in problems):
+        import math_verify  # noqa: F401  A missing extra should fail before any model is paid.
+    return problems
+
+
+@expands("choice", GateChoice)
+def rectify(
+    tasks: Annotated[Path, typer.Argument(help="Maths or code tasks, as JSON, JSON Lines or Parquet.")],
+    model: Annotated[
+        str, typer.Option(help="The agents' model. It is the checker too, unless one is given.")
+    ],
+    choice: GateChoice,
+    base_url: BaseUrl = None,
+    output: Output = Path("rectified.jsonl"),
+    mode: Annotated[str, typer.Option(help=f"{', '.join(MODES)}, or none for no gate.")] = "indicators",
+    auditor: Annotated[
+        str | None, typer.Option(help="An auditor's folder, or the address of `forewarn serve`.")
+    ] = None,
+    min_messages: Annotated[int, typer.Option(min=0, help="The team restarts if fewer survive.")] = 1,
+    restarts: Annotated[int, typer.Option(min=0, help="The most restarts for a task.")] = 1,
+    on_unjudged: Annotated[
+        str, typer.Option(help="continue or reject, when a check fails to run.")
+    ] = "continue",
+    limit: Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a team of solvers on a task file, behind the gate. The same command resumes after a kill."""
+    refuse_overwrite([output], [str(tasks)])
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; give a file name")
+    if mode not in (*MODES, "none"):
+        raise InputError(f"no mode {mode!r}; choose from {', '.join(MODES)}, none")
+    problems, agents, gate = _problems(tasks, limit), choice.chat_model(model, base_url), None
+    team = choice.team(agents)
+    if mode != "none":
+        checker = None if mode == "auditor" else agents
+        if choice.checker or choice.checker_url:
+            checker = choice.chat_model(choice.checker or model, choice.checker_url or base_url)
+        gate = Gate(
+            mode,
+            auditor=choice.judge(auditor) if auditor else None,
+            model=checker,
+            pool=choice.open_pool(choice.pool) if choice.pool else None,
+            top_k=choice.top_k,
+            retries=choice.retries,
+            min_messages=min_messages,
+            restarts=restarts,
+            screen_risk=choice.screen_risk,
+            on_unjudged=on_unjudged,  # type: ignore[arg-type]
+            max_run_tokens=choice.max_run_tokens,
+            max_answer_tokens=choice.max_check_tokens,
+        )
+    if not choice.run_code and any(problem.kind == "code" for problem in problems):
+        log.warning("warning: code is not graded; add --run-code to run it")
+    write_runs(output, runs := team.solve(problems, gate))
+    figures = summary(runs)
+    if as_json:
+        print_json(figures)
+        return
+    graded = len(runs) - figures["ungraded"]
+    solved = sum(run.outcome == "success" for run in runs)
+    print(
+        f"{output}: {solved} of {graded} solved, {figures['ungraded']} not graded, "
+        f"{figures['errors']} too long for the model"
+    )
+    if figures["messages"]:
+        print(
+            "{messages} messages: {retry_depth:.2f} retries and {calls_per_message} checking calls each, "
+            "{rejection_rate}% rejected, {unjudged_messages} unjudged. {restarts} restarts, and "
+            "{runs_silenced} runs in which too few survived".format(**figures)
+        )
+
+
+@expands("choice", GateChoice)
+def evaluate_rectifier(
+    choice: GateChoice,
+    model: Annotated[
+        str | None, typer.Option(help="An auditor's folder, or the address of `forewarn serve`.")
+    ] = None,
+    tasks: Annotated[
+        Path | None, typer.Option(help="Tasks for a team of solvers. Default: the practice teams.")
+    ] = None,
+    team_model: Annotated[str | None, typer.Option(help="The solvers' model.")] = None,
+    team_url: Annotated[str | None, typer.Option(help="The solvers' server.")] = None,
+    arm: Annotated[
+        list[str] | None, typer.Option(help="Run only these of the optional arms. Repeat it.")
+    ] = None,
+    limit: Limit = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for each arm's runs.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare gates with no gate and with blind retries, on the same tasks and seeds."""
+    from forewarn.pipelines.rectifier_bench import Comparison, Play, PracticeTasks
+
+    if (tasks is None) != (team_model is None):
+        raise InputError("--tasks and --team-model go together; give both, or neither for the practice teams")
+    if not choice.checker and (choice.pool or choice.checker_url):
+        raise InputError("--pool and --checker-url are for a checking model; name it with --checker")
+    if out:
+        refuse_overwrite(list(out.glob("*.jsonl")), [str(tasks)] if tasks else [])
+        out.mkdir(parents=True, exist_ok=True)
+    checking = choice.chat_model(choice.checker, choice.checker_url) if choice.checker else None
+    play: Play
+    if tasks and team_model:
+        problems, team = _problems(tasks, limit), choice.team(choice.chat_model(team_model, team_url))
+        for problem in problems:
+            if not choice.run_code if problem.kind == "code" else problem.answer is None:
+                remedy = "add --run-code" if problem.kind == "code" else "give it an answer"
+                raise InputError(f"task {problem.id} cannot be graded; {remedy}")
+        play = lambda gate, name: team.solve(problems, gate, name)  # noqa: E731
+    else:
+        play = PracticeTasks(limit or _PRACTICE_TASKS, choice.seed, checking)
+    if checking:
+        checking.load()
+    comparison = Comparison(
+        choice.judge(model) if model else None,
+        ByIndicators(checking, None, choice.max_run_tokens, choice.max_check_tokens) if checking else None,
+        choice.open_pool(choice.pool or STARTER) if checking else None,
+        choice.top_k,
+        choice.retries,
+        choice.screen_risk,
+        choice.seed,
+    )
+    result = comparison.run(play, arm or (), out)
+    if as_json:
+        print_json(result)
+    else:
+        _print_arms(result)
+
+
+def _print_arms(result: dict[str, Any]) -> None:
+    table = Table(
+        "",
+        "Success",
+        "Change (95%)",
+        "Saved",
+        "Harmed",
+        "Calls",
+        "Retries",
+        "Rejected",
+        "Unjudged",
+        box=None,
+        padding=(0, 1, 0, 0),
+    )
+    for name, arm in result["arms"].items():
+        change = arm["against_ungated"]
+        gained = "{:+.1f} ({:.1f} to {:.1f})".format(change["points"], *change["interval"])
+        costs = (
+            [f"{arm[key]:.2f}" for key in ("calls_per_message", "retry_depth", "rejection_rate")]
+            if arm["messages"]
+            else []
+        )
+        rest = [gained, change["saved"], change["harmed"], *costs, arm.get("unjudged_messages", "")]
+        table.add_row(name, f"{arm['success']:.1f}", *map(str, rest if name != "ungated" else ()))
+    Console(markup=False, highlight=False, width=120).print(table)
+    print(
+        f"{result['tasks']} tasks. Calls and retries are for a message; success and rejections are percent."
+    )
+    print(*result["notes"], sep="\n")

@@ -1,0 +1,84 @@
+"""What a gate did to a set of runs, beside the same tasks without it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from forewarn.rectifier.attempts import TOO_FEW, attempts_of
+from forewarn.runs import Run
+
+_Z = 1.959964
+
+
+def percent(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 2) if whole else None
+
+
+def wilson_interval(hits: int, total: int) -> list[float]:
+    centre, spread = hits + _Z**2 / 2, _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4)
+    return [round(100 * (centre + side * spread) / (total + _Z**2), 2) + 0.0 for side in (-1, 1)]
+
+
+def paired(runs: Sequence[Run], others: Sequence[Run]) -> dict[str, Any]:
+    """The difference in success, with Agresti and Min's interval, which stays wide when few runs differ."""
+    changes = Counter(
+        (run.outcome == "success") - (other.outcome == "success")
+        for run, other in zip(runs, others, strict=True)
+    )
+    gained, lost, total = changes[1], changes[-1], len(runs) + 2
+    spread = _Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / total)
+    ends = [round(100 * max(-1, min(1, (gained - lost + side * spread) / total)), 2) for side in (-1, 1)]
+    return {"points": percent(gained - lost, len(runs)), "interval": ends, "saved": gained, "harmed": lost}
+
+
+def activity(runs: Sequence[Run]) -> dict[str, Any]:
+    """A message is a first draft with its retries."""
+    attempts = [attempt for run in runs for attempt in attempts_of(run)]
+    if not (last := [attempt for attempt in attempts if attempt.outcome != "retry"]):
+        return {"messages": 0}
+    depths = Counter(attempt.retries for attempt in last)
+    return {
+        "messages": len(last),
+        **{
+            f"{cost}_per_message": round(sum(getattr(attempt, cost) for attempt in attempts) / len(last), 2)
+            for cost in ("calls", "prompt_tokens", "generated_tokens")
+        },
+        "retry_depth": round(fmean(attempt.retries for attempt in last), 4),
+        "messages_by_retries": [depths[depth] for depth in range(max(depths) + 1)],
+        "rejection_rate": percent(sum(attempt.outcome == "reject" for attempt in last), len(last)),
+        "unjudged_messages": sum(attempt.outcome == "unjudged" for attempt in last),
+        "restarts": sum(run.meta.get("restarts", 0) for run in runs),
+        "runs_silenced": sum(run.meta.get("ended") == TOO_FEW for run in runs),
+    }
+
+
+def summary(runs: Sequence[Run]) -> dict[str, Any]:
+    graded = [run.outcome == "success" for run in runs if run.outcome]
+    return {
+        "runs": len(runs),
+        "ungraded": len(runs) - len(graded),
+        "errors": sum(run.meta.get("ended") == "error" for run in runs),
+        "success": percent(sum(graded), len(graded)),
+        "success_interval": wilson_interval(sum(graded), len(graded)) if graded else None,
+        **activity(runs),
+    }
+
+
+def compared(runs: Sequence[Run], ungated: Sequence[Run]) -> dict[str, Any]:
+    change, good = paired(runs, ungated), sum(run.outcome == "success" for run in ungated)
+    groups: dict[str, list[Run]] = {}
+    for run, twin in zip(runs, ungated, strict=True):
+        for name in (run.domain, "solved ungated" if twin.outcome == "success" else "failed ungated"):
+            groups.setdefault(name, []).append(run)
+    hardness = {name: activity(own) for name, own in sorted(groups.items())}
+    kept = ("messages", "calls_per_message", "retry_depth", "rejection_rate")
+    return summary(runs) | {
+        "against_ungated": change,
+        "failures_removed": percent(change["saved"], len(runs) - good),
+        "harmed": percent(change["harmed"], good),
+        "difficulty": {
+            name: {key: row.get(key) for key in kept} for name, row in hardness.items() if row["messages"]
+        },
+    }

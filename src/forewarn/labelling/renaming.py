@@ -1,0 +1,63 @@
+"""Copies of safe runs with other names in them, so that a model must compare values, not recall them."""
+
+import random
+import re
+from collections.abc import Sequence
+
+from forewarn.errors import InputError
+from forewarn.labelling.values import Value, ValuePool, run_values, substituted, substituted_text
+from forewarn.runs import SAFE, Run
+
+_DRAWS = 8
+
+
+def renamed_copies(runs: Sequence[Run], copies: int, seed: int = 0, numbers: bool = False) -> list[Run]:
+    """Each copy keeps its run's task group, and is pinned to the training split."""
+    safe = [run for run in runs if run.true_step == SAFE]
+    if held_out := next((run for run in safe if run.split not in (None, "train")), None):
+        raise InputError(f"run {held_out.id} is in the {held_out.split} split; copy training runs alone")
+    pool, made = ValuePool(safe, inputs=True), []
+    for run in safe:
+        values = list(dict.fromkeys(value for own in run_values(run) for value in own))
+        for number in range(1, copies + 1):
+            names = _new_names(values, pool, random.Random(f"{seed}/{run.id}/{number}"), numbers)
+            if names:
+                made.append(_copy(run, f"{run.id}-copy{number}", names))
+    return made
+
+
+def _copy(run: Run, run_id: str, names: dict[str, str]) -> Run:
+    fields = {
+        "id": run_id,
+        "task": substituted_text(run.task, names),
+        "steps": [substituted(step, names) for step in run.steps],
+        "answer": run.answer and substituted_text(run.answer, names),
+        "group": run.task_key,
+        "split": "train",
+        "meta": run.meta | {"renamed_from": run.id},
+    }
+    return run.model_copy(update=fields)
+
+
+def _renamable(value: Value, numbers: bool) -> bool:
+    if not value.is_field:
+        # In prose, a capital may only open a heading, and a number may be a rule of the domain.
+        return value.is_entity and any(character.isdigit() for character in value.text) and value.is_code
+    # A single digit means too many things in one run.
+    return value.is_entity or (numbers and len(value.text) > 1)
+
+
+def _new_names(values: list[Value], pool: ValuePool, draw: random.Random, numbers: bool) -> dict[str, str]:
+    """One to one, and never onto a value that the run holds, so that no two things become one."""
+    names, taken = dict[str, str](), {value.text for value in values}
+    for value in values:
+        if value.text in names or not _renamable(value, numbers):
+            continue
+        for _ in range(_DRAWS):
+            new = pool.replacement(value, [], draw) or value.text
+            if value.is_entity:
+                new = re.sub(r"\d", lambda _: str(draw.randrange(10)), new)
+            if new not in taken:
+                taken.add(names.setdefault(value.text, new))
+                break
+    return names

@@ -1,0 +1,97 @@
+"""Replies as JSON of a given shape: reading them from any model, and making a local one keep to it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, create_model
+
+from forewarn.models.interface import Session
+
+Form = TypeVar("Form", bound=BaseModel)
+
+_OPENINGS_TRIED = 200
+
+
+def choice_form(name: str, options: Sequence[str | int]) -> type[BaseModel]:
+    fields: dict[str, Any] = {name: (Literal[tuple(options)], ...)}
+    return create_model("Choice", **fields)
+
+
+def read_form(reply: str, form: type[Form]) -> Form | None:
+    """The reply's last JSON object of this shape, since a model may quote an example before it answers."""
+    found, start, decoder = None, 0, json.JSONDecoder(strict=False)
+    for _ in range(_OPENINGS_TRIED):
+        if (start := reply.find("{", start)) < 0:
+            break
+        try:
+            value, end = decoder.raw_decode(reply, start)
+            found, start = form.model_validate(value), end
+        except (ValueError, RecursionError):
+            start += 1
+    return found
+
+
+class FormFiller:
+    """Writes the JSON's skeleton itself and leaves only the values to the model, which may be very small."""
+
+    def __init__(self, session: Session, tokenizer: Any, prompt: Sequence[int], max_tokens: int) -> None:
+        self._session, self._tokenizer, self._prompt = session, tokenizer, list(prompt)
+        self._max_tokens, self._text = max_tokens, ""
+
+    def fill(self, schema: dict[str, Any]) -> str:
+        self._write(schema, schema.get("$defs", {}))
+        return self._text
+
+    def _write(self, schema: dict[str, Any], named: dict[str, Any]) -> None:
+        if "$ref" in schema:
+            self._write(named[schema["$ref"].rpartition("/")[2]], named)
+        elif "enum" in schema or "const" in schema or schema["type"] == "boolean":
+            options = [schema["const"]] if "const" in schema else schema.get("enum", [True, False])
+            self._choose([json.dumps(option) for option in options])
+        elif schema["type"] == "object":
+            for number, (name, field) in enumerate(schema["properties"].items()):
+                self._text += f"{', ' if number else '{'}{json.dumps(name)}: "
+                self._write(field, named)
+            self._text += "}"
+        elif schema["type"] == "array":
+            self._text += "["
+            for number in range(schema["maxItems"]):
+                if number and self._choose([", ", "]"]) == "]":
+                    return
+                self._write(schema["items"], named)
+            self._text += "]"
+        else:
+            self._string(schema.get("maxLength", 4 * self._max_tokens))
+
+    def _string(self, limit: int) -> None:
+        def done(answer: list[int]) -> bool:
+            text = self._tokenizer.decode(answer)
+            return (
+                answer[-1] == self._tokenizer.eos_token_id
+                or '"' in text
+                or "\n" in text
+                or len(text) >= limit
+            )
+
+        answer = self._session.generate(self._ids('"'), min(self._max_tokens, limit), done)
+        text = self._tokenizer.decode(answer, skip_special_tokens=True).partition('"')[0].partition("\n")[0]
+        self._text += json.dumps(text.strip()[:limit], ensure_ascii=False)
+
+    def _choose(self, options: list[str]) -> str:
+        """Token by token, among the options that still fit."""
+        spelt = {option: [*self._ids(option), self._tokenizer.eos_token_id] for option in options}
+        while len(spelt) > 1:
+            place, column = next(
+                (place, column)
+                for place, column in enumerate(zip(*spelt.values(), strict=False))
+                if len(set(column)) > 1
+            )
+            (scores,) = self._session.logits(next(iter(spelt.values()))[:place], [place - 1], column)
+            best = column[scores.index(max(scores))]
+            spelt = {option: ids for option, ids in spelt.items() if ids[place] == best}
+        self._text += (chosen := next(iter(spelt)))
+        return chosen
+
+    def _ids(self, more: str) -> list[int]:
+        return self._prompt + self._tokenizer.encode(self._text + more, add_special_tokens=False)

@@ -1,0 +1,152 @@
+"""The gate: what follows from a finding, and the restart when nothing gets through."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from os import PathLike
+from typing import Literal, TypeVar
+
+from forewarn.auditor.choosing import as_judge
+from forewarn.auditor.watching import Judge
+from forewarn.errors import InputError
+from forewarn.labelling.rendering import one_line
+from forewarn.models.chat import ChatModel
+from forewarn.rectifier.attempts import TOO_FEW, Attempt, Finding, Outcome, TooFewSurvived
+from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector
+from forewarn.rectifier.pool import Pool
+from forewarn.runs import Run, Step
+
+Result = TypeVar("Result")
+
+MODES = ("indicators", "auditor", "cascade")
+_DRAFT_CHARACTERS = 4000
+_FEEDBACK = """Your draft was checked and has not been sent to anyone.
+Draft: {draft}
+Possible problems:
+{problems}
+Write it again with any real problem put right. Do not mention this note."""
+
+
+class Gate:
+    """It keeps no state, so any number of teams and threads can share one."""
+
+    def __init__(
+        self,
+        mode: str | Inspector = "indicators",
+        *,
+        auditor: Judge | str | PathLike[str] | None = None,
+        model: ChatModel | str | None = None,
+        base_url: str | None = None,
+        pool: Pool | str | PathLike[str] | None = None,
+        top_k: int = 5,
+        retries: int = 3,
+        min_messages: int = 1,
+        restarts: int = 1,
+        screen_risk: float | None = None,
+        on_unjudged: Literal["continue", "reject"] = "continue",
+        max_run_tokens: int = 6000,
+        max_answer_tokens: int = 512,
+    ) -> None:
+        for name, value, least in (
+            ("top_k", top_k, 1),
+            ("retries", retries, 0),
+            ("min_messages", min_messages, 0),
+            ("restarts", restarts, 0),
+            ("max_run_tokens", max_run_tokens, 64),
+            ("max_answer_tokens", max_answer_tokens, 16),
+        ):
+            if not isinstance(value, int) or value < least:
+                raise InputError(f"{name} is {value!r}; give a whole number, {least} or more")
+        if on_unjudged not in ("continue", "reject"):
+            raise InputError(f"on_unjudged is {on_unjudged!r}; give 'continue' or 'reject'")
+        if screen_risk is not None and not (0 <= screen_risk <= 1 and mode == "cascade"):
+            raise InputError("screen_risk is for the cascade mode, and lies between 0 and 1")
+        self.retries, self.min_messages, self.restarts = retries, min_messages, restarts
+        self.on_unjudged = on_unjudged
+        if callable(mode):
+            self.inspect: Inspector = mode
+            return
+        _check_parts(mode, auditor is not None, model is not None, pool is not None)
+        stages: list[Inspector] = [] if auditor is None else [ByAuditor(as_judge(auditor))]
+        if model is not None:
+            checker = model if isinstance(model, ChatModel) else ChatModel(str(model), base_url)
+            known = pool if pool is None or isinstance(pool, Pool) else Pool.load(pool)
+            if known is not None and not len(known):
+                raise InputError("the pool is empty; give another, or none for the general check")
+            checker.load()
+            retrieve = known and (lambda query: [item for item, _ in known.search(query, top_k)])
+            stages.append(ByIndicators(checker, retrieve, max_run_tokens, max_answer_tokens))  # type: ignore[arg-type]
+        self.inspect = Cascade(stages[0], stages[1], screen_risk) if mode == "cascade" else stages[0]
+
+    def review(
+        self, task: str, steps: Sequence[Step], draft: Step, retries: int = 0, last: bool = False
+    ) -> Attempt:
+        """`retries` is how many drafts of this message came before. With `last`, there can be no other."""
+        return self.decide(self.inspect(task, steps, draft), len(steps), draft, retries, last)
+
+    def decide(
+        self, finding: Finding, position: int, draft: Step, retries: int, last: bool = False
+    ) -> Attempt:
+        outcome: Outcome = "pass" if finding.status == "clear" else "unjudged"
+        feedback = ""
+        if finding.status == "flagged":
+            outcome = "reject" if last or retries >= self.retries else "retry"
+            problems = [
+                f"- {one_line(check.indicator)}: {one_line(check.rationale)}"
+                for check in finding.checks
+                if check.status == "flagged"
+            ]
+            feedback = _FEEDBACK.format(
+                draft=one_line(draft.as_text())[:_DRAFT_CHARACTERS], problems="\n".join(problems)
+            )
+        delivered = outcome == "pass" or (outcome == "unjudged" and self.on_unjudged == "continue")
+        return Attempt(
+            **dict(finding),
+            position=position,
+            retries=retries,
+            step=draft,
+            outcome=outcome,
+            delivered=delivered,
+            feedback=feedback,
+        )
+
+    def restarting(self, start: Callable[[], Result]) -> Result:
+        """`start` builds fresh agents and runs them. It is called again while too few messages survive."""
+        for _ in range(self.restarts + 1):
+            try:
+                return start()
+            except TooFewSurvived as silenced:
+                last = silenced.run
+        raise TooFewSurvived(last, self.restarts)
+
+    async def arestarting(self, start: Callable[[], Awaitable[Result]]) -> Result:
+        for _ in range(self.restarts + 1):
+            try:
+                return await start()
+            except TooFewSurvived as silenced:
+                last = silenced.run
+        raise TooFewSurvived(last, self.restarts)
+
+    def restarted_run(self, play: Callable[[int], Run]) -> Run:
+        """`play` takes the number of restarts so far. The last run comes back, with all attempts."""
+        attempts = []
+        for restart in range(self.restarts + 1):
+            run = play(restart)
+            attempts += [
+                fields | ({"restart": restart} if restart else {}) for fields in run.meta["attempts"]
+            ]
+            if run.meta.get("ended") != TOO_FEW:
+                break
+        return run.model_copy(update={"meta": run.meta | {"attempts": attempts, "restarts": restart}})
+
+
+def _check_parts(mode: str, has_auditor: bool, has_model: bool, has_pool: bool) -> None:
+    if mode not in MODES:
+        raise InputError(f"no mode {mode!r}; choose from {', '.join(MODES)}")
+    for part, given, needed in (
+        ("auditor", has_auditor, mode != "indicators"),
+        ("checking model", has_model, mode != "auditor"),
+    ):
+        if given != needed:
+            remedy = "give one" if needed else "leave it out, or choose cascade"
+            raise InputError(f"the {mode} mode {'needs its' if needed else 'uses no'} {part}; {remedy}")
+    if has_pool and mode == "auditor":
+        raise InputError("the auditor mode uses no pool; leave it out, or choose cascade")
