@@ -29,6 +29,7 @@ from forewarn.cli.gate_options import (
 from forewarn.errors import InputError
 from forewarn.models.chat import ChatModel
 from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
+from forewarn.pipelines.retrieval_speed import retrieval_speed
 from forewarn.progress import log_counts
 from forewarn.rectifier import Indicator, Pool
 from forewarn.rectifier.indicators import STARTER, read_indicators
@@ -159,3 +160,9 @@ def search(
         )
     else:
         print(*(f"{score:.2f}  {_line(item)}" for item, score in matches), sep="\n")
+
+
+@app.command()
+def speed(size: Annotated[int, typer.Option(min=1, help="How many indicators to search.")] = 20_000) -> None:
+    """Time retrieval from the starter pool, filled up with random vectors."""
+    print_json(retrieval_speed(Pool.load(STARTER), size, count=5))

@@ -99,7 +99,8 @@ class Pool:
         """By cosine with the triggers, the nearest first."""
         if not (count := min(count, len(self.indicators) if duplicates else len(self))):
             return []
-        scores = self._vectors[int(by_meaning), : len(self.indicators)] @ vector
+        # Not `@`, whose threads wait for a core when the machine is busy.
+        scores = np.einsum("ij,j->i", self._vectors[int(by_meaning), : len(self.indicators)], vector)
         if not duplicates:
             scores[self._duplicates] = -np.inf
         best = np.argpartition(-scores, count - 1)[:count]

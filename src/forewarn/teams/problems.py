@@ -32,13 +32,20 @@ class Problem:
     """The start of a function, for a solution that only continues it."""
 
 
+class _Unusable(ValueError):
+    pass
+
+
 def read_problems(path: Path) -> list[Problem]:
     problems: dict[str, Problem] = {}
     for number, (where, record) in enumerate(read_records(path)):
         with located(where):
             fields = {key.lower(): value for key, value in record.items()}
             name = first_of(fields, "id", "task_id", "unique_id")
-            problem = _problem(str(number if name is None else name), fields)
+            try:
+                problem = _problem(str(number if name is None else name), fields)
+            except _Unusable as cause:
+                raise InputError(f"{where}: {cause}; fix or remove the task") from None
         if problem.id in problems:
             raise InputError(f"{where}: the id {problem.id!r} is used twice; give each task its own")
         problems[problem.id] = problem
@@ -59,7 +66,7 @@ def last_boxed(text: str) -> str | None:
 def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
     text = first_of(fields, "question", "problem", "prompt", "text", "task", "input")
     if not isinstance(text, str) or not text.strip():
-        raise ValueError("it needs a question, problem, prompt or text")
+        raise _Unusable("it needs a question, problem, prompt or text")
     if "entry_point" in fields:
         tests = f"{fields['test']}\ncheck({fields['entry_point']})"
         return Problem(
@@ -72,7 +79,7 @@ def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
         )
     if "test_list" in fields:
         if not isinstance(cases := fields["test_list"], list) or not cases:
-            raise ValueError("test_list must be a list of assertions")
+            raise _Unusable("test_list must be a list of assertions")
         tests = "\n".join([fields.get("test_setup_code") or "", *cases])
         # The first assertion is the only place that names the function.
         shown = f"{text}\nYour Python code must pass this test, and others like it:\n{cases[0]}"
@@ -90,7 +97,7 @@ def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
     if answer is None or not str(answer).strip():
         return Problem(name, "expression", text)
     if isinstance(answer, dict | list | bool):
-        raise ValueError("the answer must be text or a number")
+        raise _Unusable("the answer must be text or a number")
     stated = (last_boxed(str(answer)) or str(answer).rpartition("####")[2]).strip()
     return Problem(name, "number" if _PLAIN_NUMBER.fullmatch(stated) else "expression", text, stated)
 
@@ -101,7 +108,7 @@ def _choice(name: str, text: str, options: Any, answer: Any) -> Problem:
         answer = labels.index(answer) if answer in labels else answer
         options = options["text"] if "text" in options else list(options.values())
     if not isinstance(options, list) or len(options) > len(string.ascii_uppercase):
-        raise ValueError("options must be a list of at most 26")
+        raise _Unusable("options must be a list of at most 26")
     letters, texts = string.ascii_uppercase[: len(options)], [str(option) for option in options]
     marks = [_LETTERED.match(option) for option in texts]
     if all(mark and mark[1] == letter for mark, letter in zip(marks, letters, strict=True)):
@@ -111,7 +118,7 @@ def _choice(name: str, text: str, options: Any, answer: Any) -> Problem:
         letter = letters[answer]
     elif answer is None or (letter := str(answer).strip(" ()").upper()) not in list(letters):
         if answer is not None and str(answer) not in texts:
-            raise ValueError(f"the answer {answer!r} is no option's letter, text or index from 0")
+            raise _Unusable(f"the answer {answer!r} is no option's letter, text or index from 0")
         return Problem(
             name, "choice", f"{text}\n{listed}", None if answer is None else letters[texts.index(str(answer))]
         )
