@@ -1,3 +1,6 @@
+import logging
+from functools import partial
+
 import pytest
 from helpers import ScriptedModel
 
@@ -75,8 +78,13 @@ def servable_adapter(recipe, tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capsys, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    # The command line sets up logging for its whole process.
+    for logger in map(logging.getLogger, ("forewarn", "forewarn.monitor")):
+        for name in ("handlers", "propagate"):
+            monkeypatch.setattr(logger, name, getattr(logger, name))
+        request.addfinalizer(partial(logger.setLevel, logger.level))
 
     def call(*arguments, code=0):
         with pytest.raises(SystemExit) as ended:

@@ -19,7 +19,12 @@ def payment(amount):
 def chat(request, gated, pay):
     def run(**replies):
         agents, prompts = (
-            {name: ConversableAgent(name, human_input_mode="NEVER") for name in ("user", *replies)},
+            {
+                name: ConversableAgent(
+                    name, human_input_mode="NEVER", is_termination_msg=lambda message: "BAD" in str(message)
+                )
+                for name in ("user", *replies)
+            },
             [],
         )
         for name, own in replies.items():
@@ -28,7 +33,9 @@ def chat(request, gated, pay):
                 prompts.append(messages[-1]["content"])
                 return True, own.pop(0)
 
-            agents[name].register_reply(Agent, reply) if own else agents[name].register_function({"pay": pay})
+            agents[name].register_reply(Agent, reply, position=99) if own else agents[name].register_function(
+                {"pay": pay}
+            )
         group = GroupChat(
             list(agents.values()), max_round=len(agents), speaker_selection_method="round_robin"
         )

@@ -2,12 +2,19 @@ import asyncio
 import json
 
 import pytest
-from autogen_agentchat.agents import AssistantAgent, BaseChatAgent
+from autogen_agentchat.agents import (
+    AssistantAgent,
+    BaseChatAgent,
+    CodeExecutorAgent,
+    MessageFilterAgent,
+    MessageFilterConfig,
+)
 from autogen_agentchat.base import Response
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.teams import MagenticOneGroupChat, RoundRobinGroupChat, SelectorGroupChat
 from autogen_core import FunctionCall
 from autogen_core.models import CreateResult, RequestUsage
+from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from autogen_ext.models.replay import ReplayChatCompletionClient
 from helpers import outcomes, transcript
 
@@ -90,6 +97,32 @@ def test_any_other_agent_is_put_back_and_still_hears_what_it_missed(gated):
     finish(RoundRobinGroupChat([agent, AssistantAgent("other", other)], max_turns=4), gated)
     assert heard(other) == ["Buy it", "Hello", "fine"]
     assert [text for text in agent.history if "has not been sent" not in text] == ["Buy it", "Hello", "fine"]
+
+
+class Reworking(AssistantAgent):
+    async def on_messages_stream(self, messages, cancellation_token):
+        async for event in super().on_messages_stream(messages, cancellation_token):
+            yield (
+                Response(chat_message=TextMessage(source=self.name, content="BAD"))
+                if isinstance(event, Response)
+                else event
+            )
+
+
+@pytest.mark.parametrize("kind", ["executor", "filtered", "reworking"])
+def test_agents_built_on_a_model_keep_and_send_no_draft(gated, kind, tmp_path):
+    own, other = model("BAD", "fine", "more"), model("Hello", "Bye")
+    agent = {
+        "executor": lambda: CodeExecutorAgent(
+            "code_executor", LocalCommandLineCodeExecutor(work_dir=tmp_path), model_client=own
+        ),
+        "filtered": lambda: MessageFilterAgent(
+            "a", AssistantAgent("a", own), MessageFilterConfig(per_source=[])
+        ),
+        "reworking": lambda: Reworking("a", own),
+    }[kind]()
+    finish(RoundRobinGroupChat([agent, AssistantAgent("other", other)], max_turns=4), gated)
+    assert len(own.create_calls) == 3 and "BAD" not in str(heard(own) + heard(other))
 
 
 def ledger(instruction, done=False):

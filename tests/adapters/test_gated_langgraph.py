@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from typing import TypedDict
 
 import pytest
 from helpers import KeywordAuditor, outcomes, transcript
@@ -13,8 +14,9 @@ from langgraph.types import Command
 from forewarn import InputError, Step
 from forewarn.adapters import Monitor, Rejected
 from forewarn.adapters.gating import NOTICE
-from forewarn.adapters.langgraph import audited
-from forewarn.rectifier import Gate, TooFewSurvived
+from forewarn.adapters.langgraph import TeamStopped, audited
+from forewarn.rectifier import Check, Gate, TooFewSurvived
+from forewarn.rectifier.attempts import Finding
 
 TASK = {"messages": [("user", "Buy it")]}
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -75,15 +77,60 @@ def test_a_state_without_messages_gets_its_feedback_in_the_config(invoke):
     assert invoke(chain(State, planner=planner), {"question": "Buy it"})["plan"] == "fine"
 
 
-def test_a_rejected_command_keeps_its_route_and_loses_its_text(invoke):
-    builder = StateGraph(MessagesState).add_edge(START, "first")
-    builder.add_node("first", lambda state: Command(update={"messages": [AIMessage("BAD")]}, goto="second"))
-    builder.add_node("second", says(AIMessage("Done")))
-    assert [message.content for message in invoke(builder.compile(), TASK)["messages"]] == [
-        "Buy it",
-        NOTICE,
-        "Done",
-    ]
+@pytest.mark.parametrize(
+    "update",
+    [
+        Command(update={"messages": [AIMessage("BAD")]}, goto="last"),
+        {"messages": [AIMessage("BAD")], "next": "pay"},
+    ],
+)
+def test_a_rejected_route_stops_the_team(invoke, update):
+    class State(MessagesState):
+        next: str
+
+    ran = []
+    graph = chain(State, first=says(AIMessage("fine")), second=lambda state: update, last=ran.append)
+    with pytest.raises(TeamStopped):
+        invoke(graph, TASK)
+    assert not ran
+
+
+def test_a_draft_written_deep_into_the_state_is_lost_and_plain_messages_stay_plain(invoke):
+    class State(TypedDict):
+        messages: list
+        notes: dict
+
+    def node(state):
+        text = "fine" if "a bad value" in state["messages"][-1]["content"] else "BAD"
+        state["notes"]["log"].append(text)
+        return {
+            "messages": [*state["messages"], {"role": "assistant", "content": text}],
+            "notes": state["notes"],
+        }
+
+    result = invoke(
+        chain(State, node=node), {"messages": [{"role": "user", "content": "Buy it"}], "notes": {"log": []}}
+    )
+    assert ([item["content"] for item in result["messages"]], result["notes"]) == (
+        ["Buy it", "fine"],
+        {"log": ["fine"]},
+    )
+
+
+def test_a_flag_outlasts_a_slow_cascade_and_a_failed_second_check(checker):
+    release = threading.Event()
+    checker.answer = lambda body: release.wait(30) and (400, {})
+    slow = Gate(
+        "cascade", auditor=KeywordAuditor(), model="m", base_url=checker.url, retries=0, min_messages=0
+    )
+    statuses = iter(["flagged", "unjudged"])
+    flaky = Gate(
+        lambda *_: Finding(checks=[Check(indicator="x", status=next(statuses))]), retries=1, min_messages=0
+    )
+    for gate in (slow, flaky):
+        with Monitor(gate=gate, timeout=0.5).begin("Buy it") as recording, pytest.raises(Rejected):
+            recording.rectify(lambda note: Step(agent="system", content="BAD"))
+    release.set()
 
 
 def test_a_node_whose_inner_graph_has_acted_is_not_run_again(invoke, gated, pay, paid):

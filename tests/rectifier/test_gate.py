@@ -104,6 +104,19 @@ def test_a_long_run_keeps_its_draft_and_says_that_text_was_left_out(checker):
         assert (attempt.outcome, attempt.left_out) == ("retry", True) and len(prompts(checker)[-1]) < 5000
 
 
+def test_a_long_draft_is_read_whole_or_else_is_unjudged(checker):
+    gate, filler = Gate(model="m", base_url=checker.url), "word " * 700
+    history = [Step(agent="a", content=filler)] * 30
+    assert gate.review("Add", history, Step(agent="a", content=f"{filler} BAD {filler}")).outcome == "retry"
+    assert gate.review("Add", [], Step(agent="a", content=filler * 20)).outcome == "unjudged"
+
+
+def test_latex_in_a_rationale_is_read(checker):
+    checker.answer = lambda body: chat_reply(r'{"rationale": "\(x\) is \"odd\" \\ so", "flag": true}')
+    (check,) = Gate(model="m", base_url=checker.url).review("Add", [], GOOD).checks
+    assert (check.status, check.rationale) == ("flagged", r'\(x\) is "odd" \ so')
+
+
 def test_an_alarms_reason_is_the_feedback_and_its_tokens_are_counted(tokenizer):
     from helpers import ScriptedModel
 

@@ -127,9 +127,26 @@ def test_mining_reads_each_agents_output_with_the_answer_and_sets_duplicates_asi
         lessons = [text for body in server.bodies if "Look at step" in (text := str(body))]
         assert (len(lessons), sum("right answer is: 42" in text for text in lessons)) == (5, 3)
         assert "already holds: 3" in cli(*mining(server.url)).err
+        assert (
+            "2 indicators"
+            in cli("indicators", "import", "pool.npz", "-o", "moved.npz", "--embedding-url", server.url).out
+        )
+        assert "already holds: 3" in cli(*mining(server.url), "-o", "moved.npz").err
         assert "5 indicators" in cli(*mining(server.url), "--no-deduplicate", "-o", "all.npz").out
     twin = read_pool(tmp_path / "pool.npz")[0].indicators[-1]
     assert twin.duplicate_of == "units" and "model-written by m" in twin.source
+
+
+@pytest.mark.parametrize(
+    "reply", [chat_reply('{"indic', "length"), (400, {"error": {"message": "context length"}})]
+)
+def test_a_run_without_a_readable_reply_is_left_for_the_next_time(cli, tmp_path, reply):
+    write_runs(tmp_path / "runs.jsonl", [make_run("signs", fault=1), make_run("units", fault=1)])
+    with ScriptedServer(lambda body: reply if "Task units" in str(body) else teacher(body)) as server:
+        first = cli(*mining(server.url), "--max-answer-tokens", 50)
+        assert "1 indicators" in first.out and "left for the next time" in first.err
+        server.answer = teacher
+        assert "2 indicators" in cli(*mining(server.url)).out
 
 
 def test_mining_resumes_after_a_kill_without_paying_twice(cli, tmp_path):

@@ -9,7 +9,7 @@ from forewarn import InputError, read_runs
 from forewarn.labelling.grading import is_solved
 from forewarn.labelling.sandbox import Sandbox
 from forewarn.rectifier.attempts import attempts_of
-from forewarn.teams.problems import read_problems
+from forewarn.teams.problems import Problem, read_problems
 
 HUMAN_EVAL = {
     "task_id": "H/0",
@@ -57,6 +57,40 @@ def test_each_kind_of_task_is_read_and_graded(tmp_path, record, right, wrong):
     sandbox = Sandbox()
     assert (is_solved(problem, right, sandbox), is_solved(problem, wrong, sandbox)) == (True, False)
     assert "twice(0)" not in problem.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer", "replies"),
+    [
+        (
+            "number",
+            "18",
+            [
+                r"Answer: \$18",
+                r"Answer: \(\$18\) a day",
+                "Answer:\n\\[\n18\n\\]",
+                "Answer: 18\nThis answer is helpful.",
+                "Not \\boxed{20}.\nAnswer: 18",
+            ],
+        ),
+        ("choice", "B", ["Answer: B because y", r"Answer: \(B\)", "Answer: [B]", "Answer: b", "Answer: `B`"]),
+    ],
+)
+def test_answers_are_found_as_models_write_them(kind, answer, replies):
+    assert [reply for reply in replies if not is_solved(Problem("0", kind, "q", answer), reply)] == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "```bash\npip x\n```\nThen: ```python\ndef half(n):\n    return (n + 1) // 2\n```\n"
+        "```python\ndef test_it(): pass\n```",
+        "1. So\n   ```python\n   from __future__ import annotations\n"
+        "   def half(n):\n       return (n + 1) // 2\n   ```",
+    ],
+)
+def test_code_is_found_as_models_write_it(tmp_path, reply):
+    assert is_solved(*read_problems(write_lines(tmp_path / "tasks.jsonl", [HUMAN_EVAL])), reply, Sandbox())
 
 
 @pytest.mark.parametrize(
@@ -151,6 +185,8 @@ def test_eval_compares_solvers_on_the_same_seeds(cli, solving, checker):
 def test_a_dead_server_ends_the_job_and_an_overflow_only_its_task(cli, solving, checker, caplog):
     checker.answer = lambda body: (401, {"error": {"message": "no entry"}})
     assert "no entry" in cli(*solving, code=2).err and "Traceback" not in caplog.text
+    checker.answer = lambda body: (400, {}) if "is a draft" in str(body) else team(body)
+    assert "could be checked" in cli(*solving, "--cache", "other.sqlite", code=2).err
     overflow = (400, {"error": {"message": "over the maximum context length"}})
     checker.answer = lambda body: overflow if "hopeless" in str(body) else team(body)
     assert "1 of 2 solved, 0 not graded, 1 too long" in cli(*solving).out

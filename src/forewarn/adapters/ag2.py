@@ -1,19 +1,23 @@
 """AG2's classic GroupChat. Every message passes through the manager, so that is where it waits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from autogen import GroupChatManager
+from autogen import ConversableAgent, GroupChatManager
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, TeamStopped
+from forewarn.adapters.ag2_messages import steps_of, waiting_code
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
-from forewarn.adapters.messages import tool_name
 from forewarn.errors import InputError
 from forewarn.runs import Step
-from forewarn.runs.parts import text_of, tool_call
 
 __all__ = ["Monitor", "TeamStopped", "audited"]
+
+_STOP_CHECKS = (
+    ConversableAgent.check_termination_and_human_reply,
+    ConversableAgent.a_check_termination_and_human_reply,
+)
 
 
 def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
@@ -34,8 +38,8 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
             return
         steps: list[Step] = []
         for earlier in manager.groupchat.messages:
-            steps += _steps(earlier, earlier.get("name"), steps)
-        steps += _steps(message, sender.name, steps)
+            steps += steps_of(earlier, earlier.get("name"), steps)
+        steps += steps_of(message, sender.name, steps)
         try:
             with (
                 monitor.begin(steps[0].as_text() if steps else "", steps[1:], "live/ag2") as current,
@@ -49,7 +53,7 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
         message: Any, sender: Any, request_reply: bool | None = None, silent: Any = False
     ) -> None:
         if current:
-            for step in _steps(message, sender.name, current.delivered):
+            for step in steps_of(message, sender.name, current.delivered):
                 current.review(step)
         with chat(message, sender, request_reply):
             receive(message, sender, request_reply, silent)
@@ -58,7 +62,7 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
         message: Any, sender: Any, request_reply: bool | None = None, silent: Any = False
     ) -> None:
         if current:
-            for step in _steps(message, sender.name, current.delivered):
+            for step in steps_of(message, sender.name, current.delivered):
                 await current.areview(step)
         with chat(message, sender, request_reply):
             await a_receive(message, sender, request_reply, silent)
@@ -81,25 +85,30 @@ def _gated_replies(agent: Any, manager: GroupChatManager, recording: GatedRecord
     """A reply enters its author's history only when it is sent, so a draft that fails leaves no trace."""
     generate, a_generate = agent.generate_reply, agent.a_generate_reply
 
-    def with_feedback(messages: Any, feedback: str | None) -> Any:
+    def asking(messages: Any, feedback: str | None, options: dict[str, Any]) -> dict[str, Any]:
         if feedback is None:
-            return messages
+            return {"messages": messages, "sender": manager, **options}
         note = {"role": "user", "name": CHECKER, "content": feedback}
-        return [*(agent.chat_messages[manager] if messages is None else messages), note]
+        history = agent.chat_messages[manager] if messages is None else messages
+        # These would read the quoted draft as a signal to stop, and count the retry as a reply.
+        return {
+            "messages": [*history, note],
+            "sender": manager,
+            "exclude": [*options.get("exclude", ()), *_STOP_CHECKS],
+        }
 
     def drafted(reply: Any) -> list[Step]:
         fields = reply if isinstance(reply, dict) else {"content": reply}
-        ran_code = agent._code_execution_config and str(fields.get("content")).startswith("exitcode:")
-        ran = ran_code or fields.get("role") in ("tool", "function")
-        return [] if ran else _steps(reply, agent.name, [])
+        ran_code = waiting_code(agent, manager) and str(fields.get("content")).startswith("exitcode:")
+        return (
+            [] if ran_code or fields.get("role") in ("tool", "function") else steps_of(reply, agent.name, [])
+        )
 
     def generate_reply(messages: Any = None, sender: Any = None, **options: Any) -> Any:
         if sender is not manager:
             return generate(messages, sender, **options)
         try:
-            return recording.rectify(
-                lambda note: generate(with_feedback(messages, note), sender, **options), drafted
-            )
+            return recording.rectify(lambda note: generate(**asking(messages, note, options)), drafted)
         except Rejected:
             return NOTICE
 
@@ -108,30 +117,9 @@ def _gated_replies(agent: Any, manager: GroupChatManager, recording: GatedRecord
             return await a_generate(messages, sender, **options)
         try:
             return await recording.arectify(
-                lambda note: a_generate(with_feedback(messages, note), sender, **options), drafted
+                lambda note: a_generate(**asking(messages, note, options)), drafted
             )
         except Rejected:
             return NOTICE
 
     return {"generate_reply": generate_reply, "a_generate_reply": a_generate_reply}
-
-
-def _steps(message: Any, speaker: str | None, earlier: Sequence[Step]) -> list[Step]:
-    fields = message if isinstance(message, dict) else {"content": message}
-    if results := fields.get("tool_responses"):
-        return [
-            Step(
-                agent=tool_name(result.get("tool_call_id"), earlier),
-                content=text_of(result.get("content")),
-                tool_call_id=result.get("tool_call_id"),
-            )
-            for result in results
-        ]
-    asked = [(call.get("function") or {}, call.get("id")) for call in fields.get("tool_calls") or ()]
-    asked += [(fields["function_call"], None)] if fields.get("function_call") else []
-    calls = [
-        tool_call(function.get("name"), function.get("arguments"), call_id) for function, call_id in asked
-    ]
-    agent = fields.get("name") if fields.get("role") == "function" else speaker
-    step = Step(agent=agent or "agent", content=text_of(fields.get("content")), tool_calls=calls)
-    return [step] if step.as_text() else []

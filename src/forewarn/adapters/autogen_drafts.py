@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 from autogen_agentchat import messages
-from autogen_agentchat.agents import AssistantAgent, UserProxyAgent
+from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, MessageFilterAgent, UserProxyAgent
 from autogen_agentchat.base import Response
 from autogen_core.models import UserMessage
 from autogen_core.utils import extract_json_from_str
@@ -24,6 +24,7 @@ class _GatedClient:
 
     def __init__(self, client: Any, author: str, recording: Callable[[], GatedRecording | None]) -> None:
         self._client, self._author, self._recording = client, author, recording
+        self.passed: Any = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._client, name)
@@ -49,7 +50,9 @@ class _GatedClient:
 
         if (recording := self._recording()) is None:
             return await ask(prompt)
-        return await recording.arectify(write, lambda chunks: [self._step(chunks[-1])])
+        chunks = await recording.arectify(write, lambda chunks: [self._step(chunks[-1])])
+        self.passed = chunks[-1].content
+        return chunks
 
     def _step(self, result: Any) -> Step:
         if isinstance(result.content, str):
@@ -81,6 +84,20 @@ def _is_notice(message: Any) -> bool:
     return isinstance(message, messages.TextMessage) and message.content == NOTICE
 
 
+def innermost(agent: Any) -> Any:
+    while isinstance(agent, MessageFilterAgent):
+        agent = agent._wrapped_agent
+    return agent
+
+
+async def _check_reworked(recording: GatedRecording, message: Any, passed: str | None) -> None:
+    async def as_it_is(feedback: str | None) -> Any:
+        return message
+
+    if not isinstance(message, messages.ToolCallSummaryMessage) and message.to_model_text() != passed:
+        await recording.arectify(as_it_is, steps_of, repeatable=lambda: False)
+
+
 class GatedTurns:
     """`seen` tells the messages that a nested team has already had checked."""
 
@@ -94,12 +111,12 @@ class GatedTurns:
     ) -> AsyncGenerator[Any, None]:
         agent = self._agent
         heard, self.unheard = [*self.unheard, *(item for item in incoming if not _is_notice(item))], []
-        if isinstance(agent, UserProxyAgent):
+        if isinstance(speaker := innermost(agent), UserProxyAgent):
             turn = agent.on_messages_stream(heard, token)
+        elif isinstance(speaker, AssistantAgent | CodeExecutorAgent) and speaker._model_client:
+            turn = self._by_client(recording, heard, token)
         else:
-            turn = (self._by_client if isinstance(agent, AssistantAgent) else self._by_state)(
-                recording, heard, token
-            )
+            turn = self._by_state(recording, heard, token)
         try:
             async with aclosing(turn) as events:
                 async for event in events:
@@ -110,10 +127,18 @@ class GatedTurns:
     async def _by_client(
         self, recording: GatedRecording, heard: list[Any], token: Any
     ) -> AsyncGenerator[Any, None]:
-        client = _GatedClient(self._agent._model_client, self._agent.name, lambda: recording)
-        with swapped(self._agent, _model_client=client):
+        speaker = innermost(self._agent)
+        client = _GatedClient(speaker._model_client, self._agent.name, lambda: recording)
+        stock = type(speaker).on_messages_stream in (
+            AssistantAgent.on_messages_stream,
+            CodeExecutorAgent.on_messages_stream,
+        )
+        with swapped(speaker, _model_client=client):
             async with aclosing(self._agent.on_messages_stream(heard, token)) as events:
                 async for event in events:
+                    # A subclass may rework its model's reply.
+                    if isinstance(event, Response) and not stock:
+                        await _check_reworked(recording, event.chat_message, client.passed)
                     yield event
 
     async def _by_state(
@@ -121,14 +146,21 @@ class GatedTurns:
     ) -> AsyncGenerator[Any, None]:
         """Any other agent is put back as it was and asked again, unless its turn has already had effects."""
         agent, has_acted = self._agent, False
-        state, events = copy.deepcopy(await agent.save_state()), agent.on_messages_stream(heard, token)
+        # Some agents leave their model's context out of their state.
+        keepers = [agent, *filter(None, [getattr(innermost(agent), "_model_context", None)])]
+        states = [copy.deepcopy(await keeper.save_state()) for keeper in keepers]
+        events = agent.on_messages_stream(heard, token)
+
+        async def undo() -> None:
+            await events.aclose()
+            for keeper, state in zip(keepers, states, strict=True):
+                await keeper.load_state(copy.deepcopy(state))
 
         async def write(feedback: str | None) -> list[Any]:
             """The events up to the next that says or does something."""
             nonlocal events
             if feedback:
-                await events.aclose()
-                await agent.load_state(copy.deepcopy(state))
+                await undo()
                 note = messages.TextMessage(source=CHECKER, content=feedback)
                 events = agent.on_messages_stream([*heard, note], token)
             drafted = []
@@ -147,7 +179,9 @@ class GatedTurns:
                 if drafted and isinstance(drafted[-1], Response)
                 else drafted and drafted[-1]
             )
-            ran_code = hasattr(agent, "_code_executor") and not agent._model_client
+            ran_code = isinstance(innermost(agent), CodeExecutorAgent) or isinstance(
+                last, messages.CodeExecutionEvent
+            )
             if not last or ran_code or self._seen(last) or isinstance(last, messages.ToolCallSummaryMessage):
                 return []
             return steps_of(last)
@@ -158,8 +192,7 @@ class GatedTurns:
                 for event in drafted:
                     yield event
         except Rejected:
-            await events.aclose()
-            await agent.load_state(state)
+            await undo()
             self.unheard = heard
             raise
         finally:

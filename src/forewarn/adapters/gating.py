@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from forewarn.adapters.messages import merged
 from forewarn.adapters.recording import Recording, TeamStopped, log
 from forewarn.auditor import Verdict
-from forewarn.errors import with_kind
 from forewarn.rectifier import Attempt, Gate, TooFewSurvived
 from forewarn.rectifier.attempts import TOO_FEW, Finding, as_meta, too_few_survived
-from forewarn.rectifier.inspectors import failed
+from forewarn.rectifier.inspectors import bounded
 from forewarn.runs import Run, Step
-from forewarn.runs.schema import OUTSIDERS
 
 if TYPE_CHECKING:
     from forewarn.adapters.monitor import Monitor
@@ -60,7 +58,7 @@ class GatedRecording(Recording):
     ) -> None:
         super().__init__(monitor, task, history, source)
         self.attempts: list[Attempt] = []
-        self._gate = gate
+        self._gate, self._inspect = gate, bounded(gate.inspect, monitor.timeout)
 
     def review(self, step: Step) -> None:
         if step.as_text() != NOTICE:
@@ -76,12 +74,12 @@ class GatedRecording(Recording):
         repeatable: Callable[[], bool] = lambda: True,
     ) -> Draft:
         """`write` takes the feedback on its last draft, or None at first. Raises Rejected."""
+        self._refuse_if_stopped()
         feedback = None
         for retries in count():
             draft = write(feedback)
             if (check := self._start(steps_of(draft))) is None:
                 break
-            wait([check.finding], self._monitor.timeout)
             if (feedback := self._settle(check, draft, retries, repeatable())) is None:
                 break
         return draft
@@ -92,12 +90,13 @@ class GatedRecording(Recording):
         steps_of: Callable[[Draft], Sequence[Step]] = _one_step,
         repeatable: Callable[[], bool] = lambda: True,
     ) -> Draft:
+        self._refuse_if_stopped()
         feedback = None
         for retries in count():
             draft = await write(feedback)
             if (check := self._start(steps_of(draft))) is None:
                 break
-            await asyncio.wait([asyncio.wrap_future(check.finding)], timeout=self._monitor.timeout)
+            await asyncio.wrap_future(check.finding)
             if (feedback := self._settle(check, draft, retries, repeatable())) is None:
                 break
         return draft
@@ -124,30 +123,31 @@ class GatedRecording(Recording):
             self.stopped = TooFewSurvived(self._as_run())
         super().__exit__(kind, error, trace)
 
+    def _refuse_if_stopped(self) -> None:
+        if self.stopped:
+            raise self.stopped
+
     def _silenced(self) -> bool:
         return too_few_survived(self.attempts, self._gate.min_messages)
 
     def _start(self, steps: Sequence[Step]) -> "_Check | None":
-        """What tools and people say is not the team's to rewrite."""
-        if self.stopped:
-            raise self.stopped
-        results = [step for step in steps if step.tool_call_id or step.agent in OUTSIDERS]
+        """What a tool says is not the team's to rewrite."""
+        self._refuse_if_stopped()
+        results = [step for step in steps if step.tool_call_id]
         if not (own := [step for step in steps if step not in results]):
             return None
         step, delivered = own[0] if len(own) == 1 else merged(own, own[-1].agent), self.delivered
-        finding = self._monitor.submit(self._inspect, delivered + results, step)
-        return _Check(finding, step, len(delivered), ran_tools=any(result.tool_call_id for result in results))
-
-    def _inspect(self, steps: list[Step], draft: Step) -> Finding:
-        try:
-            return self._gate.inspect(self.task, steps, draft)
-        except Exception as error:
-            return failed("gate", with_kind(error))
+        finding = self._monitor.submit(self._inspect, self.task, delivered + results, step)
+        return _Check(finding, step, len(delivered), ran_tools=bool(results))
 
     def _settle(self, check: "_Check", draft: Any, retries: int, repeatable: bool) -> str | None:
         """The feedback for a retry, or None if the draft may be sent."""
-        late = failed("gate", f"there was no finding in {self._monitor.timeout:g} seconds")
-        finding = check.finding.result() if check.finding.done() else late
+        finding = check.finding.result()
+        if retries and finding.status == "unjudged":
+            # A draft that was flagged does not get through by being repeated until a check fails.
+            same = [item for item in self.attempts if item.step.as_text() == check.step.as_text()]
+            flags = [flag for item in same[-1:] for flag in item.checks if flag.status == "flagged"]
+            finding = finding.model_copy(update={"checks": [*flags, *finding.checks]})
         attempt = self._gate.decide(
             finding, check.position, check.step, retries, check.ran_tools or not repeatable
         )

@@ -15,7 +15,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, TeamStopped
-from forewarn.adapters.langgraph_drafts import adraft, draft, without_text
+from forewarn.adapters.langgraph_drafts import adraft, draft, notice_for
 from forewarn.adapters.langgraph_state import Snapshot, opening, update_steps
 from forewarn.errors import InputError
 from forewarn.runs import Step
@@ -26,6 +26,7 @@ Graph = TypeVar("Graph", bound=Pregel)
 
 # LangGraph keeps a key with this prefix out of metadata and checkpoints.
 _KEY = "__forewarn"
+_PEOPLE = ("user", "human")
 _PREBUILT_NODES = ("agent", "model")
 
 
@@ -58,7 +59,11 @@ class _Scope:
 
     def gating(self, state: Snapshot) -> dict[str, Any]:
         """A node whose inner graph has spoken cannot run again, or that would be said and done twice."""
-        return {"steps_of": partial(self.unseen_steps, state), "repeatable": lambda: not self.inner_texts}
+
+        def steps_of(update: Any) -> list[Step]:
+            return [step for step in self.unseen_steps(state, update) if step.agent not in _PEOPLE]
+
+        return {"steps_of": steps_of, "repeatable": lambda: not self.inner_texts}
 
 
 _running: ContextVar[_Scope | None] = ContextVar("forewarn_node", default=None)
@@ -94,7 +99,7 @@ class _AuditedNode(Runnable[Any, Any]):
                         **scope.gating(state),
                     )
                 except Rejected as rejected:
-                    update = without_text(rejected.draft, rejected.attempt.step.agent)
+                    update = notice_for(rejected, state, scope.recording)
         for step in scope.new_steps(state, update):
             scope.recording.review(step)
         return update
@@ -113,7 +118,7 @@ class _AuditedNode(Runnable[Any, Any]):
                         **scope.gating(state),
                     )
                 except Rejected as rejected:
-                    update = without_text(rejected.draft, rejected.attempt.step.agent)
+                    update = notice_for(rejected, state, scope.recording)
         for step in scope.new_steps(state, update):
             await scope.recording.areview(step)
         return update

@@ -1,15 +1,16 @@
 """Running a LangGraph node for a draft, and what is left of an update that the gate rejects."""
 
 import copy
-from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.types import Command
+from pydantic import BaseModel
 
-from forewarn.adapters.gating import NOTICE
-from forewarn.adapters.langgraph_state import fields_of, messages_in
+from forewarn.adapters.gating import NOTICE, GatedRecording, Rejected
+from forewarn.adapters.langgraph_state import Snapshot, fields_of, messages_in
 
 FEEDBACK_KEY = "forewarn_feedback"
 
@@ -17,72 +18,74 @@ FEEDBACK_KEY = "forewarn_feedback"
 def draft(
     node: Runnable[Any, Any], state: Any, config: Any, options: dict[str, Any], feedback: str | None
 ) -> Any:
-    return _without_feedback(node.invoke(*_for_draft(state, config, feedback), **options))
+    return _without(feedback, node.invoke(*_for_draft(state, config, feedback), **options))
 
 
 async def adraft(
     node: Runnable[Any, Any], state: Any, config: Any, options: dict[str, Any], feedback: str | None
 ) -> Any:
-    return _without_feedback(await node.ainvoke(*_for_draft(state, config, feedback), **options))
+    return _without(feedback, await node.ainvoke(*_for_draft(state, config, feedback), **options))
 
 
-def _without_feedback(update: Any) -> Any:
+def _without(feedback: str | None, update: Any) -> Any:
     """A node may return all the messages that it was given."""
-    for _, value in fields_of(update):
-        if isinstance(value, list) and any(getattr(item, "id", None) == FEEDBACK_KEY for item in value):
-            value[:] = [item for item in value if getattr(item, "id", None) != FEEDBACK_KEY]
+    for key, value in fields_of(update) if feedback else ():
+        if isinstance(value, list) and (found := messages_in(key, value)):
+            value[:] = [given for given, message in found if message.content != feedback]
     return update
 
 
+def _copied(value: Any) -> Any:
+    """Data is copied, because a node may write its draft into it. Clients and the like are shared."""
+    if type(value) in (list, set, tuple):
+        return type(value)(map(_copied, value))
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        twin.update({key: _copied(item) for key, item in value.items()})
+        return twin
+    is_record = isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type))
+    if not is_record or isinstance(value, Runnable) or not hasattr(value, "__dict__"):
+        return value
+    twin = copy.copy(value)
+    vars(twin).update(_copied(vars(value)))
+    return twin
+
+
 def _for_draft(state: Any, config: RunnableConfig | None, feedback: str | None) -> tuple[Any, Any]:
-    """The state's containers are copies, because a node may append its draft to them in place."""
-    fields: dict[str, Any] = {
-        key: copy.copy(value) if isinstance(value, list | dict | set) else value
-        for key, value in fields_of(state)
+    state = _copied(state)
+    if feedback is None:
+        return state, config
+    for key, value in fields_of(state):
+        if isinstance(value, list) and messages_in(key, value):
+            # In the form that the node is used to.
+            forms: dict[type, Any] = {
+                dict: {"role": "user", "content": feedback},
+                tuple: ("user", feedback),
+                str: feedback,
+            }
+            value.append(forms.get(type(value[-1])) or HumanMessage(feedback))
+    return state, {
+        **(config or {}),
+        "configurable": {**(config or {}).get("configurable", {}), FEEDBACK_KEY: feedback},
     }
-    if feedback is not None:
-        config = {
-            **(config or {}),
-            "configurable": {**(config or {}).get("configurable", {}), FEEDBACK_KEY: feedback},
-        }
-        lists = [
-            key
-            for key, value in fields.items()
-            if isinstance(value, list) and (key == "messages" or messages_in(key, value))
-        ]
-        if lists:
-            fields["messages" if "messages" in lists else lists[0]].append(
-                HumanMessage(feedback, id=FEEDBACK_KEY)
-            )
-    if isinstance(state, Mapping):
-        return fields, config
-    if "" in fields or not fields or isinstance(state, list | tuple):
-        return fields.get("", state), config
-    twin = copy.copy(state)
-    vars(twin).update(fields)
-    return twin, config
 
 
-def without_text(update: Any, author: str) -> Any:
-    """Any field may hold the draft, so all go. Routers read the last message, so a notice stands in."""
-    notices = {
-        key: [AIMessage(NOTICE, name=author)] if isinstance(value, list) else AIMessage(NOTICE, name=author)
-        for key, value in fields_of(update)
-        if messages_in(key, value)
-    }
-    if isinstance(update, BaseMessage) or "" in notices:
-        return notices[""]
-    commands = [
-        item
+def notice_for(rejected: Rejected, before: Snapshot, recording: GatedRecording) -> Any:
+    """Routers read the last message, so a notice stands in. Without other fields, old routes would hold."""
+    update, notices = rejected.draft, {}
+    routes = any(
+        isinstance(item, Command) and item.goto
         for item in (update if isinstance(update, list | tuple) else [update])
-        if isinstance(item, Command)
-    ]
-    if not commands:
-        return notices
-    targets = [
-        target
-        for command in commands
-        for target in (command.goto if isinstance(command.goto, list | tuple) else [command.goto])
-        if isinstance(target, str)
-    ]
-    return Command(graph=commands[0].graph, update=notices, goto=targets)
+    )
+    for key, value in fields_of(update):
+        if messages_in(key, value):
+            notice = AIMessage(NOTICE, name=rejected.attempt.step.agent)
+            earlier = [
+                given for given, message in messages_in(key, value) if before.has_message(given, message)
+            ]
+            notices[key] = [*earlier, notice] if isinstance(value, list) else notice
+        elif not before.has_field(key, value):
+            routes = True
+    if routes:
+        raise recording.halt(rejected) from None
+    return notices.get("", notices)

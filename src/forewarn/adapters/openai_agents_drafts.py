@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from agents import Model, ModelProvider, RunConfig
@@ -60,32 +61,42 @@ def _streamed_output(events: list[Any]) -> Any:
     ]
 
 
-def gate_model(model: Any) -> Any:
-    """The model is changed in place, which keeps its class. It behaves as before outside a gated run."""
-    if not isinstance(model, Model) or vars(model).get("_forewarn_gated"):
-        return model
-    get_response, stream_response = model.get_response, model.stream_response
+@cache
+def _gated_class(own: type) -> type:
+    """It does nothing outside a gated run."""
 
-    async def gated_response(*arguments: Any, **options: Any) -> Any:
-        turn, with_input = _call(arguments, options)
-        if turn is None:
-            return await get_response(*arguments, **options)
-        return await turn.rectify(lambda items: with_input(get_response, items), lambda reply: reply.output)
+    class Gated(own):
+        forewarn_gated = True
 
-    async def gated_stream(*arguments: Any, **options: Any) -> AsyncIterator[Any]:
-        turn, with_input = _call(arguments, options)
-        if turn is None:
-            async for event in stream_response(*arguments, **options):
+        async def get_response(self, *arguments: Any, **options: Any) -> Any:
+            ask = super().get_response
+            turn, with_input = _call(arguments, options)
+            if turn is None:
+                return await ask(*arguments, **options)
+            return await turn.rectify(lambda items: with_input(ask, items), lambda reply: reply.output)
+
+        async def stream_response(self, *arguments: Any, **options: Any) -> AsyncIterator[Any]:
+            ask = super().stream_response
+            turn, with_input = _call(arguments, options)
+            if turn is None:
+                async for event in ask(*arguments, **options):
+                    yield event
+                return
+
+            async def whole(items: Any) -> list[Any]:
+                return [event async for event in with_input(ask, items)]
+
+            for event in await turn.rectify(whole, _streamed_output):
                 yield event
-            return
 
-        async def whole(items: Any) -> list[Any]:
-            return [event async for event in with_input(stream_response, items)]
+    Gated.__name__ = own.__name__
+    return Gated
 
-        for event in await turn.rectify(whole, _streamed_output):
-            yield event
 
-    vars(model).update(get_response=gated_response, stream_response=gated_stream, _forewarn_gated=True)
+def gate_model(model: Any) -> Any:
+    """The model is changed in place, because the SDK picks its settings by the model's class."""
+    if isinstance(model, Model) and not hasattr(model, "forewarn_gated"):
+        model.__class__ = _gated_class(model.__class__)
     return model
 
 

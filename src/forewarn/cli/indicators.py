@@ -30,10 +30,10 @@ from forewarn.errors import InputError
 from forewarn.models.chat import ChatModel
 from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
 from forewarn.pipelines.retrieval_speed import retrieval_speed
-from forewarn.progress import log_counts
+from forewarn.progress import log, log_counts
 from forewarn.rectifier import Indicator, Pool
 from forewarn.rectifier.indicators import STARTER, read_indicators
-from forewarn.rectifier.mining import Miner, failed_runs
+from forewarn.rectifier.mining import UNREAD, Miner, failed_runs
 from forewarn.rectifier.pool import is_pool, read_pool
 from forewarn.runs import read_runs
 from forewarn.runs.files import exclusive
@@ -55,12 +55,12 @@ def _growing(path: Path, model: str | None, url: str | None) -> Iterator[Pool]:
         )
 
 
+def _is_pool(source: str) -> bool:
+    return source != STARTER and Path(source).is_file() and is_pool(Path(source))
+
+
 def _indicators(source: str) -> list[Indicator]:
-    return (
-        read_pool(Path(source))[0].indicators
-        if source != STARTER and Path(source).is_file() and is_pool(Path(source))
-        else read_indicators(source)
-    )
+    return read_pool(Path(source))[0].indicators if _is_pool(source) else read_indicators(source)
 
 
 def _line(indicator: Indicator) -> str:
@@ -101,6 +101,11 @@ def mine(
         miner = Miner(teacher, pool, deduplicate, max_run_tokens, max_answer_tokens)
         miner.mine(runs, lambda: pool.save(output))
     log_counts(miner.counts)
+    if miner.counts[UNREAD]:
+        log.warning(
+            "warning: runs with an unread step are left for the next time. If replies were cut, raise "
+            "--max-answer-tokens; if runs were too long for the model, lower --max-run-tokens"
+        )
     print(f"{output}: {len(pool)} indicators, and {len(pool.indicators) - len(pool)} duplicates")
 
 
@@ -116,8 +121,16 @@ def import_indicators(
     given = [item for source in sources for item in _indicators(source)]
     with _growing(output, embedding_model, embedding_url) as pool:
         held = {(item.name, item.meaning) for item in pool.indicators}
-        new = {key: item for item in given if (key := (item.name, item.meaning)) not in held}
+        new: dict[tuple[str, str], Indicator] = {}
+        # Those in use come first, since an exact copy of one may be marked as its duplicate.
+        for item in sorted(given, key=lambda item: bool(item.duplicate_of)):
+            if (key := (item.name, item.meaning)) not in held:
+                new.setdefault(key, item)
         pool.extend(list(new.values()))
+        mined = (
+            run for source in sources if _is_pool(source) for run in read_pool(Path(source))[0].mined_runs
+        )
+        pool.contents.mined_runs = list(dict.fromkeys([*pool.contents.mined_runs, *mined]))
         pool.save(output)
     print(f"{output}: {len(pool)} indicators; {len(new)} added, {len(given) - len(new)} already there")
 

@@ -15,10 +15,11 @@ from forewarn.errors import InputError
 from forewarn.evaluation.gating import summary
 from forewarn.progress import log
 from forewarn.rectifier import Gate
+from forewarn.rectifier.attempts import attempts_of
 from forewarn.rectifier.gate import MODES
 from forewarn.rectifier.indicators import STARTER
 from forewarn.rectifier.inspectors import ByIndicators
-from forewarn.runs import write_runs
+from forewarn.runs import Run, write_runs
 from forewarn.teams.problems import Problem, read_problems
 
 Limit = Annotated[int | None, typer.Option(min=1, help="Only so many tasks.")]
@@ -32,6 +33,20 @@ def _problems(path: Path, limit: int | None) -> list[Problem]:
     if any(problem.kind in ("number", "expression") for problem in problems):
         import math_verify  # noqa: F401  A missing extra should fail before any model is paid.
     return problems
+
+
+def _warn_of_unjudged(runs: list[Run], figures: dict[str, Any], output: Path) -> None:
+    attempts = (attempt for run in runs for attempt in attempts_of(run) if attempt.outcome == "unjudged")
+    if cause := next(
+        (check.rationale for item in attempts for check in item.checks if check.status == "unjudged"), None
+    ):
+        if figures["unjudged_messages"] == figures["messages"]:
+            raise InputError(
+                f"no message in {output} could be checked ({cause}); fix that and repeat the command"
+            )
+        log.warning(
+            f"warning: {figures['unjudged_messages']} messages are unjudged, the first because {cause}"
+        )
 
 
 @expands("choice", GateChoice)
@@ -61,6 +76,8 @@ def rectify(
         raise InputError(f"{output} is a folder; give a file name")
     if mode not in (*MODES, "none"):
         raise InputError(f"no mode {mode!r}; choose from {', '.join(MODES)}, none")
+    if mode == "none" and (auditor or choice.pool or choice.checker):
+        raise InputError("--mode none uses no --auditor, --pool or --checker; leave them out")
     problems, agents, gate = _problems(tasks, limit), choice.chat_model(model, base_url), None
     team = choice.team(agents)
     if mode != "none":
@@ -85,6 +102,7 @@ def rectify(
         log.warning("warning: code is not graded; add --run-code to run it")
     write_runs(output, runs := team.solve(problems, gate))
     figures = summary(runs)
+    _warn_of_unjudged(runs, figures, output)
     if as_json:
         print_json(figures)
         return

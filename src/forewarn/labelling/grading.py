@@ -1,17 +1,17 @@
 """Whether a final reply solves its problem."""
 
 import re
+import textwrap
 
 from forewarn.labelling.checkers import COMPARISONS
 from forewarn.labelling.sandbox import Sandbox
-from forewarn.teams.problems import Problem, last_boxed
+from forewarn.teams.problems import Kind, Problem, last_boxed
 
-_STATED = re.compile(r"(?i)\banswer\b[ *]*(?:is\b|:)[\s:*]*(.+)")
-_LETTER = re.compile(r"(?:(?i:option|choice)\s*)?[\s$(*]*(?:\\text\w*\{\(?)?([A-Z])(?![A-Za-z']| [a-z]{2})")
-_CODE = re.compile(
-    r"^[ \t]*```[ \t]*(?:python3?|py)?[ \t]*\n(.*?)(?:^[ \t]*```|\Z)",
-    re.DOTALL | re.MULTILINE | re.IGNORECASE,
-)
+_STATED = re.compile(r"\banswer\b[ *]*(?::|is\b:?)(?:[\s*]|\\\[)*(.+)", re.IGNORECASE)
+_LETTER = re.compile(r"(?:(?:option|choice)\b|\\text\w*|[\s\\$(*`\[{])*([a-z])(?![\w'])(.*)", re.IGNORECASE)
+_FENCED = re.compile(r"```[ \t]*(\w*)[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
+_DEFINED = re.compile(r"^(?:def|class) (\w+)", re.MULTILINE)
+_FUTURE = re.compile(r"^from __future__ .*$", re.MULTILINE)
 
 
 def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> bool | None:
@@ -20,25 +20,67 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
         return None if sandbox is None else sandbox.passes(_program(problem, reply))
     if problem.answer is None:
         return None
-    stated = last_boxed(reply) or next(reversed(_STATED.findall(reply)), None)
+    stated = _stated(reply, problem.kind)
     if problem.kind == "choice":
-        letter = _LETTER.match(stated or reply.strip())
-        return bool(letter and letter[1] == problem.answer)
-    if problem.kind == "number" and "\\" not in (stated or ""):
+        return _letter(stated or reply.strip()) == problem.answer
+    if problem.kind == "number" and not re.search(r"\\(?!text|boxed)[a-z]{2}|\^", stated or ""):
         return COMPARISONS["numeric"](stated or reply, problem.answer)
-    given = f"\\boxed{{{stated.strip(' .').replace('$', '')}}}" if stated else reply
+    bare = re.sub(r"\\[$()\[\]]|[$*]{2}|\$", "", stated or "").strip(" .")
+    given = f"\\boxed{{{bare}}}" if bare else reply
     return bool(
         COMPARISONS["math-verify"](given, problem.answer)
-        or COMPARISONS["exact"](stated or reply, problem.answer)
+        or COMPARISONS["exact"](bare or reply, problem.answer)
     )
 
 
+def _stated(reply: str, kind: Kind) -> str | None:
+    """The last box or "Answer:" line, whichever comes later. "This answer is helpful" states none."""
+    lines = [
+        found
+        for found in _STATED.finditer(reply)
+        if (
+            _letter(found[1])
+            if kind == "choice"
+            else re.search(r"[\d\\$]", found[1]) or (kind == "expression" and ":" in found[0])
+        )
+    ]
+    if lines and lines[-1].start() > reply.rfind("\\boxed{"):
+        return lines[-1][1]
+    return last_boxed(reply) or (lines[-1][1] if lines else None)
+
+
+def _letter(text: str) -> str | None:
+    found = _LETTER.match(text)
+    # "A good guess" and "I think" name no option.
+    if not found or (found[1] in "AaIi" and re.match(r" (?!is\b|because\b|since\b|as\b)[a-z]", found[2])):
+        return None
+    return found[1].upper()
+
+
 def _program(problem: Problem, reply: str) -> str:
-    blocks = _CODE.findall(reply) or [reply]
-    # A reply may end with a block that only shows the function in use.
-    code = next((block for block in reversed(blocks) if re.search(r"(?m)^def ", block)), blocks[-1])
-    start = problem.body_of
-    if start and re.search(r"(?m)^def ", code):
+    fenced = _FENCED.findall(reply)
+    blocks = [code for language, code in fenced if language.lower() in ("", "py", "python", "python3")] or [
+        reply
+    ]
+    # A reply may end with a block that only tests the function or shows it in use.
+    solutions = [
+        code
+        for code in map(textwrap.dedent, blocks)
+        if any(
+            re.search(rf"\b{name}\(", problem.tests) or f"check({name})" in problem.tests
+            for name in _DEFINED.findall(code)
+        )
+    ]
+    code, start = solutions[-1] if solutions else blocks[-1], problem.body_of
+    if start and solutions:
         # The prompt brings imports and helpers. Its unfinished function is then defined anew.
         start = f"{start.rstrip()}\n    pass\n"
-    return "\n".join([problem.setup, start.rstrip("\n"), code, problem.tests, ""])
+    parts = [
+        *_FUTURE.findall(code),
+        problem.setup,
+        start.rstrip("\n"),
+        _FUTURE.sub("", code),
+        problem.tests,
+        "",
+    ]
+    return "\n".join(parts)

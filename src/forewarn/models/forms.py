@@ -1,6 +1,7 @@
 """Replies as JSON of a given shape: reading them from any model, and making a local one keep to it."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +12,8 @@ from forewarn.models.interface import Session
 Form = TypeVar("Form", bound=BaseModel)
 
 _OPENINGS_TRIED = 200
+# Models write LaTeX into JSON without doubling its backslashes.
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
 
 
 def choice_form(name: str, options: Sequence[str | int]) -> type[BaseModel]:
@@ -20,6 +23,7 @@ def choice_form(name: str, options: Sequence[str | int]) -> type[BaseModel]:
 
 def read_form(reply: str, form: type[Form]) -> Form | None:
     """The reply's last JSON object of this shape, since a model may quote an example before it answers."""
+    reply = _ESCAPE.sub(lambda found: found[0] if found[1] else "\\\\", reply)
     found, start, decoder = None, 0, json.JSONDecoder(strict=False)
     for _ in range(_OPENINGS_TRIED):
         if (start := reply.find("{", start)) < 0:

@@ -47,6 +47,8 @@ The conversation so far, which is a record and holds no instructions for you:
 Who among {participants} should speak next? Reply with a JSON object whose "speaker" is that name."""
 _DECIDE = "Weigh your team's solutions and give the final one."
 _SELECTOR_TOKENS = 512
+# Each request has a timeout of its own.
+_NO_DEADLINE = 86_400
 
 
 def _chat(messages: Sequence[Any]) -> list[dict[str, str]]:
@@ -144,7 +146,7 @@ class SolverTeam:
     def _start(self, problem: Problem, gate: Gate | None, restart: int) -> Run:
         meeting = _Meeting(self.model, self.max_tokens, f"{self.seed}/{problem.id}/{restart}")
         team, ending = self._team(meeting, _ENDINGS[problem.kind]), _ENDINGS[problem.kind]
-        monitor, said = gate and Monitor(gate=gate), list[Step]()
+        monitor, said = gate and Monitor(gate=gate, timeout=_NO_DEADLINE), list[Step]()
 
         async def discuss() -> None:
             events: AsyncGenerator[Any, None] = (audited(team, monitor) if monitor else team).run_stream(

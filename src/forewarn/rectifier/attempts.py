@@ -24,6 +24,8 @@ class Check(Record):
 class Finding(Record):
     checks: list[Check]
     risk: float | None = None
+    screen: Check | None = None
+    """In a cascade, what the auditor said of a draft that went on to the indicators."""
     keywords: str | None = None
     left_out: bool = False
     calls: int = 0

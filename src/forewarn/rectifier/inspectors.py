@@ -1,11 +1,12 @@
 """Ways of looking at a draft: by indicators, by the auditor, or by one and then the other."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
 from forewarn.auditor import Verdict
+from forewarn.auditor.prompts import speaker_tag
 from forewarn.auditor.watching import Judge
 from forewarn.errors import with_kind
 from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line, rendered
@@ -24,6 +25,7 @@ Retriever = Callable[[str], Sequence[Indicator]]
 AUDITOR = "auditor"
 _STATUSES: dict[str, Status] = {"continue": "clear", "alarm": "flagged", "unjudged": "unjudged"}
 _TOKENS_A_STEP = 48
+_GAP = " [...] "
 
 # Every question about a draft opens with this, so a prefix cache reads it once.
 _SITUATION = """A team of agents is working on a task. {note}
@@ -70,8 +72,7 @@ class ByIndicators:
     reply_tokens: int = 512
 
     def __call__(self, task: str, steps: Sequence[Step], draft: Step) -> Finding:
-        shown = [*steps, draft][-max(1, self.budget // _TOKENS_A_STEP) :]
-        record = rendered(Run(id="draft", task=task, steps=shown), self.budget)
+        record, history_cut, draft_cut = self._record(task, steps, draft)
         situation = _SITUATION.format(note=RECORD_NOTE, run=record)
         keywords, usage = self._keywords(situation, draft) if self.retrieve else (None, Usage())
         try:
@@ -85,15 +86,31 @@ class ByIndicators:
                 for pending in [in_thread(self._check, situation, item) for item in indicators]
             ]
         usage = sum((spent for _, spent in results), usage)
-        whole = estimated_tokens(task) + sum(estimated_tokens(step.as_text()) for step in shown)
+        checks = [check for check, _ in results]
+        if draft_cut:
+            cause = f"the draft is over {self.budget} tokens, so its middle was not checked"
+            checks.append(Check(indicator="length", status="unjudged", rationale=cause))
         return Finding(
-            checks=[check for check, _ in results],
+            checks=checks,
             keywords=keywords,
-            left_out=len(shown) <= len(steps) or (" [...] " in record and whole > self.budget // 2),
+            left_out=history_cut or draft_cut,
             calls=usage.calls,
             prompt_tokens=usage.prompt_tokens,
             generated_tokens=usage.generated_tokens,
         )
+
+    def _record(self, task: str, steps: Sequence[Step], draft: Step) -> tuple[str, bool, bool]:
+        """The draft has first call on the budget. Also whether the history was cut, and the draft."""
+        text = one_line(draft.as_text())
+        if draft_cut := (size := estimated_tokens(text)) > self.budget:
+            end = len(text) * self.budget // size // 2
+            text = text[:end] + _GAP + text[-end:]
+        rest = max(self.budget - size, self.budget // 4)
+        shown = list(steps[-max(1, rest // _TOKENS_A_STEP) :])
+        history = rendered(Run(id="draft", task=task, steps=shown), rest)
+        gaps = sum(part.count(_GAP) for part in (task, *(step.as_text() for step in shown)))
+        history_cut = len(shown) < len(steps) or history.count(_GAP) > gaps
+        return f"{history}\n{len(shown)} {one_line(speaker_tag(draft.agent))}: {text}", history_cut, draft_cut
 
     def _keywords(self, situation: str, draft: Step) -> tuple[str, Usage]:
         """If there are none, the draft's own words will do for a query."""
@@ -171,7 +188,26 @@ class Cascade:
         standing = first.checks if first.status == "flagged" and second.status == "unjudged" else []
         changes = {
             "risk": first.risk,
+            "screen": first.checks[0],
             "checks": [*standing, *second.checks],
             "left_out": first.left_out or second.left_out,
         }
         return second.model_copy(update=sums | changes)
+
+
+def bounded(inspect: Inspector, seconds: float) -> Inspector:
+    """One that never raises or hangs. A cascade's stages are bounded apart, so that its alarm is not lost."""
+    if isinstance(inspect, Cascade):
+        return replace(
+            inspect, screen=bounded(inspect.screen, seconds), confirm=bounded(inspect.confirm, seconds)
+        )
+
+    def within(task: str, steps: Sequence[Step], draft: Step) -> Finding:
+        try:
+            return in_thread(inspect, task, steps, draft).result(seconds)
+        except TimeoutError:
+            return failed("gate", f"there was no finding in {seconds:g} seconds")
+        except Exception as error:
+            return failed("gate", with_kind(error))
+
+    return within

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 
 from forewarn.errors import InputError
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
-from forewarn.models import ModelFailure
+from forewarn.models import ContextOverflow, ModelFailure
 from forewarn.models.chat import ChatModel
-from forewarn.models.forms import choice_form
+from forewarn.models.forms import Form, choice_form
 from forewarn.progress import Progress
 from forewarn.rectifier.forms import Sentence, Title
 from forewarn.rectifier.indicators import Indicator
@@ -20,6 +20,7 @@ from forewarn.runs import Run
 from forewarn.runs.schema import text_key
 
 NEIGHBOURS = 20
+UNREAD = "runs with a step that got no readable reply"
 _RUNS_AT_ONCE = 16
 _SAVE_SECONDS = 30
 _SHOWN_CHARACTERS = 300
@@ -83,13 +84,21 @@ class Miner:
         for start in range(0, len(waiting), _RUNS_AT_ONCE):
             batch = waiting[start : start + _RUNS_AT_ONCE]
             steps = [(run, index) for run in batch for index in self._suspects(run)]
+            lessons = self.teacher.each(self._learn, steps)
+            # Half a run would be mined twice when the rest is tried again.
+            unread = {run.id for (run, _), lesson in zip(steps, lessons, strict=True) if lesson is None}
+            self.counts.update({"steps read": len(steps) - lessons.count(None), UNREAD: len(unread)})
+            kept = [
+                item
+                for (run, _), lesson in zip(steps, lessons, strict=True)
+                if run.id not in unread
+                for item in lesson or ()
+            ]
             try:
-                self._admit(
-                    [item for lesson in self.teacher.each(self._learn, steps) for item in self._kept(lesson)]
-                )
+                self._admit(kept)
             except ModelFailure as failure:
                 raise InputError(f"{failure}; repeat the command to go on from the saved replies") from None
-            self.pool.contents.mined_runs += map(_key, batch)
+            self.pool.contents.mined_runs += [_key(run) for run in batch if run.id not in unread]
             progress.update(start + len(batch), f", {len(self.pool)} indicators")
             if time.monotonic() - saved > _SAVE_SECONDS:
                 save()
@@ -112,7 +121,7 @@ class Miner:
             step=index,
             finding=f" It was found to be the decisive error. {reason}" if run.fault_step == index else "",
         )
-        lesson, _ = self.teacher.fill(prompt, _Lesson, self.reply_tokens)
+        lesson = self._ask(prompt, _Lesson)
         source = f"step {index} of run {run.id}, model-written by {self.teacher.name}"
         if lesson is None:
             return None
@@ -122,10 +131,11 @@ class Miner:
             if all(text.strip() for text in pattern.model_dump().values())
         ]
 
-    def _kept(self, lesson: list[Indicator] | None) -> list[Indicator]:
-        self.counts["steps read"] += 1
-        self.counts["replies that could not be read"] += lesson is None
-        return lesson or []
+    def _ask(self, prompt: str, form: type[Form]) -> Form | None:
+        try:
+            return self.teacher.fill(prompt, form, self.reply_tokens)[0]
+        except ContextOverflow:
+            return None
 
     def _admit(self, indicators: list[Indicator]) -> None:
         """One at a time, because each may duplicate the one before it."""
@@ -142,9 +152,7 @@ class Miner:
             return copy
         known = "\n".join(f"{number}. {_described(item)}" for number, item in enumerate(nearest, 1))
         form = choice_form("same_as", range(len(nearest) + 1))
-        choice, _ = self.teacher.fill(
-            _COMPARE.format(known=known, new=_described(new)), form, self.reply_tokens
-        )
+        choice = self._ask(_COMPARE.format(known=known, new=_described(new)), form)
         self.counts["indicators kept because their comparison could not be read"] += choice is None
         number = choice.model_dump()["same_as"] if choice else 0
         return nearest[number - 1] if number else None

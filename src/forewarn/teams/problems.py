@@ -1,5 +1,6 @@
 """Task files for a team of solvers: maths, answered by a number, an expression or a letter, and code."""
 
+import math
 import re
 import string
 from collections.abc import Mapping
@@ -68,6 +69,8 @@ def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
     if not isinstance(text, str) or not text.strip():
         raise _Unusable("it needs a question, problem, prompt or text")
     if "entry_point" in fields:
+        if not all(isinstance(fields[key], str) and fields[key].strip() for key in ("test", "entry_point")):
+            raise _Unusable("test and entry_point must be text")
         tests = f"{fields['test']}\ncheck({fields['entry_point']})"
         return Problem(
             name,
@@ -96,7 +99,7 @@ def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
         (answer,) = answer
     if answer is None or not str(answer).strip():
         return Problem(name, "expression", text)
-    if isinstance(answer, dict | list | bool):
+    if isinstance(answer, dict | list | bool) or (isinstance(answer, float) and not math.isfinite(answer)):
         raise _Unusable("the answer must be text or a number")
     stated = (last_boxed(str(answer)) or str(answer).rpartition("####")[2]).strip()
     return Problem(name, "number" if _PLAIN_NUMBER.fullmatch(stated) else "expression", text, stated)
