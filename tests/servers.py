@@ -91,9 +91,13 @@ def chat_reply(content, finish="stop", **fields):
     }
 
 
-@contextmanager
 def service(auditor, policy=None):
-    server = uvicorn.Server(uvicorn.Config(create_app(auditor, policy), log_level="error"))
+    return serving(create_app(auditor, policy))
+
+
+@contextmanager
+def serving(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     with bound_socket("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -8,7 +8,8 @@ from forewarn import write_runs
 from forewarn.training.recipe import Recipe, load_recipe
 
 LAYERS = (
-    "runs models teams auditor labelling rectifier adapters evaluation training pipelines service cli".split()
+    "runs models teams auditor labelling rectifier debugger "
+    "adapters evaluation training pipelines service cli".split()
 )
 
 

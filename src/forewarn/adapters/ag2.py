@@ -8,11 +8,14 @@ from autogen import ConversableAgent, GroupChatManager
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, TeamStopped
 from forewarn.adapters.ag2_messages import steps_of, waiting_code
+from forewarn.adapters.ag2_replay import AG2Replay
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
 from forewarn.errors import InputError
 from forewarn.runs import Step
 
-__all__ = ["Monitor", "TeamStopped", "audited"]
+__all__ = ["Monitor", "TeamStopped", "audited", "replayable"]
+
+replayable = AG2Replay
 
 _STOP_CHECKS = (
     ConversableAgent.check_termination_and_human_reply,

@@ -14,12 +14,16 @@ from autogen_agentchat.tools import TeamTool
 from forewarn.adapters import GatedRecording, Monitor, Recording, TeamStopped
 from forewarn.adapters.autogen_drafts import GatedTurns, OrchestratorClient
 from forewarn.adapters.autogen_messages import steps_of
+from forewarn.adapters.autogen_replay import AutoGenReplay
 from forewarn.adapters.messages import task_and_history
+from forewarn.debugger.tape import ReplayStopped
 from forewarn.errors import InputError
 from forewarn.rectifier import TooFewSurvived
 from forewarn.runs import Step
 
-__all__ = ["Monitor", "TeamStopped", "audited"]
+__all__ = ["Monitor", "TeamStopped", "audited", "replayable"]
+
+replayable = AutoGenReplay
 
 Team = TypeVar("Team", bound=BaseGroupChat)
 
@@ -170,7 +174,7 @@ def _not_a_stop(record: logging.LogRecord) -> bool:
     """A stop is not a crash, but AutoGen logs its traceback, and one more for each agent that hears of it."""
     error = record.exc_info[1] if record.exc_info else None
     echo = str(error).startswith("Unhandled message") and "GroupChatError" in str(error)
-    return not (echo or isinstance(error, TeamStopped | TooFewSurvived))
+    return not (echo or isinstance(error, TeamStopped | TooFewSurvived | ReplayStopped))
 
 
 logging.getLogger("autogen_core").addFilter(_not_a_stop)

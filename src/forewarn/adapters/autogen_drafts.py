@@ -1,7 +1,6 @@
 """The gate inside AutoGen's turns. Where it can, it sits on the model client, ahead of any history."""
 
 import copy
-import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import Any
@@ -10,13 +9,11 @@ from autogen_agentchat import messages
 from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent, MessageFilterAgent, UserProxyAgent
 from autogen_agentchat.base import Response
 from autogen_core.models import UserMessage
-from autogen_core.utils import extract_json_from_str
 
 from forewarn.adapters import GatedRecording, Rejected
-from forewarn.adapters.autogen_messages import steps_of
+from forewarn.adapters.autogen_messages import orchestrator_step, reply_step, steps_of
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
 from forewarn.runs import Step
-from forewarn.runs.parts import tool_call
 
 
 class _GatedClient:
@@ -55,10 +52,7 @@ class _GatedClient:
         return chunks
 
     def _step(self, result: Any) -> Step:
-        if isinstance(result.content, str):
-            return Step(agent=self._author, thought=result.thought, content=result.content)
-        calls = [tool_call(call.name, call.arguments, call.id) for call in result.content]
-        return Step(agent=self._author, thought=result.thought, tool_calls=calls)
+        return reply_step(result, self._author)
 
 
 class OrchestratorClient(_GatedClient):
@@ -72,12 +66,7 @@ class OrchestratorClient(_GatedClient):
             raise recording.halt(rejected) if recording else rejected from None
 
     def _step(self, result: Any) -> Step:
-        """Of a progress ledger, only the instruction is sent."""
-        try:
-            (ledger,) = extract_json_from_str(result.content)
-            return Step(agent=self._author, content=ledger["instruction_or_question"]["answer"])
-        except (json.JSONDecodeError, LookupError, TypeError, ValueError):
-            return super()._step(result)
+        return orchestrator_step(result, self._author)
 
 
 def _is_notice(message: Any) -> bool:

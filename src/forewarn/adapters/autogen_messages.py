@@ -3,6 +3,7 @@
 from typing import Any
 
 from autogen_agentchat import messages
+from autogen_core.utils import extract_json_from_str
 
 from forewarn.runs import Step
 from forewarn.runs.parts import tool_call
@@ -24,3 +25,30 @@ def steps_of(message: Any, thought: str = "") -> list[Step]:
     if isinstance(message, messages.BaseChatMessage):
         return [Step(agent=message.source or "agent", thought=thought, content=message.to_model_text())]
     return []
+
+
+def reply_step(result: Any, author: str) -> Step:
+    """A model client's result."""
+    if isinstance(result.content, str):
+        return Step(agent=author, thought=result.thought, content=result.content)
+    calls = [tool_call(call.name, call.arguments, call.id) for call in result.content]
+    return Step(agent=author, thought=result.thought, tool_calls=calls)
+
+
+def ledger_in(result: Any) -> dict[str, Any] | None:
+    """Magentic-One's progress ledger, if the result is one."""
+    try:
+        (ledger,) = extract_json_from_str(result.content)
+        return ledger if isinstance(ledger["instruction_or_question"]["answer"], str) else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def orchestrator_step(result: Any, author: str) -> Step:
+    """Of a ledger, only the instruction is sent."""
+    ledger = ledger_in(result)
+    return (
+        Step(agent=author, content=ledger["instruction_or_question"]["answer"])
+        if ledger
+        else reply_step(result, author)
+    )

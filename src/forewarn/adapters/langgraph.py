@@ -16,18 +16,20 @@ from langgraph.pregel import Pregel
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, TeamStopped
 from forewarn.adapters.langgraph_drafts import adraft, draft, notice_for
-from forewarn.adapters.langgraph_state import Snapshot, opening, update_steps
+from forewarn.adapters.langgraph_replay import LangGraphReplay
+from forewarn.adapters.langgraph_state import PREBUILT_NODES, Snapshot, opening, update_steps
 from forewarn.errors import InputError
 from forewarn.runs import Step
 
-__all__ = ["Monitor", "TeamStopped", "audited"]
+__all__ = ["Monitor", "TeamStopped", "audited", "replayable"]
+
+replayable = LangGraphReplay
 
 Graph = TypeVar("Graph", bound=Pregel)
 
 # LangGraph keeps a key with this prefix out of metadata and checkpoints.
 _KEY = "__forewarn"
 _PEOPLE = ("user", "human")
-_PREBUILT_NODES = ("agent", "model")
 
 
 @dataclass
@@ -78,7 +80,7 @@ class _AuditedNode(Runnable[Any, Any]):
     @contextmanager
     def _scope(self, config: RunnableConfig | None) -> Iterator[_Scope | None]:
         outer = _running.get() or (config or {}).get("configurable", {}).get(_KEY)
-        name = outer.name if outer and outer.name and self.name in _PREBUILT_NODES else self.name
+        name = outer.name if outer and outer.name and self.name in PREBUILT_NODES else self.name
         token = _running.set(_Scope(outer.recording, outer.keys, name, outer) if outer else None)
         try:
             yield _running.get()

@@ -18,6 +18,9 @@ from forewarn.adapters.messages import USER, task_and_history
 from forewarn.runs import Step
 from forewarn.runs.parts import as_json, text_of, tool_call
 
+PREBUILT_NODES = ("agent", "model")
+"""A prebuilt agent's own names for its model, which say less than the name of the node around it."""
+
 
 def fields_of(update: Any) -> Iterator[tuple[str, Any]]:
     """Each key and value in a state, or in anything that a node may return."""

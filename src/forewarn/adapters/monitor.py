@@ -3,7 +3,6 @@
 import atexit
 import inspect
 import logging
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,8 +12,6 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 from weakref import WeakSet
 
-from filelock import FileLock
-
 from forewarn.adapters.gating import GatedRecording
 from forewarn.adapters.recording import Alarm, Recording
 from forewarn.auditor.choosing import as_judge
@@ -23,7 +20,7 @@ from forewarn.errors import InputError, first_line
 from forewarn.models.background import in_thread
 from forewarn.rectifier import Gate
 from forewarn.runs import Run, Step
-from forewarn.runs.files import as_line
+from forewarn.runs.files import append_line, as_line
 
 log = logging.getLogger("forewarn.monitor")
 Result = TypeVar("Result")
@@ -124,7 +121,7 @@ class Monitor:
             self.runs.append(run)
         if self._file:
             try:
-                _append(self._file, as_line(run))
+                append_line(self._file, as_line(run))
             except OSError as error:
                 log.error(f"Forewarn: run {run.id} is only in monitor.runs: {first_line(error)}")
 
@@ -150,20 +147,6 @@ def _appendable(path: Path) -> Path:
     if start and not start.startswith(b'{"'):
         raise InputError(f"{path} exists and is not JSON Lines in UTF-8; record to another file")
     return path.resolve()
-
-
-def _append(path: Path, line: str) -> None:
-    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b", buffering=0) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - 1))
-        data = b"\n" * (file.read(1) not in (b"", b"\n")) + line.encode("utf-8", "backslashreplace")
-        try:
-            while data:
-                data = data[file.write(data) :]
-        except OSError:
-            # Half a line would make the whole file unreadable.
-            file.truncate(size)
-            raise
 
 
 def _close_all() -> None:

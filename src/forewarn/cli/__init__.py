@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from forewarn.cli import auditing, data, indicators, rectifying, serving, training
+from forewarn.cli import auditing, data, debugging, indicators, rectifying, serving, training
 from forewarn.errors import InputError
 from forewarn.models import ModelFailure
 from forewarn.progress import log
@@ -46,6 +46,9 @@ app.command()(serving.serve)
 app.command()(serving.bench)
 app.command()(rectifying.rectify)
 auditing.evaluation.command("rectifier")(rectifying.evaluate_rectifier)
+app.command()(debugging.debug)
+app.command()(debugging.view)
+auditing.evaluation.command("debugger")(debugging.evaluate_debugger)
 app.add_typer(indicators.app, name="indicators")
 app.add_typer(data.app, name="data")
 app.add_typer(training.app, name="train")

@@ -30,6 +30,11 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def printable(text: str) -> str:
+    """One line with no control characters, since a run or a pool may come from anyone."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def refuse_overwrite(outputs: Sequence[Path], sources: Sequence[str]) -> None:
     for output in outputs:
         if output.exists() and any(output.resolve().is_relative_to(Path(path).resolve()) for path in sources):

@@ -16,6 +16,7 @@ from forewarn.cli.common import (
     RunTokens,
     Sources,
     print_json,
+    printable,
     refuse_overwrite,
 )
 from forewarn.cli.gate_options import (
@@ -64,10 +65,8 @@ def _indicators(source: str) -> list[Indicator]:
 
 
 def _line(indicator: Indicator) -> str:
-    """One line with no control characters, since a pool may come from anyone."""
     note = f" (duplicate of {indicator.duplicate_of})" if indicator.duplicate_of else ""
-    text = f"{indicator.name}{note}: {indicator.definition} When: {indicator.trigger}"
-    return "".join(character if character.isprintable() else " " for character in text)
+    return printable(f"{indicator.name}{note}: {indicator.definition} When: {indicator.trigger}")
 
 
 @app.command()

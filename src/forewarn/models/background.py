@@ -1,6 +1,7 @@
 """Work in the background that goes on after the main thread has ended, as an agent's thread may."""
 
 import asyncio
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -26,6 +27,11 @@ def in_thread(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
 
     threading.Thread(target=run, name="forewarn", daemon=True).start()
     return future
+
+
+def run_to_end(work: Coroutine[Any, Any, Result]) -> Result:
+    """On a loop of its own, even if the caller has one running, as in a notebook."""
+    return in_thread(contextvars.copy_context().run, asyncio.run, work).result()
 
 
 class _Threads(ThreadPoolExecutor):

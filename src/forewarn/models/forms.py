@@ -3,13 +3,19 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, create_model
+from pydantic import AfterValidator, BaseModel, Field, create_model
 
 from forewarn.models.interface import Session
 
 Form = TypeVar("Form", bound=BaseModel)
+
+# A server is told these lengths, but a longer reply is cut, not refused.
+Title = Annotated[str, Field(json_schema_extra={"maxLength": 80}), AfterValidator(lambda text: text[:200])]
+Sentence = Annotated[
+    str, Field(json_schema_extra={"maxLength": 400}), AfterValidator(lambda text: text[:2000])
+]
 
 _OPENINGS_TRIED = 200
 # Models write LaTeX into JSON without doubling its backslashes.

@@ -13,8 +13,8 @@ from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line
 from forewarn.models import ModelFailure, Usage
 from forewarn.models.background import in_thread
 from forewarn.models.chat import ChatModel
+from forewarn.models.forms import Sentence, Title
 from forewarn.rectifier.attempts import Check, Finding, Status
-from forewarn.rectifier.forms import Sentence, Title
 from forewarn.rectifier.indicators import GENERAL_CHECK, Indicator
 from forewarn.runs import Run, Step
 

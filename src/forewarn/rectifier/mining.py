@@ -11,9 +11,8 @@ from forewarn.errors import InputError
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
 from forewarn.models import ContextOverflow, ModelFailure
 from forewarn.models.chat import ChatModel
-from forewarn.models.forms import Form, choice_form
+from forewarn.models.forms import Form, Sentence, Title, choice_form
 from forewarn.progress import Progress
-from forewarn.rectifier.forms import Sentence, Title
 from forewarn.rectifier.indicators import Indicator
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run

@@ -90,6 +90,20 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
         file.writelines([text] if isinstance(text, str) else text)
 
 
+def append_line(path: Path, line: str) -> None:
+    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - 1))
+        data = b"\n" * (file.read(1) not in (b"", b"\n")) + line.encode("utf-8", "backslashreplace")
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            # Half a line would make the whole file unreadable.
+            file.truncate(size)
+            raise
+
+
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from forewarn.runs.schema import Run
@@ -41,13 +41,18 @@ _UNTOUCHED = ("format", "outcome", "split")
 
 
 class Redactor:
-    def __init__(self) -> None:
+    def __init__(self, known: Iterable[str] = (), addresses: bool = True) -> None:
+        """`known` secrets are masked whatever they look like."""
         self.counts = Counter[str]()
         self._masks: dict[str, str] = {}
+        self._known, self._addresses = set(known), addresses
 
     def __call__(self, run: Run) -> Run:
-        """A secret that is found once is masked wherever else it stands in the run, named or not."""
-        fields, secrets = run.model_dump(exclude_defaults=True), set[str]()
+        return Run.model_validate(self.masked(run.model_dump(exclude_defaults=True)))
+
+    def masked(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A secret that is found once is masked wherever else it stands in these fields, named or not."""
+        secrets = set(self._known)
 
         def find(text: str, key: str) -> str:
             secrets.update(found for pattern in _SECRETS for found in pattern.findall(text))
@@ -65,14 +70,11 @@ class Redactor:
             # A weak password may spell a speaker's name.
             if key not in _STRUCTURE or not text.isalpha():
                 text = known.sub(lambda found: self._mask("SECRET", found[0]), text)
-            if "@" not in text and "%40" not in text:
+            if not self._addresses or ("@" not in text and "%40" not in text):
                 return text
             return _EMAIL.sub(lambda found: self._mask("EMAIL", found[0].lower().replace("%40", "@")), text)
 
-        masked = {
-            key: value if key in _UNTOUCHED else _each_text(value, mask) for key, value in fields.items()
-        }
-        return Run.model_validate(masked)
+        return {key: value if key in _UNTOUCHED else _each_text(value, mask) for key, value in fields.items()}
 
     def _mask(self, kind: str, value: str) -> str:
         if value not in self._masks:

@@ -1,7 +1,7 @@
 """A script behind the Team protocol."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 from forewarn.errors import InputError
 from forewarn.runs import Run
@@ -37,7 +37,7 @@ class PracticeTeam:
         return self._crew.tool_runs
 
     def run(self, task: str, fault: Fault | None = None, retrying: Retrying | None = None) -> Run:
-        return self._play(task, (), fault, retrying)
+        return self.run_with(task, partial(Crew, fault=fault, retrying=retrying))
 
     def snapshot(self, step: int) -> Snapshot:
         if not 0 <= step < len(self._crew.steps):
@@ -52,13 +52,11 @@ class PracticeTeam:
             raise InputError(
                 f"step {fault.step} is before the snapshot; take the snapshot at or before the fault"
             )
-        return self._play(snapshot.task, snapshot.state["journal"], fault)
+        return self.run_with(snapshot.task, partial(Crew, journal=snapshot.state["journal"], fault=fault))
 
-    def _play(
-        self, task: str, journal: Sequence[Any], fault: Fault | None, retrying: Retrying | None = None
-    ) -> Run:
+    def run_with(self, task: str, crew: Callable[[str, Wording], Crew]) -> Run:
         name = f"{self.domain}-{task}"
-        self._task, self._crew = task, Crew(name, self.wording, journal, fault, retrying)
+        self._task, self._crew = task, crew(name, self.wording)
         try:
             answer, expected = self._script(self._crew, task)
         except Withheld:

@@ -1,0 +1,119 @@
+"""Checkpoints and replay for AG2's classic GroupChat."""
+
+from typing import Any
+
+from autogen import GroupChat, GroupChatManager
+from autogen.io import IOConsole, IOStream
+
+from forewarn.adapters.ag2_messages import steps_of, waiting_code
+from forewarn.debugger.replayable import Replayable
+from forewarn.debugger.tape import Codec, Tape, tool_channel
+from forewarn.errors import InputError
+from forewarn.runs import Step
+from forewarn.runs.parts import as_json, text_of, tool_call
+
+CODE_TOOL = "code_executor"
+
+
+def _rewritten(reply: Any, step: Step) -> Any:
+    calls = [
+        {
+            "id": call.id or f"edit-{number}",
+            "type": "function",
+            "function": {"name": call.name, "arguments": as_json(call.arguments)},
+        }
+        for number, call in enumerate(step.tool_calls)
+    ]
+    return {"content": step.content or None, "tool_calls": calls} if calls else step.content
+
+
+def _tape_replies(agent: Any, manager: Any, tape: Tape) -> None:
+    generate = agent.generate_reply
+
+    def generate_reply(messages: Any = None, sender: Any = None, **options: Any) -> Any:
+        history = (
+            (agent.chat_messages[manager] if messages is None else messages) if sender is manager else []
+        )
+        asks_for_tools = history and (history[-1].get("tool_calls") or history[-1].get("function_call"))
+        # Each tool that the reply runs is on the tape by itself.
+        if not history or (asks_for_tools and agent.function_map):
+            return generate(messages, sender, **options)
+
+        def live(instruction: str | None) -> Any:
+            told = [*history, {"role": "user", "content": instruction}] if instruction else messages
+            return generate(told, sender, **options)
+
+        code = waiting_code(agent, manager)
+        channel, author = (
+            (tool_channel(CODE_TOOL, code), CODE_TOOL) if code else (f"agent {agent.name}", agent.name)
+        )
+        replies = agent._consecutive_auto_reply_counter[manager]
+        reply = tape.ask(channel, Codec[Any](lambda reply: steps_of(reply, author, []), _rewritten), live)
+        # A reply from the tape must use up the agent's allowance as the real one did.
+        agent._consecutive_auto_reply_counter[manager] = replies + 1
+        return reply
+
+    agent.generate_reply = generate_reply
+
+
+def _tape_tools(agent: Any, tape: Tape) -> None:
+    execute, a_execute = agent.execute_function, agent.a_execute_function
+
+    def taped(function: Any, call_id: str | None) -> tuple[str, Codec[Any]]:
+        call = tool_call(function.get("name"), function.get("arguments"))
+        return tool_channel(call.name, call.arguments), Codec[Any](
+            lambda result: [
+                Step(agent=call.name, content=text_of(result[1].get("content")), tool_call_id=call_id)
+            ],
+            lambda result, step: [True, result[1] | {"content": step.content}],
+            lambda result: [result[0], result[1] | {"content": as_json(result[1].get("content"))}],
+        )
+
+    def execute_function(function: Any, call_id: str | None = None, **options: Any) -> Any:
+        return tape.ask(*taped(function, call_id), lambda _: execute(function, call_id=call_id, **options))
+
+    async def a_execute_function(function: Any, call_id: str | None = None, **options: Any) -> Any:
+        return await tape.aask(
+            *taped(function, call_id), lambda _: a_execute(function, call_id=call_id, **options)
+        )
+
+    agent.execute_function, agent.a_execute_function = execute_function, a_execute_function
+
+
+def _tape_selection(group: Any, tape: Tape) -> None:
+    select = group.select_speaker
+    codec = Codec[Any](dump=lambda agent: agent.name, load=group.agent_by_name)
+    # Only a model's choice is a call, and may come out otherwise.
+    if group.speaker_selection_method != "round_robin":
+        group.select_speaker = lambda *arguments: tape.ask("selector", codec, lambda _: select(*arguments))
+
+
+class AG2Replay(Replayable):
+    """`make` returns a new GroupChatManager of new agents. The first of them sends the task."""
+
+    framework = "ag2"
+
+    def play(self, start: Any, tape: Tape, seed: str) -> None:
+        if not isinstance(manager := self.make(), GroupChatManager):
+            raise InputError(f"the function must build a GroupChatManager, not a {type(manager).__name__}")
+        for agent in manager.groupchat.agents:
+            if "execute_function" in vars(agent):
+                raise InputError(f"the agent {agent.name} was used before; build new agents for each team")
+            _tape_replies(agent, manager, tape)
+            _tape_tools(agent, tape)
+        # The manager runs a copy of its group.
+        for reply in manager._reply_func_list:
+            if isinstance(reply["config"], GroupChat):
+                _tape_selection(reply["config"], tape)
+        with IOStream.set_default(_Quiet()):
+            manager.groupchat.agents[0].initiate_chat(manager, message=start, silent=True)
+
+
+class _Quiet(IOConsole):
+    """AG2 prints each turn to standard output, which is for results."""
+
+    def print(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def send(self, message: Any) -> None:
+        pass

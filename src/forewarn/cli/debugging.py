@@ -1,0 +1,237 @@
+"""`debug`, `eval debugger` and `view`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from forewarn.auditor import Auditor
+from forewarn.cli.common import (
+    REPLIES,
+    AsJson,
+    Cache,
+    FileFormat,
+    RunTokens,
+    Seed,
+    print_json,
+    printable,
+    refuse_overwrite,
+)
+from forewarn.cli.gate_options import RequestOptions, Timeout, request_options
+from forewarn.cli.model_options import expands
+from forewarn.debugger import Debugger, Edit, Investigation
+from forewarn.debugger.advisers import with_text
+from forewarn.errors import InputError
+from forewarn.models.chat import ChatModel
+from forewarn.pipelines.debug import (
+    LABELS_FILE,
+    RESULTS_FILE,
+    Case,
+    debug_cases,
+    failed_cases,
+    load_team,
+    read_cases,
+)
+from forewarn.runs.files import located
+
+TeamName = Annotated[
+    str | None, typer.Option(help="file.py:name, which returns the team's `replayable(...)`.")
+]
+MaxCalls = Annotated[int, typer.Option(min=1, help="The most calls of agents and the adviser, for each run.")]
+
+
+@dataclass(frozen=True)
+class DebuggerChoice:
+    model: Annotated[
+        str | None, typer.Option(help="An auditor, whose riskiest steps are the hypotheses.")
+    ] = None
+    base_url: Annotated[str | None, typer.Option(help="A vLLM server that runs the auditor.")] = None
+    top: Annotated[int, typer.Option(min=1, help="How many of the auditor's steps to test.")] = 3
+    adviser: Annotated[
+        str | None,
+        typer.Option(
+            help="A language model for trials, edits and milestones, and hypotheses too without --model."
+        ),
+    ] = None
+    adviser_url: Annotated[str | None, typer.Option(help="The adviser's server.")] = None
+    max_calls: MaxCalls = 2000
+    at_once: Annotated[int, typer.Option(min=1, help="How many replays run at a time.")] = 4
+    max_run_tokens: RunTokens = 6000
+    max_answer_tokens: Annotated[
+        int, typer.Option(min=16, help="The most tokens in the adviser's reply.")
+    ] = 1024
+    timeout: Timeout = 120
+    options: RequestOptions = None
+    cache: Cache = REPLIES
+    seed: Seed = 0
+
+    def load(self) -> Debugger:
+        chat = None
+        if self.adviser:
+            chat = ChatModel(
+                self.adviser,
+                self.adviser_url,
+                self.cache,
+                timeout=self.timeout,
+                options=request_options(self.options),
+            )
+        auditor = (
+            Auditor.load(self.model, base_url=self.base_url, timeout=self.timeout) if self.model else None
+        )
+        return Debugger(
+            auditor,
+            chat,
+            self.top,
+            self.max_calls,
+            self.at_once,
+            self.seed,
+            self.max_run_tokens,
+            self.max_answer_tokens,
+        )
+
+
+def _own_edits(
+    cases: list[Case], step: int | None, instruction: str | None, replace: str | None
+) -> list[Edit]:
+    if step is None:
+        if instruction is not None or replace is not None:
+            raise InputError("--instruction and --replace need --step")
+        return []
+    if len(cases) > 1 or (instruction is not None and replace is not None):
+        raise InputError(
+            "--step tests one edit of one run; give --run, and --instruction or --replace but not both"
+        )
+    if step >= len(steps := cases[0].run.steps):
+        raise InputError(f"there is no step {step}: the run has {len(steps)} steps")
+    if replace is None:
+        with located("--instruction"):
+            return [
+                Edit(
+                    step=step,
+                    kind="redo" if instruction is None else "instruction",
+                    instruction=instruction or "",
+                )
+            ]
+    if (message := with_text(steps[step], replace)) is None:
+        raise InputError(
+            f"step {step} calls a tool, so --replace takes one call's arguments as a JSON object"
+        )
+    return [Edit(step=step, kind="replace", message=message)]
+
+
+@expands("choice", DebuggerChoice)
+def debug(
+    sources: Annotated[
+        list[str], typer.Argument(help="Checkpoint folders, or runs in any importable format.")
+    ],
+    choice: DebuggerChoice,
+    team: TeamName = None,
+    run: Annotated[list[str] | None, typer.Option(help="Only the run with this id. Repeat it.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many failed runs.")] = None,
+    step: Annotated[
+        int | None, typer.Option(min=0, help="Test this step, by redoing it unless you give an edit.")
+    ] = None,
+    instruction: Annotated[str | None, typer.Option(help="What to tell the agent of --step.")] = None,
+    replace: Annotated[
+        str | None, typer.Option(help="The new message of --step, or its call's arguments as JSON.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the branches and labels.")] = Path("runs/debug"),
+    file_format: FileFormat = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find a failed run's decisive step by editing it and replaying. The same command resumes."""
+    refuse_overwrite([out / RESULTS_FILE, out / LABELS_FILE], sources)
+    cases = failed_cases(read_cases(sources, file_format), run or ())[:limit]
+    edits = _own_edits(cases, step, instruction, replace)
+    if not (edits or choice.model or choice.adviser):
+        raise InputError(
+            "hypotheses need --model (an auditor) or --adviser (a language model); or test a --step"
+        )
+    replayable, debugger = load_team(team) if team else None, choice.load()
+    settings = f"{choice} {team} {debugger.auditor and debugger.auditor.version}"
+    results = []
+    for found in debug_cases(debugger, cases, replayable, edits, out, settings):
+        results.append(found)
+        if not as_json:
+            print(*map(printable, _finding(found)), sep="\n", flush=True)
+    if as_json:
+        print_json([found.model_dump() for found in results])
+        return
+    labelled = sum(found.label is not None for found in results)
+    print(
+        f"{labelled} of {len(results)} runs got a label, in {out / LABELS_FILE}. "
+        f"See the branches: forewarn view {out}"
+    )
+
+
+def _finding(found: Investigation) -> list[str]:
+    label = found.label
+    headline = (
+        f"step {label.step} is the cause, verified by replay. {label.reason}"
+        if label
+        else "no step is verified."
+    )
+    lines = [f"{found.run.id}: {headline}"]
+    if len(found.trials) > 1:
+        lines.append(f"  Trials begin at steps {', '.join(map(str, found.trials))}.")
+    for hypothesis in found.hypotheses:
+        why = hypothesis.reason[:160] or (
+            "your edit" if hypothesis.risk is None else f"risk {hypothesis.risk:.3g}"
+        )
+        lines.append(f"  Step {hypothesis.step} by {hypothesis.agent}: {why}")
+        for experiment in hypothesis.experiments:
+            edit = experiment.edit
+            text = (edit.message.as_text() if edit.message else edit.instruction)[:100]
+            outcome = f"{experiment.verdict}: {experiment.conclusion}" if experiment.verdict else "unverified"
+            lines.append(f"    {edit.kind}{f' {text!r}' if text else ''} -> {outcome}")
+    return lines + [f"  {note}" for note in found.notes]
+
+
+@expands("choice", DebuggerChoice)
+def evaluate_debugger(
+    choice: DebuggerChoice,
+    limit: Annotated[int, typer.Option(min=1, help="How many failed practice runs.")] = 200,
+    as_json: AsJson = False,
+) -> None:
+    """Score the debugger on failed practice runs."""
+    from forewarn.pipelines.debugger_bench import debugger_bench
+
+    if not (choice.model or choice.adviser):
+        raise InputError("hypotheses need --model (an auditor) or --adviser (a language model)")
+    scores: dict[str, Any] = debugger_bench(choice.load(), limit)
+    if as_json:
+        print_json(scores)
+        return
+    for name, value in scores.items():
+        if name not in ("notes", "simulated"):
+            parts = (
+                ", ".join(f"{key} {item}" for key, item in value.items())
+                if isinstance(value, dict)
+                else value
+            )
+            print(f"{name}: {parts}".replace("_", " ").replace("'", ""))
+    print(*scores["notes"], sep="\n")
+
+
+def view(
+    paths: Annotated[
+        list[Path], typer.Argument(help="Runs, predictions, debug results or checkpoints: files or folders.")
+    ],
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="On this machine only. 0 picks a free one.")
+    ] = 8765,
+    out: Annotated[Path, typer.Option(help="The folder for corrected labels and new branches.")] = Path(
+        "runs/viewer"
+    ),
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The auditor's, if the files do not say.")
+    ] = None,
+    team: TeamName = None,
+    max_calls: MaxCalls = 2000,
+) -> None:
+    """Follow runs in a browser, correct their labels, and replay them with an edit."""
+    from forewarn.service.viewer.app import run_viewer
+    from forewarn.service.viewer.library import Library
+
+    run_viewer(lambda: Library(paths, out, threshold, load_team(team) if team else None, max_calls), port)

@@ -1,0 +1,90 @@
+"""A run's checkpoints: a head, and a file for each entry of its tape. Those before a step restore it."""
+
+import os
+import re
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from forewarn.debugger.deltas import applied, difference
+from forewarn.debugger.tape import Entry
+from forewarn.errors import InputError
+from forewarn.runs import Run
+from forewarn.runs.files import located, read_model, write_models
+from forewarn.runs.redaction import Redactor
+from forewarn.runs.schema import Versioned
+
+HEAD_FILE = "checkpoints.json"
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
+_SHORTEST_SECRET = 12
+
+
+class Head(Versioned):
+    framework: str
+    start: Any
+    """What the team was given."""
+    run: Run
+    """Without its steps."""
+    entries: int | None = None
+    """None until the run has ended."""
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    head: Head
+    entries: list[Entry]
+
+    @property
+    def run(self) -> Run:
+        return self.head.run.model_copy(
+            update={"steps": [step for entry in self.entries for step in entry.steps]}
+        )
+
+
+class CheckpointWriter:
+    def __init__(self, folder: Path, head: Head) -> None:
+        if folder.exists():
+            raise InputError(f"{folder} already holds a run; give this one another id")
+        self._folder, self._count, self._latest = folder, 0, dict[str, Any]()
+        secrets = [
+            value
+            for name, value in os.environ.items()
+            if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
+        ]
+        self._redactor = Redactor(known=secrets, addresses=False)
+        self._write_head(head)
+
+    def add(self, entry: Entry) -> None:
+        masked = Entry.model_validate(self._redactor.masked(entry.model_dump(exclude_defaults=True)))
+        change = difference(self._latest.get(masked.author), masked.value)
+        write_models(self._folder / f"{self._count:06}.json", [masked.model_copy(update={"value": change})])
+        self._latest[masked.author], self._count = masked.value, self._count + 1
+
+    def finish(self, head: Head) -> None:
+        self._write_head(head.model_copy(update={"entries": self._count}))
+
+    def _write_head(self, head: Head) -> None:
+        write_models(
+            self._folder / HEAD_FILE, [Head.model_validate(self._redactor.masked(head.model_dump()))]
+        )
+
+
+def checkpoint_folders(path: Path) -> list[Path]:
+    """`path` is one run's folder, or a folder of those."""
+    return (
+        [path]
+        if (path / HEAD_FILE).is_file()
+        else sorted(file.parent for file in path.glob(f"*/{HEAD_FILE}"))
+    )
+
+
+def read_checkpoints(folder: str | PathLike[str]) -> Checkpoints:
+    head, entries, latest = read_model(Path(folder, HEAD_FILE), Head), [], dict[str, Any]()
+    count = len(list(Path(folder).glob("[0-9]*.json"))) if head.entries is None else head.entries
+    for number in range(count):
+        entry = read_model(path := Path(folder, f"{number:06}.json"), Entry)
+        with located(str(path)):
+            entry.value = latest[entry.author] = applied(latest.get(entry.author), entry.value)
+        entries.append(entry)
+    return Checkpoints(head, entries)

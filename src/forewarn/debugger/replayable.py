@@ -1,0 +1,107 @@
+"""A team that can be recorded, and then replayed with an edit."""
+
+import re
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
+
+from forewarn.debugger.checkpoints import Checkpoints, CheckpointWriter, Head
+from forewarn.debugger.results import Branch, Edit
+from forewarn.debugger.tape import Tape
+from forewarn.errors import InputError, with_kind
+from forewarn.runs import Run
+
+_FOLDER_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+class Replayable(ABC):
+    """`make` builds a fresh team. `check` says whether a run succeeded, and alone sees its `answer`."""
+
+    framework: ClassVar[str]
+
+    def __init__(
+        self, make: Callable[[], Any], check: Callable[[Run], bool], *, safe_tools: Collection[str] = ()
+    ) -> None:
+        if not callable(make) or not callable(check):
+            raise InputError("give a function that builds a fresh team, and one that checks a run")
+        self.make, self._check = make, check
+        self.safe_tools = {safe_tools} if isinstance(safe_tools, str) else set(safe_tools)
+
+    @abstractmethod
+    def play(self, start: Any, tape: Tape, seed: str) -> bool | None:
+        """Run a fresh team, asking every agent and tool through the tape. It may give its own outcome."""
+
+    def opening(self, task: Any) -> tuple[str, Any]:
+        """The task as text, and as JSON for `play`."""
+        if not isinstance(task, str):
+            raise InputError(f"the task must be text, not {type(task).__name__}")
+        return task, task
+
+    def milestones(self, checkpoints: Checkpoints) -> dict[str, Callable[[Run], bool]]:
+        """By name, for a team that knows its own."""
+        return {}
+
+    def record(
+        self,
+        task: Any,
+        folder: str | PathLike[str] | None = None,
+        *,
+        answer: str | None = None,
+        run_id: str | None = None,
+    ) -> Checkpoints:
+        """Run the team for real. Each step is saved in `folder`/`run_id` as it is taken."""
+        text, start = self.opening(task)
+        if not _FOLDER_NAME.fullmatch(run_id := run_id or uuid.uuid4().hex[:12]):
+            raise InputError(f"the id {run_id!r} cannot name a folder; use letters, digits, - and _")
+        run = Run(id=run_id, task=text, steps=[], answer=answer, source=f"live/{self.framework}")
+        head = Head(framework=self.framework, start=start, run=run)
+        writer = CheckpointWriter(Path(folder, run_id), head) if folder else None
+        tape = Tape(keep=writer.add) if writer else Tape()
+        own = self.play(start, tape, "")
+        if tape.stopped:
+            raise tape.stopped
+        head.run.outcome = (
+            "success" if self._succeeded(Checkpoints(head, tape.entries).run, own) else "failure"
+        )
+        if writer:
+            writer.finish(head)
+        return Checkpoints(head, tape.entries)
+
+    def replay(
+        self, checkpoints: Checkpoints, edit: Edit, seed: str = "", spend: Callable[[], None] = lambda: None
+    ) -> Branch:
+        """`spend` is called before each call of an agent, and may stop the replay."""
+        if checkpoints.head.framework != self.framework:
+            raise InputError(
+                f"run {checkpoints.head.run.id} is from {checkpoints.head.framework}, "
+                f"and the team from {self.framework}"
+            )
+        if edit.step >= (size := len(checkpoints.run.steps)):
+            raise InputError(f"there is no step {edit.step}: the run has {size} steps")
+        tape, own, cause = Tape(checkpoints.entries, edit, self.safe_tools, spend), None, ""
+        try:
+            own = self.play(checkpoints.head.start, tape, seed)
+        except InputError:
+            raise
+        except Exception as error:
+            cause = f"the team raised {with_kind(error)}"
+        steps = [] if tape.edited_at is None else tape.steps[tape.edited_at :]
+        if tape.stopped or cause or tape.edited_at is None:
+            unreached = "the team never came to the edited step, so it has changed since the recording"
+            return Branch(steps=steps, outcome="stopped", cause=str(tape.stopped or cause or unreached))
+        run = checkpoints.head.run.model_copy(update={"steps": tape.steps, "outcome": None, "label": None})
+        return Branch(steps=steps, outcome="success" if self._succeeded(run, own) else "failure")
+
+    def _succeeded(self, run: Run, own: bool | None) -> bool:
+        if own is not None:
+            return own
+        try:
+            result = self._check(run)
+        except Exception as error:
+            raise InputError(f"the team's check failed on run {run.id} ({with_kind(error)})") from None
+        if result not in (True, False):
+            raise InputError(f"the team's check returned {type(result).__name__}; return True or False")
+        return bool(result)

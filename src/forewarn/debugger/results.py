@@ -1,0 +1,76 @@
+"""What the debugger tried and found. This is the format of `debug.jsonl`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from forewarn.runs import Label, Run, Step
+from forewarn.runs.schema import Record, Versioned
+
+EditKind = Literal["instruction", "plan", "replace", "redo", "keep"]
+Verdict = Literal["validated", "partially validated", "refuted", "inconclusive"]
+
+
+class Edit(Record):
+    """`keep` is the control: the step stays, and only what follows runs again."""
+
+    step: int = Field(ge=0)
+    kind: EditKind
+    message: Step | None = None
+    """For `replace` and `plan`, what the step says instead."""
+    instruction: str = ""
+    """What the step's agent is told before it does the step again."""
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if (self.message is not None) != (self.kind in ("replace", "plan")):
+            raise ValueError("`replace` and `plan` need a message, and the other kinds take none")
+        if bool(self.instruction.strip()) != (self.kind == "instruction"):
+            raise ValueError("`instruction` needs an instruction, and the other kinds take none")
+        return self
+
+
+class Branch(Record):
+    steps: list[Step]
+    """From the edited step on."""
+    outcome: Literal["success", "failure", "stopped"]
+    cause: str = ""
+    """Why it stopped."""
+    followed: bool | None = None
+    progress: float | None = None
+
+
+class Experiment(Record):
+    edit: Edit
+    branches: list[Branch] = Field(default_factory=list)
+    controls: list[Branch] = Field(default_factory=list)
+    verdict: Verdict | None = None
+    """None for an edit that is only a suggestion."""
+    p_value: float | None = None
+    confirmed: bool = False
+    conclusion: str = "unverified"
+
+
+class Hypothesis(Record):
+    step: int
+    agent: str
+    reason: str = ""
+    risk: float | None = None
+    trial: int = 0
+    experiments: list[Experiment] = Field(default_factory=list)
+
+
+class Investigation(Versioned):
+    run: Run
+    trials: list[int]
+    """The step at which each begins."""
+    hypotheses: list[Hypothesis]
+    milestones: list[str] = Field(default_factory=list)
+    replayed: bool
+    label: Label | None = None
+    calls: int = 0
+    fingerprint: str | None = None
+    notes: list[str] = Field(default_factory=list)
+
+    def labelled_run(self) -> Run | None:
+        return self.run.model_copy(update={"label": self.label, "outcome": "failure"}) if self.label else None

@@ -1,0 +1,176 @@
+"""Everything that a team's agents and tools said, in order. Playing a part of it back restores the team.
+
+A fresh team starts on the task, and each of its requests is answered from the tape until the edit is reached.
+So its state is rebuilt by its own framework, and no model or tool from before the edit is called.
+"""
+
+import json
+import threading
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import Field
+
+from forewarn.debugger.results import Edit
+from forewarn.runs import Step
+from forewarn.runs.schema import Versioned
+
+Value = TypeVar("Value")
+
+_TOOL = "tool "
+
+
+class ReplayStopped(RuntimeError):
+    """The replay cannot go on. It is neither a success nor evidence of failure."""
+
+
+class Entry(Versioned):
+    channel: str
+    """Who was asked: an agent, a selector, or a tool with its arguments."""
+    value: Any = None
+    steps: list[Step] = Field(default_factory=list)
+
+    @property
+    def author(self) -> str:
+        """The channel without a tool's arguments."""
+        return self.channel.partition('", ')[0]
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _no_rewrite(value: Any, step: Step) -> Any:
+    raise ReplayStopped("this kind of step cannot be replaced, only redone")
+
+
+@dataclass(frozen=True)
+class Codec(Generic[Value]):
+    """How one kind of a framework's objects is stored, shown and edited."""
+
+    steps: Callable[[Value], Sequence[Step]] = lambda value: ()
+    rewrite: Callable[[Value, Step], Value] = _no_rewrite
+    dump: Callable[[Value], Any] = _same
+    load: Callable[[Any], Value] = _same
+
+
+@dataclass(frozen=True)
+class _Live:
+    instruction: str | None = None
+
+
+class Tape:
+    """With no `edit` it only records."""
+
+    def __init__(
+        self,
+        recorded: Sequence[Entry] = (),
+        edit: Edit | None = None,
+        safe_tools: Collection[str] = (),
+        spend: Callable[[], None] = lambda: None,
+        keep: Callable[[Entry], None] = lambda entry: None,
+    ) -> None:
+        self.entries: list[Entry] = []
+        self.stopped: Exception | None = None
+        self.edited_at: int | None = None
+        """The number of steps before the edit, once it has been made."""
+        self._edit, self._safe, self._spend, self._keep = edit, safe_tools, spend, keep
+        self._waiting: dict[str, deque[Entry]] = defaultdict(deque)
+        self._later: dict[str, deque[Entry]] = defaultdict(deque)
+        self._latest: dict[str, Entry] = {}
+        self._target: Entry | None = None
+        self._offset, self._lock = 0, threading.Lock()
+        position = 0
+        for entry in recorded if edit else ():
+            if self._target is not None:
+                self._later[entry.channel].append(entry)
+                continue
+            self._waiting[entry.channel].append(entry)
+            self._latest[entry.channel] = entry
+            if edit and position <= edit.step < position + len(entry.steps):
+                self._target, self._offset = entry, edit.step - position
+            position += len(entry.steps)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for entry in self.entries for step in entry.steps]
+
+    def ask(self, channel: str, codec: Codec[Value], live: Callable[[str | None], Value]) -> Value:
+        """`live` asks the real agent or tool. It takes an instruction for the agent, or None."""
+        found = self._answer(channel, codec)
+        return self._note(channel, codec, live(found.instruction) if isinstance(found, _Live) else found)
+
+    async def aask(
+        self, channel: str, codec: Codec[Value], live: Callable[[str | None], Awaitable[Value]]
+    ) -> Value:
+        found = self._answer(channel, codec)
+        return self._note(
+            channel, codec, await live(found.instruction) if isinstance(found, _Live) else found
+        )
+
+    def _answer(self, channel: str, codec: Codec[Value]) -> Value | _Live:
+        with self._lock:
+            # Frameworks turn a tool's exception into its result, and would go on.
+            if self.stopped:
+                raise self.stopped
+            try:
+                return self._choose(channel, codec)
+            except ReplayStopped as stop:
+                self.stopped = stop
+                raise
+
+    def _choose(self, channel: str, codec: Codec[Value]) -> Value | _Live:
+        if (edit := self._edit) is None:
+            return _Live()
+        if not self._waiting[channel]:
+            return self._after_the_edit(channel, codec, None)
+        if (entry := self._waiting[channel].popleft()) is not self._target:
+            return codec.load(_fresh(entry.value))
+        self.edited_at = len(self.steps) + self._offset
+        if edit.kind == "keep":
+            return codec.load(_fresh(entry.value))
+        if self._offset or (edit.message and len(entry.steps) > 1):
+            raise ReplayStopped(
+                f"step {edit.step} came in one turn with other steps, so it cannot be changed alone"
+            )
+        if edit.message:
+            return codec.rewrite(codec.load(_fresh(entry.value)), edit.message)
+        if channel.startswith(_TOOL) and json.loads(channel.removeprefix(_TOOL))[0] not in self._safe:
+            raise ReplayStopped(f"step {edit.step} is the work of a tool that is not marked safe to repeat")
+        return self._after_the_edit(channel, codec, edit.instruction or None)
+
+    def _after_the_edit(self, channel: str, codec: Codec[Value], instruction: str | None) -> Value | _Live:
+        if not channel.startswith(_TOOL):
+            self._spend()
+            return _Live(instruction)
+        name, arguments = json.loads(channel.removeprefix(_TOOL))
+        if name in self._safe:
+            return _Live(instruction)
+        # Identical calls get their recorded results in order, and then the last one again.
+        if self._later[channel]:
+            self._latest[channel] = self._later[channel].popleft()
+        if channel not in self._latest:
+            raise ReplayStopped(
+                f"the tool {name} is not marked safe to repeat, and this call of it is new: "
+                f"{json.dumps(arguments)[:200]}"
+            )
+        return codec.load(_fresh(self._latest[channel].value))
+
+    def _note(self, channel: str, codec: Codec[Value], value: Value) -> Value:
+        entry = Entry(channel=channel, value=_fresh(codec.dump(value)), steps=list(codec.steps(value)))
+        with self._lock:
+            self.entries.append(entry)
+            self._keep(entry)
+        return value
+
+
+def tool_channel(name: str, arguments: Any) -> str:
+    """Calls are identical if their names and arguments are, in whatever order those come."""
+    return _TOOL + json.dumps([name, arguments], sort_keys=True, default=str, ensure_ascii=False)
+
+
+def _fresh(value: Any) -> Any:
+    """A copy that is plain JSON, so a replay sees just what a new process would."""
+    return json.loads(json.dumps(value))

@@ -1,0 +1,62 @@
+"""From replays to a verdict, and the stricter test that a label must pass."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import comb
+
+from forewarn.debugger.results import Branch, Verdict
+
+REPLAYS = 3
+LOOKS = (6, 12)
+"""The test is made only at these sizes, because each look is another chance of a false label."""
+SIGNIFICANCE = 0.01
+_ENOUGH = 2
+_GAIN = 0.2 - 1e-9
+
+
+def successes(branches: Sequence[Branch]) -> int:
+    return sum(branch.outcome == "success" for branch in branches)
+
+
+def verdict_of(branches: Sequence[Branch]) -> Verdict:
+    first = branches[:REPLAYS]
+    if successes(first) >= _ENOUGH:
+        return "validated"
+    gains = Counter(
+        branch.progress >= _GAIN for branch in first if branch.followed and branch.progress is not None
+    )
+    return (
+        "partially validated"
+        if gains[True] >= _ENOUGH
+        else "refuted"
+        if gains[False] >= _ENOUGH
+        else "inconclusive"
+    )
+
+
+def fisher(won: int, tries: int, control_won: int, control_tries: int) -> float:
+    """One-sided: the chance of so many of the successes falling to the edit if it made no difference."""
+    total = won + control_won
+    ways = sum(
+        comb(tries, own) * comb(control_tries, total - own) for own in range(won, min(tries, total) + 1)
+    )
+    return ways / comb(tries + control_tries, total)
+
+
+def finished(branches: Sequence[Branch]) -> list[Branch]:
+    return [branch for branch in branches if branch.outcome != "stopped"]
+
+
+def p_value(branches: Sequence[Branch], controls: Sequence[Branch], to_come: int = 0) -> float:
+    """A stop counts against an edit, not against the control. Any `to_come` are taken to favour the edit."""
+    return fisher(
+        successes(branches) + to_come,
+        len(branches) + to_come,
+        successes(controls),
+        len(finished(controls)) + to_come,
+    )
+
+
+def control_does_as_well(branches: Sequence[Branch], controls: Sequence[Branch]) -> bool:
+    won = successes(controls)
+    return won > 0 and won * len(branches) >= successes(branches) * len(finished(controls))

@@ -1,0 +1,117 @@
+"""Debugging the runs of files or checkpoint folders, so that an interrupted job loses nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from forewarn.debugger import Checkpoints, Debugger, Edit, Investigation, Replayable, read_checkpoints
+from forewarn.debugger.checkpoints import checkpoint_folders
+from forewarn.debugger.practice import PracticeReplay
+from forewarn.errors import InputError, with_kind
+from forewarn.runs import Run, read_runs, write_runs
+from forewarn.runs.files import append_line, as_line, data_hash, exclusive, read_models
+from forewarn.runs.schema import text_key
+from forewarn.user_code import load_callable
+
+RESULTS_FILE, LABELS_FILE = "debug.jsonl", "labelled.jsonl"
+
+
+@dataclass(frozen=True)
+class Case:
+    run: Run
+    checkpoints: Checkpoints | None = None
+
+    def replayable(self, team: Replayable | None) -> tuple[Replayable, Checkpoints] | None:
+        if self.checkpoints:
+            return (team, self.checkpoints) if team else None
+        practice = PracticeReplay()
+        return (practice, found) if (found := practice.checkpoints(self.run)) else None
+
+
+def load_team(reference: str) -> Replayable:
+    make = load_callable(reference)
+    try:
+        team = make()
+    except Exception as error:
+        raise InputError(f"{reference} failed ({with_kind(error)})") from None
+    if not isinstance(team, Replayable):
+        raise InputError(
+            f"{reference} must return an adapter's `replayable(...)`, not a {type(team).__name__}"
+        )
+    return team
+
+
+def read_cases(sources: Sequence[str], file_format: str | None = None) -> list[Case]:
+    folders = {
+        source: checkpoint_folders(Path(source)) if Path(source).is_dir() else [] for source in sources
+    }
+    recorded = [read_checkpoints(folder) for own in folders.values() for folder in own]
+    plain = [source for source, own in folders.items() if not own]
+    runs = read_runs(*plain, file_format=file_format) if plain else []
+    return [*(Case(checkpoints.run, checkpoints) for checkpoints in recorded), *map(Case, runs)]
+
+
+def failed_cases(cases: Sequence[Case], ids: Sequence[str]) -> list[Case]:
+    """Those named, or else all that are not known to have succeeded."""
+    if unknown := set(ids) - {case.run.id for case in cases}:
+        raise InputError(f"there is no run {min(unknown)!r}")
+    chosen = [
+        case for case in cases if (case.run.id in ids if ids else case.run.steps and not case.run.succeeded)
+    ]
+    if not chosen:
+        raise InputError(
+            "every run succeeded, so there is nothing to debug; name one with --run to test it anyway"
+        )
+    return chosen
+
+
+def saved_results(out: Path) -> list[Investigation]:
+    path = out / RESULTS_FILE
+    return read_models(path, Investigation) if path.is_file() and path.stat().st_size else []
+
+
+def debug_cases(
+    debugger: Debugger,
+    cases: Sequence[Case],
+    team: Replayable | None,
+    edits: Sequence[Edit],
+    out: Path,
+    settings: str,
+) -> Iterator[Investigation]:
+    """`settings` names all that decides a result. One that `out` already holds is not paid for again."""
+    with exclusive(out / ".lock", out):
+        saved = saved_results(out)
+        done = {item.fingerprint: item for item in saved}
+        try:
+            for case in cases:
+                key = text_key(f"{settings} {data_hash([case.run, *edits])}")
+                if key not in done:
+                    done[key] = _investigate(debugger, case, team, edits).model_copy(
+                        update={"fingerprint": key}
+                    )
+                    append_line(out / RESULTS_FILE, as_line(done[key]))
+                    saved.append(done[key])
+                yield done[key]
+        finally:
+            write_runs(out / LABELS_FILE, earliest_labels(saved))
+
+
+def earliest_labels(results: Sequence[Investigation]) -> list[Run]:
+    """One for each run, however often it has been debugged."""
+    labelled = [run for item in results if (run := item.labelled_run())]
+    return list({run.id: run for run in sorted(labelled, key=lambda run: -(run.fault_step or 0))}.values())[
+        ::-1
+    ]
+
+
+def _investigate(
+    debugger: Debugger, case: Case, team: Replayable | None, edits: Sequence[Edit]
+) -> Investigation:
+    if replayable := case.replayable(team):
+        return debugger.debug(*replayable, edits)
+    remedy = "name its team with --team" if case.checkpoints else "record it with checkpoints"
+    if edits:
+        raise InputError(f"run {case.run.id} cannot be replayed; {remedy}")
+    found = debugger.suggest(case.run)
+    found.notes.append(f"Unverified: nothing was replayed. To test these, {remedy}.")
+    return found

@@ -1,0 +1,144 @@
+"""The viewer's routes. It serves this machine alone, and only its own page may write or replay."""
+
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
+
+from forewarn.debugger import Edit
+from forewarn.errors import InputError, describe
+from forewarn.progress import log
+from forewarn.runs.schema import StepNumber
+from forewarn.service.gate import Gate, Policy
+from forewarn.service.network import address, bound_socket
+from forewarn.service.viewer.library import CORRECTIONS_FILE, FILTERS, Item, Library
+
+PAGE_SIZE = 100
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+class Correction(BaseModel):
+    key: str
+    step: StepNumber | None
+    reason: str = ""
+
+
+class Replay(BaseModel):
+    key: str
+    edit: Edit
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    """Runs may hold lone surrogates and NaN, which a browser's parser refuses unless they are spelt so."""
+    try:
+        text = json.dumps(value, allow_nan=False, default=str)
+    except ValueError:
+        text = json.dumps(json.loads(json.dumps(value, default=str), parse_constant=str))
+    return Response(text, status, media_type="application/json")
+
+
+def _is_own_page(request: Request) -> bool:
+    """Another site can send JSON only after a preflight, which is never granted."""
+    headers, own = request.headers, f"http://{request.headers.get('host')}"
+    is_json = headers.get("content-type", "").partition(";")[0].strip() == "application/json"
+    return (
+        is_json
+        and headers.get("origin", own) == own
+        and headers.get("sec-fetch-site", "same-origin") == "same-origin"
+    )
+
+
+def create_viewer(library: Library) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    @app.middleware("http")
+    async def guard(request: Request, onward: Callable[[Request], Awaitable[Response]]) -> Response:
+        allowed = request.method in ("GET", "HEAD") or _is_own_page(request)
+        response = (
+            await onward(request)
+            if allowed
+            else _json({"detail": "only the viewer's own page may do this"}, 403)
+        )
+        response.headers.update(_HEADERS)
+        return response
+
+    app.add_middleware(Gate, policy=Policy(), on_status=lambda status: None, on_pending=lambda count: None)
+    app.add_exception_handler(InputError, lambda _, error: _json({"detail": str(error)}, 400))
+    app.add_exception_handler(OSError, lambda _, error: _json({"detail": f"nothing was saved: {error}"}, 507))
+    app.add_exception_handler(
+        RequestValidationError, lambda _, error: _json({"detail": describe(error)}, 422)
+    )
+
+    def item_of(key: str) -> Item:
+        if key not in library.items:
+            raise HTTPException(404, "there is no such run in the files that are open")
+        return library.items[key]
+
+    def detail(item: Item) -> Response:
+        run, label = item.case.run, item.label
+        return _json(
+            item.row()
+            | {
+                "run": run.model_dump(exclude={"meta"}),
+                "inputs": run.input_steps(),
+                "ended": run.meta.get("ended"),
+                "label": label.model_dump() if label else None,
+                "alarm": item.alarm,
+                "risks": item.risks,
+                "threshold": library.threshold,
+                "attempts": item.attempts,
+                "investigations": [found.model_dump(exclude={"run"}) for found in item.investigations],
+                "has_text": item.has_text,
+                "cannot_replay": library.cannot_replay(item),
+                "corrections_file": str(library.out / CORRECTIONS_FILE),
+            }
+        )
+
+    @app.get("/api/runs")
+    def runs(request: Request, q: str = "", page: Annotated[int, Query(ge=0)] = 0) -> Response:
+        found = library.matching(
+            q, {name: value for name in FILTERS if (value := request.query_params.get(name))}
+        )
+        rows = [item.row() for item in found[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]]
+        counts = {"matching": len(found), "total": len(library.items), "page_size": PAGE_SIZE}
+        return _json({"rows": rows, "facets": library.facets()} | counts)
+
+    @app.get("/api/run")
+    def run(key: str) -> Response:
+        return detail(item_of(key))
+
+    @app.post("/api/label")
+    def label(correction: Correction) -> Response:
+        library.correct(item := item_of(correction.key), correction.step, correction.reason)
+        return detail(item)
+
+    @app.post("/api/replay")
+    def replay(request: Replay) -> Response:
+        library.replay(item := item_of(request.key), request.edit)
+        return detail(item)
+
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app
+
+
+def run_viewer(load: Callable[[], Library], port: int) -> None:
+    with bound_socket("127.0.0.1", port) as listener:
+        library = load()
+        listener.listen()
+        log.info(
+            f"{len(library.items):,} runs at {address(*listener.getsockname())} (Ctrl-C stops the viewer)"
+        )
+        uvicorn.Server(
+            uvicorn.Config(create_viewer(library), log_level="warning", timeout_graceful_shutdown=3)
+        ).run([listener])

@@ -1,0 +1,72 @@
+"""Sorting the viewer's files into runs, predictions and debug results."""
+
+import json
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from forewarn.debugger import Investigation
+from forewarn.debugger.checkpoints import checkpoint_folders
+from forewarn.errors import InputError
+from forewarn.evaluation.predictions import Prediction, read_predictions
+from forewarn.pipelines.debug import LABELS_FILE, RESULTS_FILE, Case, read_cases
+from forewarn.runs.files import read_models
+from forewarn.runs.records import flattened, read_values
+
+_PREDICTIONS_FILE, _TEST_FILE, _METRICS_FILE = "predictions.jsonl", "test.jsonl", "metrics.json"
+
+
+@dataclass
+class Sources:
+    cases: list[tuple[Path, Case]] = field(default_factory=list)
+    predictions: list[Prediction] = field(default_factory=list)
+    investigations: list[Investigation] = field(default_factory=list)
+    threshold: float | None = None
+
+
+def read_sources(paths: Sequence[Path], skipped: Collection[Path]) -> Sources:
+    found, files = Sources(), dict[Path, Path]()
+    for path in paths:
+        files |= {file.resolve(): file for file in _parts(path)}
+    for resolved, path in files.items():
+        if resolved in skipped:
+            continue
+        keys = _first_keys(path) if path.is_file() else set()
+        if {"conv_id", "pred_step"} <= keys:
+            found.predictions += read_predictions(path)
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                found.threshold = float(json.loads(path.with_name(_METRICS_FILE).read_bytes())["threshold"])
+        elif {"run", "hypotheses"} <= keys:
+            found.investigations += read_models(path, Investigation)
+        else:
+            found.cases += [(path, case) for case in read_cases([str(path)])]
+    return found
+
+
+def _parts(path: Path) -> list[Path]:
+    """A command's output folder stands for its results. Predictions bring the test runs beside them."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist; check the path")
+    if path.is_file():
+        beside = path.with_name(_TEST_FILE)
+        return [beside, path] if path.name == _PREDICTIONS_FILE and beside.is_file() else [path]
+    if checkpoint_folders(path):
+        return [path]
+    if (path / _PREDICTIONS_FILE).is_file():
+        return _parts(path / _PREDICTIONS_FILE)
+    files = sorted(
+        file for file in path.glob("*.jsonl") if file.stat().st_size and not file.name.startswith(".")
+    )
+    # The debugger's labels repeat the runs of its results.
+    return [file for file in files if file.name != LABELS_FILE or not (path / RESULTS_FILE).is_file()] or [
+        path
+    ]
+
+
+def _first_keys(path: Path) -> set[str]:
+    with closing(read_values(path)) as values:  # type: ignore[type-var]
+        for where, value in values:
+            for _, record in flattened(where, value):
+                return set(record) if isinstance(record, dict) else set()
+    return set()

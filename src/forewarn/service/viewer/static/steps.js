@@ -1,0 +1,63 @@
+// One step's text, its risk and the gate's attempts.
+import { badge, el } from "./page.js";
+
+const LONG = 900;
+const SHORT_OUTPUT = 140;
+const HUES = [215, 160, 285, 35, 330, 190, 95, 255];
+
+export function callText({ name, arguments: given }) {
+  const listed = typeof given === "string" ? given : Object.entries(given ?? {}).map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(", ");
+  return `${name}(${listed})`;
+}
+
+export const stepText = (step) => [step.thought, step.content, ...(step.tool_calls ?? []).map(callText)].filter(Boolean).join(" ");
+
+// The text is laid out only once it is opened, which keeps a long run quick.
+function folded(text, shown, kind) {
+  const fill = () => node.open && node.children.length === 1 && node.append(el(`div.${kind}`, {}, text));
+  const node = el("details", { ontoggle: fill },
+    el("summary", {}, el(`span.${kind}`, {}, text.slice(0, shown)), el("span.more", {}, ` … ${text.length.toLocaleString()} characters`)));
+  return node;
+}
+
+function block(text, limit, kind) {
+  return text && (text.length > limit + 20 || (kind === "output" && text.split("\n").length > 3) ? folded(text, limit, kind) : el(`div.${kind}`, {}, text));
+}
+
+export function stepBody(step, isInput) {
+  const isOutput = isInput && !["user", "human"].includes(step.agent);
+  return [
+    block(step.thought, SHORT_OUTPUT, "thought"),
+    block(step.content, isOutput ? SHORT_OUTPUT : LONG, isOutput ? "output" : "text"),
+    (step.tool_calls ?? []).map((call) => block(callText(call), LONG, "call")),
+  ];
+}
+
+export function agentColours(steps, inputs) {
+  const names = [...new Set(steps.filter((_, index) => !inputs[index]).map((step) => step.agent))];
+  return new Map(names.map((name, index) => [name, `hsl(${HUES[index % HUES.length]} 60% var(--agent-lightness))`]));
+}
+
+// On a log-odds scale, because a calibrated threshold is often above 0.999.
+export function riskHeight(risk, threshold) {
+  const odds = (value) => Math.log(Math.max(value, 1e-12) / Math.max(1 - value, 1e-12));
+  const top = Math.max(6, odds(threshold ?? 0.5) + 3);
+  return Math.max(2, Math.min(100, (100 * (odds(risk) + 8)) / (top + 8)));
+}
+
+export function riskText(risk) {
+  if (risk > 0.99) return risk === 1 ? "1" : risk.toFixed(Math.min(8, 1 - Math.floor(Math.log10(1 - risk))));
+  return risk < 0.001 ? "<0.001" : risk.toPrecision(2);
+}
+
+export function attemptsOf(attempts) {
+  return attempts.map((attempt) => {
+    const checks = [attempt.screen, ...(attempt.checks ?? [])].filter(Boolean);
+    const noted = checks.filter((check) => check.status !== "clear");
+    const cost = `${checks.length} checked, ${attempt.calls ?? 0} calls${attempt.restart ? `, after restart ${attempt.restart}` : ""}`;
+    return el("div.attempt", {},
+      el("div", {}, badge(attempt.outcome), ` Gate, draft ${attempt.retries + 1} by ${attempt.step?.agent} `, el("span.muted", {}, cost)),
+      !attempt.delivered && el("div.draft", {}, stepBody(attempt.step ?? {}, false)),
+      noted.map((check) => el("div.muted", {}, `${check.indicator}${check.status === "flagged" ? "" : " (unjudged)"}: ${check.rationale ?? ""}`)));
+  });
+}
