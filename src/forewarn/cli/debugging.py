@@ -177,7 +177,7 @@ def _finding(found: Investigation) -> list[str]:
         lines.append(f"  Trials begin at steps {', '.join(map(str, found.trials))}.")
     for hypothesis in found.hypotheses:
         why = hypothesis.reason[:160] or (
-            "your edit" if hypothesis.risk is None else f"risk {hypothesis.risk:.3g}"
+            "your edit" if hypothesis.risk is None else f"risk {hypothesis.risk:.6g}"
         )
         lines.append(f"  Step {hypothesis.step} by {hypothesis.agent}: {why}")
         for experiment in hypothesis.experiments:

@@ -1,5 +1,6 @@
 """The four stages for one failed run: trials, hypotheses, edits and replays."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ from forewarn.debugger.results import Edit, Experiment, Hypothesis, Investigatio
 from forewarn.errors import InputError
 from forewarn.models.chat import ChatModel
 from forewarn.runs import Label, Run
+
+_PIECE = re.compile(r"\w+(?:[.,]\d+)*|\W")
 
 
 @dataclass(frozen=True)
@@ -151,17 +154,11 @@ def _label(run: Run, hypotheses: Sequence[Hypothesis]) -> Label | None:
 
 
 def _difference(agent: str, wrong: str, right: str) -> str:
-    before, after = wrong.split()[:2000], right.split()[:2000]
-    changes = [
-        change
-        for change in SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-        if change[0] != "equal"
-    ]
-    if not changes:
+    before, after = (_PIECE.findall(text)[:4000] for text in (wrong, right))
+    matcher = SequenceMatcher(None, before, after, autojunk=False)
+    if not (changes := [change for change in matcher.get_opcodes() if change[0] != "equal"]):
         return f"The run succeeds when {agent} does this step again."
-    _, start, end, new_start, new_end = changes[0]
-    old, new = (
-        " ".join(words)[:60].strip(".,") or "nothing"
-        for words in (before[start:end], after[new_start:new_end])
-    )
-    return f"{agent} used {old} instead of {new}."
+    # From the first change to the last, so that a rewritten sentence is not told as one changed word.
+    old = "".join(before[changes[0][1] : changes[-1][2]]).strip(" ,")[:70]
+    new = "".join(after[changes[0][3] : changes[-1][4]]).strip(" ,")[:70]
+    return f"{agent} used {old} instead of {new or 'nothing'}." if old else f"{agent} left out {new}."

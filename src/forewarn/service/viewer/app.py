@@ -1,5 +1,6 @@
 """The viewer's routes. It serves this machine alone, and only its own page may write or replay."""
 
+import gc
 import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -112,7 +113,7 @@ def create_viewer(library: Library) -> FastAPI:
         )
         rows = [item.row() for item in found[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]]
         counts = {"matching": len(found), "total": len(library.items), "page_size": PAGE_SIZE}
-        return _json({"rows": rows, "facets": library.facets()} | counts)
+        return _json({"rows": rows, "facets": library.facets} | counts)
 
     @app.get("/api/run")
     def run(key: str) -> Response:
@@ -135,6 +136,8 @@ def create_viewer(library: Library) -> FastAPI:
 def run_viewer(load: Callable[[], Library], port: int) -> None:
     with bound_socket("127.0.0.1", port) as listener:
         library = load()
+        # The runs stay for good, and walking them all would stall a request now and then.
+        gc.freeze()
         listener.listen()
         log.info(
             f"{len(library.items):,} runs at {address(*listener.getsockname())} (Ctrl-C stops the viewer)"

@@ -195,7 +195,7 @@ class Library:
             raise InputError(f"{paths[0]} holds nothing to show")
         # Now, so that the first search is as quick as the rest.
         for item in self.items.values():
-            item.text, item.row()
+            item.text, self.facets  # noqa: B018
 
     def _add(self, run: Run, has_text: bool = True) -> Item:
         key = run.id
@@ -222,6 +222,7 @@ class Library:
             and all(value in FILTERS[name](item) for name, value in chosen.items())
         ]
 
+    @cached_property
     def facets(self) -> dict[str, dict[str, int]]:
         counted = {
             name: Counter(value for item in self.items.values() for value in of(item) if value)
@@ -271,6 +272,7 @@ class Library:
                 path, kept + ([run.model_copy(update={"label": label, "outcome": outcome})] if label else [])
             )
             item.correction = label
+            vars(self).pop("facets", None)
 
     def replay(self, item: Item, edit: Edit) -> None:
         if cause := self.cannot_replay(item):
@@ -281,6 +283,7 @@ class Library:
             item.investigations += list(
                 debug_cases(debugger, [item.case], self._team, [edit], self.out, settings)
             )
+            vars(self).pop("facets", None)
 
 
 def _outline(prediction: Prediction) -> Run:

@@ -55,13 +55,13 @@ export async function listPage(onAddress) {
     el("label", {}, title, el("select", { name, onchange: (event) => change(name, event.target.value) },
       el("option", { value: "" }, "any"),
       Object.entries(first.facets[name]).map(([value, size]) => el("option", { value, selected: query.get(name) === value }, `${value} (${size})`)))));
-  const earlier = el("button", { onclick: () => change("page", page() - 1) }, "Previous");
-  const later = el("button", { onclick: () => change("page", page() + 1) }, "Next");
+  const earlier = el("button", { "aria-label": "Previous page", onclick: () => change("page", page() - 1) }, "‹");
+  const later = el("button", { "aria-label": "Next page", onclick: () => change("page", page() + 1) }, "›");
   fill(first);
 
   return {
     node: el("section.list", {},
-      el("div.toolbar", {}, search, filters, el("span.grow"), count, earlier, later),
+      el("div.toolbar", {}, search, filters, el("div.paging", {}, count, earlier, later)),
       el("div.card", {}, el("table", {}, el("thead", {}, el("tr", {}, COLUMNS.map((name) => el("th", {}, name)))), body))),
     keys: { "/": () => search.focus(), j: () => move(1), k: () => move(-1), ArrowDown: () => move(1), ArrowUp: () => move(-1), n: () => later.click(), p: () => earlier.click() },
     show() {

@@ -46,7 +46,7 @@ export function riskHeight(risk, threshold) {
 }
 
 export function riskText(risk) {
-  if (risk > 0.99) return risk === 1 ? "1" : risk.toFixed(Math.min(8, 1 - Math.floor(Math.log10(1 - risk))));
+  if (risk > 0.99) return risk === 1 ? "1" : risk.toFixed(Math.min(8, 2 - Math.floor(Math.log10(1 - risk))));
   return risk < 0.001 ? "<0.001" : risk.toPrecision(2);
 }
 
