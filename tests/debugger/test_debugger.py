@@ -160,17 +160,32 @@ def test_the_earliest_confirmed_step_is_the_label_and_replays_run_at_once_within
     assert (short.calls, short.label) == (7, None) and "budget of 7" in short.notes[0]
 
 
-def test_a_killed_recording_keeps_its_steps_and_damage_is_named(tmp_path):
+def test_a_recording_that_raises_keeps_its_steps_and_damage_is_named(tmp_path):
     with pytest.raises(ZeroDivisionError):
         chain(lambda *_: 1 / 0).record("Solve it", tmp_path, run_id="cut", answer="SECRET")
     saved = read_checkpoints(tmp_path / "cut")
-    assert (len(saved.run.steps), saved.run.outcome) == (2, None)
+    assert (len(saved.run.steps), saved.run.outcome) == (2, "failure")
+    assert chain(lambda *_: 1 / 0).replay(saved, Edit(step=1, kind="keep")).outcome == "failure"
+    assert chain(lambda *_: [][0]).replay(saved, Edit(step=1, kind="keep")).outcome == "stopped"
     assert chain().replay(saved, Edit(step=1, kind="instruction", instruction="x")).outcome == "success"
     with pytest.raises(InputError, match="already holds"):
         chain().record("Solve it", tmp_path, run_id="cut")
     (tmp_path / "cut" / "000000.json").unlink()
     with pytest.raises(InputError, match=r"000000\.json"):
         read_checkpoints(tmp_path / "cut")
+
+
+def test_a_masked_step_is_never_labelled_and_a_secret_stays_masked_in_later_steps(tmp_path):
+    agents = [
+        lambda *_: "page_token=pg2x9a7k",
+        lambda said, *_: said[0][-8:],
+        lambda said, told, seed: said[1] * bool(seed),
+    ]
+    team = Chain(lambda: agents, lambda run: run.steps[-1].content == "pg2x9a7k")
+    team.record("Read on", tmp_path, run_id="paging")
+    assert not any("pg2x9a7k" in path.read_text() for path in tmp_path.rglob("*.json"))
+    found = Debugger().debug(team, read_checkpoints(tmp_path / "paging"), [Edit(step=0, kind="redo")])
+    assert found.label is None and "masked secret" in found.hypotheses[0].experiments[0].conclusion
 
 
 def test_practice_runs_replay_from_their_text_and_repeat_a_fault_three_times_in_ten():

@@ -186,3 +186,63 @@ def test_a_graph_without_messages_keeps_its_types_and_its_parallel_branches():
     assert (failed.run.outcome, team.replay(failed, edit).outcome) == ("failure", "success")
     with pytest.raises(InputError, match="cannot be saved as JSON"):
         replayable(lambda: make(object()), lambda run: True).record({"total": 0})
+
+
+def graph_of(**nodes):
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    return (
+        StateGraph(MessagesState)
+        .add_sequence(list(nodes.items()))
+        .add_edge(START, next(iter(nodes)))
+        .compile()
+    )
+
+
+def test_a_tool_that_the_graph_hides_is_not_run_again(calls):
+    from langchain_core.messages import AIMessage
+    from langgraph.prebuilt import ToolNode
+
+    from forewarn.adapters.langgraph import replayable
+
+    def buyer(state):
+        call = {"name": "pay", "args": TEAMS["planned"](str(state)), "id": "1"}
+        return {"messages": [AIMessage("", tool_calls=[call])]}
+
+    workers = {"buyer": graph_of(agent=buyer, tools=ToolNode([TEAMS["pay"]]))}
+    nodes = {
+        "planner": lambda _: {"messages": [AIMessage("Pay 7")]},
+        "buyer": lambda state: workers["buyer"].invoke(state),
+    }
+    team = replayable(
+        lambda: graph_of(**nodes, last=lambda _: {"messages": [AIMessage("Done")]}), lambda run: False
+    )
+    failed = team.record("Buy it")
+    edits = [
+        Edit(step=0, kind="keep"),
+        Edit(step=3, kind="redo"),
+        Edit(step=0, kind="replace", message=Step(agent="a", content="Pay 5")),
+    ]
+    assert [team.replay(failed, edit).outcome for edit in edits] == ["failure", "failure", "stopped"]
+    assert (len(failed.run.steps), calls()["pay"]) == (4, 1)
+
+
+def test_sends_to_one_subgraph_keep_their_own_results_and_the_edited_step_opens_its_branch():
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.types import Send
+
+    from forewarn.adapters.langgraph import replayable
+
+    def make():
+        worker = graph_of(work=lambda state: {"messages": [("ai", f"done {state['messages'][-1].content}")]})
+        builder = StateGraph(MessagesState).add_node("worker", worker)
+        sends = [Send("worker", {"messages": [("user", name)]}) for name in "abc"]
+        return builder.add_conditional_edges(START, lambda _: sends).compile()
+
+    team = replayable(
+        make, lambda run: sorted(step.content for step in run.steps) == ["done a", "done b", "done c"]
+    )
+    recorded = team.record("Go")
+    for index, step in enumerate(recorded.run.steps):
+        branch = team.replay(recorded, Edit(step=index, kind="keep"))
+        assert (branch.outcome, branch.steps[0], len(branch.steps)) == ("success", step, 3 - index)

@@ -1,8 +1,13 @@
 """Checkpoints and replay for AG2's classic GroupChat."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from autogen import GroupChat, GroupChatManager
+from autogen import ConversableAgent, GroupChat, GroupChatManager
 from autogen.io import IOConsole, IOStream
 
 from forewarn.adapters.ag2_messages import steps_of, waiting_code
@@ -13,6 +18,25 @@ from forewarn.runs import Step
 from forewarn.runs.parts import as_json, text_of, tool_call
 
 CODE_TOOL = "code_executor"
+
+
+@dataclass(frozen=True)
+class _Playing:
+    tape: Tape
+    in_the_open: bool
+    """False inside a reply, which is on the tape as a whole."""
+
+
+_playing: ContextVar[_Playing | None] = ContextVar("forewarn_tape", default=None)
+
+
+@contextmanager
+def _within(playing: _Playing | None) -> Iterator[None]:
+    token = _playing.set(playing)
+    try:
+        yield
+    finally:
+        _playing.reset(token)
 
 
 def _rewritten(reply: Any, step: Step) -> Any:
@@ -41,7 +65,8 @@ def _tape_replies(agent: Any, manager: Any, tape: Tape) -> None:
 
         def live(instruction: str | None) -> Any:
             told = [*history, {"role": "user", "content": instruction}] if instruction else messages
-            return generate(told, sender, **options)
+            with _within(_Playing(tape, in_the_open=False)):
+                return generate(told, sender, **options)
 
         code = waiting_code(agent, manager)
         channel, author = (
@@ -56,28 +81,50 @@ def _tape_replies(agent: Any, manager: Any, tape: Tape) -> None:
     agent.generate_reply = generate_reply
 
 
-def _tape_tools(agent: Any, tape: Tape) -> None:
-    execute, a_execute = agent.execute_function, agent.a_execute_function
+def _taped_call(function: Any, call_id: str | None, is_shown: bool) -> tuple[str, Codec[Any]]:
+    call = tool_call(function.get("name"), function.get("arguments"))
+    return tool_channel(call.name, call.arguments), Codec[Any](
+        lambda result: (
+            [Step(agent=call.name, content=text_of(result[1].get("content")), tool_call_id=call_id)]
+            * is_shown
+        ),
+        lambda result, step: [True, result[1] | {"content": step.content}],
+        lambda result: [result[0], result[1] | {"content": as_json(result[1].get("content"))}],
+    )
 
-    def taped(function: Any, call_id: str | None) -> tuple[str, Codec[Any]]:
-        call = tool_call(function.get("name"), function.get("arguments"))
-        return tool_channel(call.name, call.arguments), Codec[Any](
-            lambda result: [
-                Step(agent=call.name, content=text_of(result[1].get("content")), tool_call_id=call_id)
-            ],
-            lambda result, step: [True, result[1] | {"content": step.content}],
-            lambda result: [result[0], result[1] | {"content": as_json(result[1].get("content"))}],
-        )
 
-    def execute_function(function: Any, call_id: str | None = None, **options: Any) -> Any:
-        return tape.ask(*taped(function, call_id), lambda _: execute(function, call_id=call_id, **options))
+@cache
+def _tape_tools() -> None:
+    """On the class, since a nested chat has executors of its own. It does nothing outside a taped run."""
+    execute, a_execute = ConversableAgent.execute_function, ConversableAgent.a_execute_function
 
-    async def a_execute_function(function: Any, call_id: str | None = None, **options: Any) -> Any:
-        return await tape.aask(
-            *taped(function, call_id), lambda _: a_execute(function, call_id=call_id, **options)
-        )
+    def execute_function(
+        agent: Any, func_call: Any, call_id: str | None = None, *more: Any, **options: Any
+    ) -> Any:
+        def live(_: object) -> Any:
+            with _within(None):
+                return execute(agent, func_call, call_id, *more, **options)
 
-    agent.execute_function, agent.a_execute_function = execute_function, a_execute_function
+        if (playing := _playing.get()) is None:
+            return live(None)
+        return playing.tape.ask(*_taped_call(func_call, call_id, playing.in_the_open), live)
+
+    def a_execute_function(
+        agent: Any, func_call: Any, call_id: str | None = None, *more: Any, **options: Any
+    ) -> Any:
+        """Not a coroutine function, because AG2 awaits its result on a thread that lacks the context."""
+
+        def live(_: object) -> Any:
+            return a_execute(agent, func_call, call_id, *more, **options)
+
+        if (playing := _playing.get()) is None:
+            return live(None)
+        return playing.tape.aask(*_taped_call(func_call, call_id, playing.in_the_open), live)
+
+    ConversableAgent.execute_function, ConversableAgent.a_execute_function = (
+        execute_function,
+        a_execute_function,
+    )
 
 
 def _tape_selection(group: Any, tape: Tape) -> None:
@@ -97,15 +144,15 @@ class AG2Replay(Replayable):
         if not isinstance(manager := self.make(), GroupChatManager):
             raise InputError(f"the function must build a GroupChatManager, not a {type(manager).__name__}")
         for agent in manager.groupchat.agents:
-            if "execute_function" in vars(agent):
+            if "generate_reply" in vars(agent):
                 raise InputError(f"the agent {agent.name} was used before; build new agents for each team")
             _tape_replies(agent, manager, tape)
-            _tape_tools(agent, tape)
+        _tape_tools()
         # The manager runs a copy of its group.
         for reply in manager._reply_func_list:
             if isinstance(reply["config"], GroupChat):
                 _tape_selection(reply["config"], tape)
-        with IOStream.set_default(_Quiet()):
+        with IOStream.set_default(_Quiet()), _within(_Playing(tape, in_the_open=True)):
             manager.groupchat.agents[0].initiate_chat(manager, message=start, silent=True)
 
 

@@ -1,5 +1,6 @@
 """Checkpoints and replay for AutoGen AgentChat. The tape stands in for model clients and workbenches."""
 
+import inspect
 import json
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
@@ -151,7 +152,20 @@ def _tape_whole_turns(agent: Any, tape: Tape, factory: Any) -> None:
     agent.on_messages_stream = stream
 
 
+def _taped_choice(choose: Any, tape: Tape, channel: str) -> Any:
+    async def choice(thread: Any) -> Any:
+        async def live(_: object) -> Any:
+            return await chosen if inspect.isawaitable(chosen := choose(thread)) else chosen
+
+        return await tape.aask(channel, Codec[Any](), live)
+
+    return choice
+
+
 def _put_on_tape(team: Any, tape: Tape, place: str) -> None:
+    for name in ("_selector_func", "_candidate_func"):
+        if choose := getattr(team, name, None):
+            setattr(team, name, _taped_choice(choose, tape, place + name))
     if client := getattr(team, "_model_client", None):
         speaks = isinstance(team, MagenticOneGroupChat)
         name = team._group_chat_manager_name

@@ -1,10 +1,12 @@
 """Checkpoints and replay for LangGraph. The tape stands in for each node, and for each call in a ToolNode."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -41,7 +43,22 @@ class _Playing:
 # Not kept in the nodes, because several graphs may share a subgraph or a ToolNode.
 _playing: ContextVar[_Playing | None] = ContextVar("forewarn_tape", default=None)
 _outer: ContextVar[tuple[str, ...]] = ContextVar("forewarn_outer_nodes", default=())
-_in_tool: ContextVar[bool] = ContextVar("forewarn_in_tool", default=False)
+_inside: ContextVar[Literal["node", "tool"] | None] = ContextVar("forewarn_inside", default=None)
+"""What is on the tape as a whole, with all that it does."""
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def _history(state: Any) -> list[BaseMessage]:
+    found = (given for key, value in fields_of(state) for given, _ in messages_in(key, value))
+    return [given for given in found if isinstance(given, BaseMessage)]
 
 
 def _rewritten(before: Snapshot, update: Any, step: Step) -> Any:
@@ -100,84 +117,82 @@ class _TapedNode(Runnable[Any, Any]):
         self.name, self._node, self._holds_graph = name, node, holds_graph
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        if _playing.get() is None or _in_tool.get():
+        if _playing.get() is None or _inside.get():
             return self._node.invoke(input, config, **options)
         return run_to_end(self.ainvoke(input, config, **options))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        if (playing := _playing.get()) is None or _in_tool.get():
+        if (playing := _playing.get()) is None or _inside.get():
             return await self._node.ainvoke(input, config, **options)
-        path = (*_outer.get(), str(self.name))
+        # Nodes that run side by side under one name are told apart by their place among the sends.
+        places = (config or {}).get("metadata", {}).get("langgraph_path", ())
+        path = (*_outer.get(), f"{self.name}:{[part for part in places if type(part) is int]}")
         if self._holds_graph:
-            token = _outer.set(path)
-            try:
+            with _setting(_outer, path):
                 return await self._node.ainvoke(input, config, **options)
-            finally:
-                _outer.reset(token)
-        before, author = (
-            Snapshot(input),
-            path[-2] if len(path) > 1 and path[-1] in PREBUILT_NODES else path[-1],
+        author = (
+            path[-2].rpartition(":")[0] if len(path) > 1 and self.name in PREBUILT_NODES else str(self.name)
         )
-        known = [
-            given
-            for key, value in fields_of(input)
-            for given, _ in messages_in(key, value)
-            if isinstance(given, BaseMessage)
-        ]
+        before, known = Snapshot(input), _history(input)
         codec = Codec[Any](
             lambda update: update_steps(before, update, author, (), whole=True),
             partial(_rewritten, before),
             lambda update: dumped(update, known),
             lambda stored: loaded(stored, known, playing.records),
         )
-        # Nodes that run side by side under one name are told apart by their place among the sends.
-        sent = [
-            part for part in (config or {}).get("metadata", {}).get("langgraph_path", ()) if type(part) is int
+        with _setting(_inside, "node"):
+            return await playing.tape.aask(
+                "/".join(["node", *path]), codec, partial(adraft, self._node, input, config, options)
+            )
+
+
+def _tool_codec(playing: _Playing, call: Any, state: Any) -> Codec[Any]:
+    """A tool that hands off may return the whole history. One inside a node shows in that node's steps."""
+    before, known, is_shown = Snapshot(state), _history(state), not _inside.get()
+
+    def load(stored: Any) -> Any:
+        result = loaded(stored, known, playing.records)
+        for message in _history(result):
+            # The result answers this call, which has an id of its own.
+            is_new = not any(message is other for other in known)
+            if is_new and isinstance(message, ToolMessage) and message.tool_call_id != call["id"]:
+                message.tool_call_id, message.id = call["id"], None
+        return result
+
+    def steps(result: Any) -> list[Step]:
+        return [
+            step
+            for step in update_steps(before, result, call["name"], (), whole=False)
+            if is_shown and step.tool_call_id == call["id"]
         ]
-        channel = "/".join(["node", *path, *map(str, sent)])
-        return await playing.tape.aask(channel, codec, partial(adraft, self._node, input, config, options))
+
+    return Codec(steps, partial(_rewritten, before), lambda result: dumped(result, known), load)
 
 
-def _tape_tools(node: Any) -> None:
-    run_one, arun_one = node._run_one, node._arun_one
+@cache
+def _tape_tools() -> None:
+    """On the class, since a node may hide a ToolNode from the graph. It does nothing outside a taped run."""
+    run_one, arun_one = ToolNode._run_one, ToolNode._arun_one
 
-    def taped(playing: _Playing, call: Any) -> tuple[str, Codec[Any]]:
-        def load(stored: Any) -> Any:
-            """The result answers this call, which has an id of its own."""
-            result = loaded(stored, (), playing.records)
-            for key, value in fields_of(result):
-                for message, _ in messages_in(key, value):
-                    if isinstance(message, ToolMessage) and message.tool_call_id != call["id"]:
-                        message.tool_call_id, message.id = call["id"], None
-            return result
+    def taped_run(node: Any, call: Any, kind: Any, runtime: Any) -> Any:
+        if (playing := _playing.get()) is None or _inside.get() == "tool":
+            return run_one(node, call, kind, runtime)
+        codec = _tool_codec(playing, call, runtime.state)
+        with _setting(_inside, "tool"):
+            return playing.tape.ask(
+                tool_channel(call["name"], call["args"]), codec, lambda _: run_one(node, call, kind, runtime)
+            )
 
-        before = Snapshot(None)
-        return tool_channel(call["name"], call["args"]), Codec[Any](
-            lambda result: [
-                step
-                for step in update_steps(before, result, call["name"], (), whole=False)
-                if step.tool_call_id == call["id"]
-            ],
-            partial(_rewritten, before),
-            dumped,
-            load,
-        )
+    async def taped_arun(node: Any, call: Any, kind: Any, runtime: Any) -> Any:
+        if (playing := _playing.get()) is None or _inside.get() == "tool":
+            return await arun_one(node, call, kind, runtime)
+        codec = _tool_codec(playing, call, runtime.state)
+        with _setting(_inside, "tool"):
+            return await playing.tape.aask(
+                tool_channel(call["name"], call["args"]), codec, lambda _: arun_one(node, call, kind, runtime)
+            )
 
-    def taped_run(call: Any, *arguments: Any) -> Any:
-        if _playing.get() is None or _in_tool.get():
-            return run_one(call, *arguments)
-        return run_to_end(taped_arun(call, *arguments))
-
-    async def taped_arun(call: Any, *arguments: Any) -> Any:
-        if (playing := _playing.get()) is None or _in_tool.get():
-            return await arun_one(call, *arguments)
-        token = _in_tool.set(True)
-        try:
-            return await playing.tape.aask(*taped(playing, call), lambda _: arun_one(call, *arguments))
-        finally:
-            _in_tool.reset(token)
-
-    vars(node).update(_run_one=taped_run, _arun_one=taped_arun)
+    ToolNode._run_one, ToolNode._arun_one = taped_run, taped_arun
 
 
 def _put_on_tape(graph: Pregel) -> list[Any]:
@@ -186,10 +201,7 @@ def _put_on_tape(graph: Pregel) -> list[Any]:
     for name, node in list(graph.nodes.items()):
         inner = [item for item in (node.bound, *node.subgraphs) if isinstance(item, Pregel)]
         schemas += [schema for item in inner for schema in _put_on_tape(item)]
-        if isinstance(node.bound, ToolNode):
-            if "_arun_one" not in vars(node.bound):
-                _tape_tools(node.bound)
-        elif name != START and not isinstance(node.bound, _TapedNode):
+        if name != START and not isinstance(node.bound, _TapedNode | ToolNode):
             graph.nodes[name] = node.copy({"bound": _TapedNode(name, node.bound, bool(inner))})
     return schemas
 
@@ -210,6 +222,7 @@ class LangGraphReplay(Replayable):
             )
         if hasattr(graph, "forewarn_monitor"):
             raise InputError("give the graph without `audited`, which hides its nodes")
+        _tape_tools()
         playing = _Playing(tape, declared_records(_put_on_tape(graph)))
 
         async def run() -> None:

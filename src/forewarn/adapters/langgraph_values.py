@@ -27,6 +27,9 @@ def dumped(value: Any, known: Sequence[BaseMessage] = ()) -> Any:
             item.id = item.id or str(uuid.uuid4())
             return {"message": message_to_dict(item)}
         if isinstance(item, list):
+            # After an edit the history differs, and must not be put back as it was.
+            if known and item[: len(known)] == list(known):
+                return {"history_then": dump(item[len(known) :])}
             return [dump(part) for part in item]
         if isinstance(item, dict) and all(isinstance(key, str) for key in item):
             return {"dict": {key: dump(part) for key, part in item.items()}}
@@ -55,6 +58,8 @@ def loaded(value: Any, known: Sequence[BaseMessage], records: dict[str, type]) -
         match item:
             case list():
                 return [load(part) for part in item]
+            case {"history_then": rest}:
+                return [*known, *load(rest)]
             case {"known": place}:
                 return known[place]
             case {"message": message}:

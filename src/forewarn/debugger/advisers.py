@@ -1,7 +1,7 @@
 """Where trials, hypotheses and edits come from. No prompt here is shown a run's answer or label."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from forewarn.runs.records import unpacked
 
 MOST_MILESTONES = 5
 _MOST_TRIALS = 6
+_SHORTEST_TRIAL = 3
 _NEW_PLAN = re.compile(
     r"\b(?:new|revised|updated) plan\b|\bre-?plan(?:ning)?\b"
     r"|We are working to address the following user request",
@@ -75,11 +76,16 @@ def agents_steps(run: Run) -> list[int]:
 
 def announced_trials(run: Run) -> list[int]:
     """Without a model, a trial begins where an agent says that it has a new plan."""
-    starts = [0]
-    for index in agents_steps(run)[1:]:
-        # A plan often takes a few steps to announce.
-        if _NEW_PLAN.search(run.steps[index].content[:400]) and index > starts[-1] + 2:
-            starts.append(index)
+    announcing = (index for index in agents_steps(run) if _NEW_PLAN.search(run.steps[index].content[:400]))
+    return _trial_starts(run, announcing)
+
+
+def _trial_starts(run: Run, plans: Iterable[int]) -> list[int]:
+    """The first plan opens the first trial, even if the user spoke before it. A trial takes a few steps."""
+    starts, latest = [0], next(iter(agents_steps(run)), 0)
+    for index in sorted(plans):
+        if index >= latest + _SHORTEST_TRIAL:
+            starts.append(latest := index)
     return starts
 
 
@@ -123,13 +129,7 @@ class Adviser:
         listed: Any = list[Literal[tuple(range(len(run.steps)))]]  # type: ignore[misc]
         form = create_model("Trials", steps=(listed, Field(json_schema_extra={"maxItems": _MOST_TRIALS})))
         found = self._ask("trials", self._record(run) + _TRIALS, form)
-        # The first plan opens the first trial, even if the user spoke before it.
-        opening = next(iter(agents_steps(run)), 0)
-        return (
-            None
-            if found is None
-            else sorted({0, *(step for step in found.model_dump()["steps"] if step > opening)})
-        )
+        return None if found is None else _trial_starts(run, found.model_dump()["steps"])
 
     def hypothesis(self, run: Run, first: int, end: int) -> Hypothesis | None:
         if not (candidates := [index for index in agents_steps(run) if first <= index < end]):

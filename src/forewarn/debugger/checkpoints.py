@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from forewarn.debugger.deltas import applied, difference
-from forewarn.debugger.tape import Entry
+from forewarn.debugger.tape import Entry, tool_channel
 from forewarn.errors import InputError
 from forewarn.runs import Run
 from forewarn.runs.files import located, read_model, write_models
@@ -42,21 +42,34 @@ class Checkpoints:
         )
 
 
+def key_redactor() -> Redactor:
+    secrets = [
+        value
+        for name, value in os.environ.items()
+        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
+    ]
+    return Redactor(known=secrets, addresses=False, remember=True)
+
+
+def is_masked(text: str) -> bool:
+    return re.search(r"\[SECRET_\d+\]", text) is not None
+
+
 class CheckpointWriter:
     def __init__(self, folder: Path, head: Head) -> None:
         if folder.exists():
             raise InputError(f"{folder} already holds a run; give this one another id")
         self._folder, self._count, self._latest = folder, 0, dict[str, Any]()
-        secrets = [
-            value
-            for name, value in os.environ.items()
-            if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
-        ]
-        self._redactor = Redactor(known=secrets, addresses=False)
+        self._redactor = key_redactor()
         self._write_head(head)
 
     def add(self, entry: Entry) -> None:
-        masked = Entry.model_validate(self._redactor.masked(entry.model_dump(exclude_defaults=True)))
+        # The channel spells a tool's arguments as JSON, in which a secret may look different.
+        fields = self._redactor.masked(
+            entry.model_dump(exclude_defaults=True, exclude={"channel"}) | {"call": entry.call}
+        )
+        call = fields.pop("call")
+        masked = Entry(**fields, channel=tool_channel(*call) if call else entry.channel)
         change = difference(self._latest.get(masked.author), masked.value)
         write_models(self._folder / f"{self._count:06}.json", [masked.model_copy(update={"value": change})])
         self._latest[masked.author], self._count = masked.value, self._count + 1

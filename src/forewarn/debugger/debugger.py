@@ -147,7 +147,7 @@ def _label(run: Run, hypotheses: Sequence[Hypothesis]) -> Label | None:
         "step": earliest.edit.step,
         "agent": step.agent,
         "origin": "replay",
-        "labelled_by": "replay-verified",
+        "labelled_by": "the debugger, replay-verified",
     }
     reason = _difference(step.agent, step.as_text(), repaired[0].as_text() if repaired else "")
     return Label.model_validate(fields | {"reason": reason, "verified": True, "p_value": earliest.p_value})

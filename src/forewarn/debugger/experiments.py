@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from forewarn.debugger.advisers import Adviser
-from forewarn.debugger.checkpoints import Checkpoints
+from forewarn.debugger.checkpoints import Checkpoints, is_masked
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.results import Branch, Edit, Experiment
 from forewarn.debugger.tape import ReplayStopped
@@ -66,10 +66,11 @@ class Bench:
         for branch in experiment.branches:
             self._measure(branch, edit)
         experiment.verdict = verdict_of(experiment.branches)
-        for size in LOOKS if experiment.verdict == "validated" else ():
+        for size in LOOKS if experiment.verdict == "validated" and not self._is_masked(edit) else ():
             to_come = LOOKS[-1] - len(experiment.branches)
             if (
                 self.budget.exceeded
+                or not finished(experiment.controls)
                 or p_value(experiment.branches, experiment.controls, to_come) >= SIGNIFICANCE
             ):
                 break
@@ -94,6 +95,10 @@ class Bench:
         experiment.branches += [edited.result() for edited, _ in pairs]
         experiment.controls += [kept.result() for _, kept in pairs]
 
+    def _is_masked(self, edit: Edit) -> bool:
+        """The control would then keep a mask in place of the original, and fail for that alone."""
+        return is_masked(self.run.steps[edit.step].as_text())
+
     def _whole(self, branch: Branch, edit: Edit) -> Run:
         return self.run.model_copy(update={"steps": [*self.run.steps[: edit.step], *branch.steps]})
 
@@ -104,6 +109,7 @@ class Bench:
         branch.followed = (
             bool(branch.steps) and branch.steps[0].as_text() != self.run.steps[edit.step].as_text()
         )
+        branch.followed = None if self._is_masked(edit) else branch.followed
         if branch.followed and self.adviser and edit.kind in ("instruction", "plan"):
             branch.followed = self.adviser.followed(run, edit)
         if not self.milestones:
@@ -117,12 +123,21 @@ class Bench:
             f"{successes(branches)} of {len(branches)} replays succeed, "
             f"and {successes(controls)} of {len(finished(controls))} without the edit"
         )
+        if not finished(branches):
+            return f"every replay stopped, because {branches[0].cause}"
+        if self._is_masked(experiment.edit):
+            return f"{counts}; the step holds a masked secret, so its control is unfair and there is no label"
         if experiment.confirmed:
             return f"{counts} (p = {experiment.p_value:.2g})"
         if control_does_as_well(branches, controls):
             return f"{counts}, so this step is not the cause, or the failure is flaky"
         stops = Counter(branch.cause for branch in (*branches, *controls) if branch.cause)
         stopped = f"; a replay stopped because {stops.most_common(1)[0][0]}" if stops else ""
+        if not finished(controls):
+            return (
+                f"{successes(branches)} of {len(branches)} replays succeed, "
+                f"but no control ran to its end{stopped}"
+            )
         if experiment.verdict == "validated":
             return f"{counts}, which is too close for a label{stopped}"
         if experiment.verdict == "inconclusive" and len(finished(branches)) > 1:

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 
 from forewarn.debugger.checkpoints import Checkpoints, CheckpointWriter, Head
 from forewarn.debugger.results import Branch, Edit
-from forewarn.debugger.tape import Tape
+from forewarn.debugger.tape import DIVERGED, Tape
 from forewarn.errors import InputError, with_kind
 from forewarn.runs import Run
 
+RAISED = "the team raised "
 _FOLDER_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
@@ -60,7 +61,13 @@ class Replayable(ABC):
         head = Head(framework=self.framework, start=start, run=run)
         writer = CheckpointWriter(Path(folder, run_id), head) if folder else None
         tape = Tape(keep=writer.add) if writer else Tape()
-        own = self.play(start, tape, "")
+        try:
+            own = self.play(start, tape, "")
+        except Exception as error:
+            if writer and not tape.stopped and not isinstance(error, InputError | OSError):
+                head.run.outcome, head.run.meta["error"] = "failure", with_kind(error)
+                writer.finish(head)
+            raise
         if tape.stopped:
             raise tape.stopped
         head.run.outcome = (
@@ -81,17 +88,21 @@ class Replayable(ABC):
             )
         if edit.step >= (size := len(checkpoints.run.steps)):
             raise InputError(f"there is no step {edit.step}: the run has {size} steps")
-        tape, own, cause = Tape(checkpoints.entries, edit, self.safe_tools, spend), None, ""
+        tape, own, raised = Tape(checkpoints.entries, edit, self.safe_tools, spend), None, ""
         try:
             own = self.play(checkpoints.head.start, tape, seed)
         except InputError:
             raise
         except Exception as error:
-            cause = f"the team raised {with_kind(error)}"
-        steps = [] if tape.edited_at is None else tape.steps[tape.edited_at :]
-        if tape.stopped or cause or tape.edited_at is None:
-            unreached = "the team never came to the edited step, so it has changed since the recording"
-            return Branch(steps=steps, outcome="stopped", cause=str(tape.stopped or cause or unreached))
+            raised = with_kind(error)
+        steps = tape.branch
+        # Ending as the recording did is the failure itself. Any other exception may be an outage.
+        failed_alike = raised and raised == checkpoints.head.run.meta.get("error")
+        if tape.stopped or not tape.restored or (raised and not failed_alike):
+            cause = str(tape.stopped or (RAISED + raised if raised else DIVERGED))
+            return Branch(steps=steps, outcome="stopped", cause=cause)
+        if failed_alike:
+            return Branch(steps=steps, outcome="failure")
         run = checkpoints.head.run.model_copy(update={"steps": tape.steps, "outcome": None, "label": None})
         return Branch(steps=steps, outcome="success" if self._succeeded(run, own) else "failure")
 

@@ -8,8 +8,8 @@ import json
 import threading
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
@@ -20,6 +20,7 @@ from forewarn.runs.schema import Versioned
 Value = TypeVar("Value")
 
 _TOOL = "tool "
+DIVERGED = "the team left the recorded path before the edit, so it has changed, or chooses at random"
 
 
 class ReplayStopped(RuntimeError):
@@ -33,9 +34,13 @@ class Entry(Versioned):
     steps: list[Step] = Field(default_factory=list)
 
     @property
+    def call(self) -> list[Any] | None:
+        """For a tool, its name and arguments."""
+        return json.loads(self.channel.removeprefix(_TOOL)) if self.channel.startswith(_TOOL) else None
+
+    @property
     def author(self) -> str:
-        """The channel without a tool's arguments."""
-        return self.channel.partition('", ')[0]
+        return _TOOL + call[0] if (call := self.call) else self.channel
 
 
 def _same(value: Any) -> Any:
@@ -57,7 +62,12 @@ class Codec(Generic[Value]):
 
 
 @dataclass(frozen=True)
-class _Live:
+class _Answer:
+    """A value from the tape, or else leave to ask the real agent or tool."""
+
+    part: Literal["before", "edited", "after"]
+    value: Any = None
+    is_live: bool = False
     instruction: str | None = None
 
 
@@ -74,21 +84,23 @@ class Tape:
     ) -> None:
         self.entries: list[Entry] = []
         self.stopped: Exception | None = None
-        self.edited_at: int | None = None
-        """The number of steps before the edit, once it has been made."""
+        self.branch: list[Step] = []
+        """The edited step, and then those that were not restored."""
         self._edit, self._safe, self._spend, self._keep = edit, safe_tools, spend, keep
         self._waiting: dict[str, deque[Entry]] = defaultdict(deque)
         self._later: dict[str, deque[Entry]] = defaultdict(deque)
         self._latest: dict[str, Entry] = {}
         self._target: Entry | None = None
-        self._offset, self._lock = 0, threading.Lock()
+        self._offset, self._reached, self._lock = 0, False, threading.Lock()
         position = 0
         for entry in recorded if edit else ():
             if self._target is not None:
                 self._later[entry.channel].append(entry)
                 continue
-            self._waiting[entry.channel].append(entry)
             self._latest[entry.channel] = entry
+            # A tool without a step ran inside a turn. That turn is restored whole, so nobody will ask.
+            if entry.steps or not entry.call:
+                self._waiting[entry.channel].append(entry)
             if edit and position <= edit.step < position + len(entry.steps):
                 self._target, self._offset = entry, edit.step - position
             position += len(entry.steps)
@@ -97,20 +109,27 @@ class Tape:
     def steps(self) -> list[Step]:
         return [step for entry in self.entries for step in entry.steps]
 
+    @property
+    def restored(self) -> bool:
+        """Whether the team asked for all that came before the edit, and for the edited step."""
+        return not any(self._waiting.values())
+
     def ask(self, channel: str, codec: Codec[Value], live: Callable[[str | None], Value]) -> Value:
         """`live` asks the real agent or tool. It takes an instruction for the agent, or None."""
-        found = self._answer(channel, codec)
-        return self._note(channel, codec, live(found.instruction) if isinstance(found, _Live) else found)
+        answer = self._answer(channel, codec)
+        return self._note(
+            channel, codec, answer, live(answer.instruction) if answer.is_live else answer.value
+        )
 
     async def aask(
         self, channel: str, codec: Codec[Value], live: Callable[[str | None], Awaitable[Value]]
     ) -> Value:
-        found = self._answer(channel, codec)
+        answer = self._answer(channel, codec)
         return self._note(
-            channel, codec, await live(found.instruction) if isinstance(found, _Live) else found
+            channel, codec, answer, await live(answer.instruction) if answer.is_live else answer.value
         )
 
-    def _answer(self, channel: str, codec: Codec[Value]) -> Value | _Live:
+    def _answer(self, channel: str, codec: Codec[Value]) -> _Answer:
         with self._lock:
             # Frameworks turn a tool's exception into its result, and would go on.
             if self.stopped:
@@ -121,47 +140,55 @@ class Tape:
                 self.stopped = stop
                 raise
 
-    def _choose(self, channel: str, codec: Codec[Value]) -> Value | _Live:
+    def _choose(self, channel: str, codec: Codec[Value]) -> _Answer:
         if (edit := self._edit) is None:
-            return _Live()
+            return _Answer("after", is_live=True)
         if not self._waiting[channel]:
-            return self._after_the_edit(channel, codec, None)
-        if (entry := self._waiting[channel].popleft()) is not self._target:
-            return codec.load(_fresh(entry.value))
-        self.edited_at = len(self.steps) + self._offset
+            # Only a parallel branch, whose reply came later in the recording, may start before the edit.
+            if not self._reached and not self._later[channel]:
+                raise ReplayStopped(DIVERGED)
+            return self._after_the_edit(channel, codec)
+        entry = self._waiting[channel].popleft()
+        if entry is not self._target:
+            return _Answer("before", codec.load(_fresh(entry.value)))
+        self._reached = True
         if edit.kind == "keep":
-            return codec.load(_fresh(entry.value))
+            return _Answer("edited", codec.load(_fresh(entry.value)))
         if self._offset or (edit.message and len(entry.steps) > 1):
             raise ReplayStopped(
                 f"step {edit.step} came in one turn with other steps, so it cannot be changed alone"
             )
         if edit.message:
-            return codec.rewrite(codec.load(_fresh(entry.value)), edit.message)
-        if channel.startswith(_TOOL) and json.loads(channel.removeprefix(_TOOL))[0] not in self._safe:
+            return _Answer("edited", codec.rewrite(codec.load(_fresh(entry.value)), edit.message))
+        if entry.call and entry.call[0] not in self._safe:
             raise ReplayStopped(f"step {edit.step} is the work of a tool that is not marked safe to repeat")
-        return self._after_the_edit(channel, codec, edit.instruction or None)
+        return replace(
+            self._after_the_edit(channel, codec), part="edited", instruction=edit.instruction or None
+        )
 
-    def _after_the_edit(self, channel: str, codec: Codec[Value], instruction: str | None) -> Value | _Live:
-        if not channel.startswith(_TOOL):
+    def _after_the_edit(self, channel: str, codec: Codec[Value]) -> _Answer:
+        if (call := Entry(channel=channel).call) is None:
             self._spend()
-            return _Live(instruction)
-        name, arguments = json.loads(channel.removeprefix(_TOOL))
-        if name in self._safe:
-            return _Live(instruction)
+        if call is None or call[0] in self._safe:
+            return _Answer("after", is_live=True)
         # Identical calls get their recorded results in order, and then the last one again.
         if self._later[channel]:
             self._latest[channel] = self._later[channel].popleft()
         if channel not in self._latest:
             raise ReplayStopped(
-                f"the tool {name} is not marked safe to repeat, and this call of it is new: "
-                f"{json.dumps(arguments)[:200]}"
+                f"the tool {call[0]} is not marked safe to repeat, and this call of it is new: "
+                f"{json.dumps(call[1])[:200]}"
             )
-        return codec.load(_fresh(self._latest[channel].value))
+        return _Answer("after", codec.load(_fresh(self._latest[channel].value)))
 
-    def _note(self, channel: str, codec: Codec[Value], value: Value) -> Value:
+    def _note(self, channel: str, codec: Codec[Value], answer: _Answer, value: Value) -> Value:
         entry = Entry(channel=channel, value=_fresh(codec.dump(value)), steps=list(codec.steps(value)))
         with self._lock:
             self.entries.append(entry)
+            if answer.part == "edited":
+                self.branch[:0] = entry.steps[self._offset :]
+            elif answer.part == "after":
+                self.branch += entry.steps
             self._keep(entry)
         return value
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forewarn.debugger import Checkpoints, Debugger, Edit, Investigation, Replayable, read_checkpoints
-from forewarn.debugger.checkpoints import checkpoint_folders
+from forewarn.debugger.checkpoints import checkpoint_folders, key_redactor
 from forewarn.debugger.practice import PracticeReplay
+from forewarn.debugger.replayable import RAISED
 from forewarn.errors import InputError, with_kind
+from forewarn.progress import log
 from forewarn.runs import Run, read_runs, write_runs
 from forewarn.runs.files import append_line, as_line, data_hash, exclusive, read_models
 from forewarn.runs.schema import text_key
@@ -23,7 +25,11 @@ class Case:
 
     def replayable(self, team: Replayable | None) -> tuple[Replayable, Checkpoints] | None:
         if self.checkpoints:
-            return (team, self.checkpoints) if team else None
+            return (
+                (team, self.checkpoints)
+                if team and team.framework == self.checkpoints.head.framework
+                else None
+            )
         practice = PracticeReplay()
         return (practice, found) if (found := practice.checkpoints(self.run)) else None
 
@@ -45,7 +51,15 @@ def read_cases(sources: Sequence[str], file_format: str | None = None) -> list[C
     folders = {
         source: checkpoint_folders(Path(source)) if Path(source).is_dir() else [] for source in sources
     }
-    recorded = [read_checkpoints(folder) for own in folders.values() for folder in own]
+    recorded = []
+    for own in folders.values():
+        for folder in own:
+            try:
+                recorded.append(read_checkpoints(folder))
+            except InputError as error:
+                if len(own) == 1:
+                    raise
+                log.warning(f"warning: skipped {folder}: {error}")
     plain = [source for source, own in folders.items() if not own]
     runs = read_runs(*plain, file_format=file_format) if plain else []
     return [*(Case(checkpoints.run, checkpoints) for checkpoints in recorded), *map(Case, runs)]
@@ -58,6 +72,8 @@ def failed_cases(cases: Sequence[Case], ids: Sequence[str]) -> list[Case]:
     chosen = [
         case for case in cases if (case.run.id in ids if ids else case.run.steps and not case.run.succeeded)
     ]
+    if not cases:
+        raise InputError("no run could be read")
     if not chosen:
         raise InputError(
             "every run succeeded, so there is nothing to debug; name one with --run to test it anyway"
@@ -81,11 +97,15 @@ def debug_cases(
     """`settings` names all that decides a result. One that `out` already holds is not paid for again."""
     with exclusive(out / ".lock", out):
         saved = saved_results(out)
-        done = {item.fingerprint: item for item in saved}
+        done = {item.fingerprint: item for item in saved if not _met_an_error(item)}
         try:
             for case in cases:
                 key = text_key(f"{settings} {data_hash([case.run, *edits])}")
-                if key not in done:
+                if key in done:
+                    log.info(
+                        f"{case.run.id}: from {out / RESULTS_FILE}; choose another --out to replay it again"
+                    )
+                else:
                     done[key] = _investigate(debugger, case, team, edits).model_copy(
                         update={"fingerprint": key}
                     )
@@ -94,6 +114,13 @@ def debug_cases(
                 yield done[key]
         finally:
             write_runs(out / LABELS_FILE, earliest_labels(saved))
+
+
+def _met_an_error(found: Investigation) -> bool:
+    experiments = (item for hypothesis in found.hypotheses for item in hypothesis.experiments)
+    return any(
+        branch.cause.startswith(RAISED) for item in experiments for branch in (*item.branches, *item.controls)
+    )
 
 
 def earliest_labels(results: Sequence[Investigation]) -> list[Run]:
@@ -108,8 +135,15 @@ def _investigate(
     debugger: Debugger, case: Case, team: Replayable | None, edits: Sequence[Edit]
 ) -> Investigation:
     if replayable := case.replayable(team):
-        return debugger.debug(*replayable, edits)
-    remedy = "name its team with --team" if case.checkpoints else "record it with checkpoints"
+        # The replays' steps are new, and have not been masked as the checkpoints' were.
+        return Investigation.model_validate(
+            key_redactor().masked(debugger.debug(*replayable, edits).model_dump())
+        )
+    remedy = (
+        f"name its {case.checkpoints.head.framework} team with --team"
+        if case.checkpoints
+        else "record it with checkpoints"
+    )
     if edits:
         raise InputError(f"run {case.run.id} cannot be replayed; {remedy}")
     found = debugger.suggest(case.run)

@@ -41,18 +41,18 @@ _UNTOUCHED = ("format", "outcome", "split")
 
 
 class Redactor:
-    def __init__(self, known: Iterable[str] = (), addresses: bool = True) -> None:
-        """`known` secrets are masked whatever they look like."""
+    def __init__(self, known: Iterable[str] = (), addresses: bool = True, remember: bool = False) -> None:
+        """`known` secrets are masked whatever they look like. With `remember`, so are those found earlier."""
         self.counts = Counter[str]()
         self._masks: dict[str, str] = {}
-        self._known, self._addresses = set(known), addresses
+        self._known, self._addresses, self._remember = set(known), addresses, remember
 
     def __call__(self, run: Run) -> Run:
         return Run.model_validate(self.masked(run.model_dump(exclude_defaults=True)))
 
     def masked(self, fields: dict[str, Any]) -> dict[str, Any]:
         """A secret that is found once is masked wherever else it stands in these fields, named or not."""
-        secrets = set(self._known)
+        secrets = self._known if self._remember else set(self._known)
 
         def find(text: str, key: str) -> str:
             secrets.update(found for pattern in _SECRETS for found in pattern.findall(text))

@@ -111,8 +111,9 @@ def create_viewer(library: Library) -> FastAPI:
         found = library.matching(
             q, {name: value for name in FILTERS if (value := request.query_params.get(name))}
         )
+        page = min(page, max(0, len(found) - 1) // PAGE_SIZE)
         rows = [item.row() for item in found[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]]
-        counts = {"matching": len(found), "total": len(library.items), "page_size": PAGE_SIZE}
+        counts = {"matching": len(found), "total": len(library.items), "page": page, "page_size": PAGE_SIZE}
         return _json({"rows": rows, "facets": library.facets} | counts)
 
     @app.get("/api/run")

@@ -181,10 +181,11 @@ class Library:
             for item in self._same(found.run) or [self._add(found.run)]:
                 item.investigations.append(found)
         for prediction in sources.predictions:
-            for item in self._by_id.get(prediction.conv_id) or [
-                self._add(_outline(prediction), has_text=False)
-            ]:
-                item.prediction = prediction
+            # A prediction has no text to compare, but its risks count the run's steps.
+            named = self._by_id.get(prediction.conv_id, ())
+            fitting = [item for item in named if len(prediction.risks) <= len(item.case.run.steps)]
+            exact = [item for item in fitting if len(prediction.risks) == len(item.case.run.steps)]
+            (exact or fitting or [self._add(_outline(prediction), has_text=False)])[0].prediction = prediction
         for found in saved_results(out):
             for item in self._same(found.run):
                 item.investigations.append(found)
@@ -234,7 +235,7 @@ class Library:
         if item.case.replayable(self._team):
             return None
         return (
-            "Start the viewer with --team to replay this run."
+            f"Start the viewer with its {item.case.checkpoints.head.framework} --team to replay this run."
             if item.case.checkpoints
             else "This run has no checkpoints, so it cannot be replayed."
         )

@@ -22,7 +22,8 @@ export async function listPage(onAddress) {
   const page = () => Number(query.get("page") ?? 0);
   let requests = 0;
 
-  function fill({ rows, matching, total, page_size: size }) {
+  function fill({ rows, matching, total, page: shown, page_size: size }) {
+    if (shown !== page()) query.set("page", shown);
     body.replaceChildren(...rows.map(row));
     const span = `${(page() * size + 1).toLocaleString()} to ${(page() * size + rows.length).toLocaleString()} of `;
     count.textContent = rows.length ? `${span}${matching.toLocaleString()} runs` : `None of the ${total.toLocaleString()} runs matches`;

@@ -56,13 +56,16 @@ export async function runPage(key, listAddress) {
   let data = await api(`run?key=${encodeURIComponent(key)}`);
   let rows = [];
   let selected = null;
+  const panels = new Map();
   const node = el("section.run");
   const aside = el("aside.card");
 
   function select(index, reveal) {
     rows[selected]?.removeAttribute("aria-current");
     selected = rows[index] ? index : null;
-    aside.replaceChildren(panelFor(data, selected, refresh));
+    // A step keeps its panel, and with it whatever was typed there.
+    if (!panels.has(selected)) panels.set(selected, panelFor(data, selected, refresh));
+    aside.replaceChildren(panels.get(selected));
     if (selected === null) return;
     history.replaceState(null, "", runAddress(key, index));
     rows[index].setAttribute("aria-current", "step");
@@ -89,6 +92,7 @@ export async function runPage(key, listAddress) {
 
   function refresh(changed, showBranches) {
     data = changed;
+    panels.clear();
     draw();
     select(selected, "nearest");
     if (showBranches) node.querySelector(".branches")?.scrollIntoView({ block: "start" });
@@ -105,7 +109,7 @@ export async function runPage(key, listAddress) {
       Home: () => move(-Infinity), End: () => select(rows.length - 1, "nearest"),
       a: () => data.alarm && select(data.alarm.step, "center"),
       Enter: () => rows[selected]?.querySelectorAll("details").forEach((details) => (details.open = !details.open)),
-      e: () => focus("edit"), l: () => focus("reason"), Escape: () => (location.hash = listAddress),
+      e: () => focus("edit"), l: () => aside.querySelector("[name=reason]")?.select() ?? focus("reason"), Escape: () => (location.hash = listAddress),
     },
     show(step) {
       document.title = `${key} · Forewarn`;
