@@ -110,3 +110,25 @@ def test_a_late_alarm_is_taught_to_name_the_earlier_step(stream):
     assert stream.decode(path_to(row, last_node)).endswith(
         "three\n wrong 1|agent1|Step 1 goes wrong: a wrong number"
     )
+
+
+def test_a_trail_judges_later_tokens_of_a_faulty_step_and_of_its_twin(stream):
+    from forewarn import Step
+    from forewarn.training.packing import Pack
+
+    start = stream.start("Add 2 and 3.")
+    faulty, sound = (
+        stream.extend(start, Step(agent="a", content=f"It is {n}, " + "and so " * 30)) for n in (6, 5)
+    )
+    plain, trailed = Pack(stream), Pack(stream)
+    plain.add_divergence(faulty, sound)
+    trailed.add_divergence(faulty, sound, trail=4)
+    assert [token for _, token in trailed.divergences] == [stream.alarm_token] * 5 + [
+        stream.continue_token
+    ] * 5
+    assert plain.divergences == trailed.divergences[::5]
+    wrong, right = (set(trailed.tree.add(stream.prompt_ids(prompt))) for prompt in (faulty, sound))
+    assert all(
+        node in (wrong - right if token == stream.alarm_token else right - wrong)
+        for node, token in trailed.divergences
+    )
