@@ -8,7 +8,7 @@ from forewarn import write_runs
 from forewarn.training.recipe import Recipe, load_recipe
 
 LAYERS = (
-    "runs models teams auditor labelling rectifier debugger "
+    "runs models teams auditor labelling rectifier debugger router "
     "adapters evaluation training pipelines service cli".split()
 )
 

@@ -8,13 +8,16 @@ import httpx
 import pytest
 from helpers import KeywordAuditor, make_run
 from playwright.sync_api import expect, sync_playwright
-from servers import serving
+from routers import Parts, RuleJudge, make_scene, router_config, says
+from servers import ScriptedServer, chat_reply, serving
 
 from forewarn import InputError, Label, Step, read_runs, write_runs
 from forewarn.adapters import Monitor
 from forewarn.evaluation.predictions import prediction_for
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.rectifier import Gate
+from forewarn.router import Router
+from forewarn.router.panel import Panel
 from forewarn.runs.files import write_json, write_models
 from forewarn.service.viewer.app import create_viewer
 from forewarn.service.viewer.library import Library
@@ -203,3 +206,27 @@ def test_predictions_open_alone_and_bad_requests_are_named(view, evaluated, tmp_
     assert refused.status_code == 400 and "no step 99" in refused.text
     with pytest.raises(InputError, match="another --out"):
         Library([evaluated], evaluated)
+
+
+def test_a_routing_trace_shows_its_image_cited_boxes_rounds_and_decision(page, view, tmp_path):
+    attack = "<img src=x onerror=alert(1)>"
+    parts = Parts(alpha=says("Low", 1, 7, reason=attack), answer=chat_reply(attack))
+    with ScriptedServer(parts) as server:
+        router = Router(Panel(router_config(server.url)), RuleJudge(), tmp_path / "traces.jsonl")
+        router.route(make_scene(1, id="near"), "Stop?")
+        router.route(make_scene(9, id="far"), attack)
+    page.goto(view(tmp_path / "traces.jsonl"))
+    expect(page.locator("tbody tr")).to_have_count(2)
+    page.get_by_label("For review").check()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="far").click()
+    expect(page.locator(".answer")).to_have_text(attack)
+    expect(page.get_by_role("heading")).to_have_text(["Round 1", "Round 2"])
+    expect(page.locator(".box.cited")).to_have_text(["1"])
+    image, box = (page.locator(name).bounding_box() for name in (".frame img", ".box.cited"))
+    assert ((box["x"] - image["x"]) / image["width"], box["height"] / image["height"]) == pytest.approx(
+        (0.1, 0.4), abs=0.01
+    )
+    expect(page.locator("main img")).to_have_count(1)
+    page.keyboard.press("k")
+    expect(page.locator(".task")).to_have_text("Stop?")

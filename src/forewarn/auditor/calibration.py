@@ -16,7 +16,7 @@ CONFIDENCE = 0.95
 
 def tasks_needed(far: float) -> int:
     if not 0 < far < 1:
-        raise InputError(f"a false-alarm rate of {far:g} is not between 0 and 1; write 5% as 0.05")
+        raise InputError(f"a rate of {far:g} is not between 0 and 1; write 5% as 0.05")
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-far))
 
 

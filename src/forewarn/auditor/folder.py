@@ -1,5 +1,6 @@
 """What makes a model folder an auditor: its prompt format, its threshold and its card."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from forewarn.auditor.prompted import PromptedFormat
-from forewarn.auditor.prompts import FormatName, Limits, PromptFormat
+from forewarn.auditor.prompts import FormatName, Limits, LineFormat, PromptFormat
 from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.think import ThinkFormat
 from forewarn.errors import InputError
@@ -18,6 +19,7 @@ from forewarn.runs.schema import Record, Versioned
 
 SETTINGS_FILE = "forewarn.json"
 TRAINING_FILE = "run.json"
+JUDGE_FORMAT = "judge"
 FORMATS: dict[str, type[PromptFormat]] = {"stream": StreamFormat, "think": ThinkFormat}
 
 
@@ -36,17 +38,43 @@ class Calibration(Record):
     limits: Limits
 
 
-class Settings(Versioned):
-    prompt_format: FormatName = "stream"
+class ModelSettings(Versioned):
+    """What every trained model's folder records."""
+
+    prompt_format: str
     prompt_version: int = 1
     limits: Limits = Limits()
-    threshold: float = Field(0.5, ge=0, le=1)
-    calibration: Calibration | None = None
     base_model: str | None = None
     stages: list[str] = Field(default_factory=list)
     trained_on: list[str] = Field(default_factory=list)
     training_tasks: list[str] = Field(default_factory=list, repr=False)
     """A hash of each task of every stage, to keep them out of calibration and tests."""
+
+    @abstractmethod
+    def build_format(self, tokenizer: Any) -> LineFormat: ...
+
+    @abstractmethod
+    def card(self) -> str: ...
+
+    def facts(self) -> str:
+        return f"""- Base model: {self.base_model}, whose licence applies to these weights
+- Prompt format: `{self.prompt_format}`, version {self.prompt_version}
+- Context: {self.limits.context} tokens
+- Training stages: {", ".join(self.stages) or "none"}
+- Training data: {", ".join(self.trained_on) or "none"}"""
+
+    def check_prompt_version(self, model: str, known: int) -> None:
+        if self.prompt_version != known:
+            raise InputError(
+                f"{model} uses version {self.prompt_version} of the `{self.prompt_format}` prompt, "
+                "which is unknown here; upgrade Forewarn"
+            )
+
+
+class Settings(ModelSettings):
+    prompt_format: FormatName = "stream"
+    threshold: float = Field(0.5, ge=0, le=1)
+    calibration: Calibration | None = None
     prompted: bool = Field(False, exclude=True)
     """A general chat model that follows the `think` instruction, or `template`. Never stored."""
     template: str | None = Field(None, exclude=True)
@@ -64,26 +92,38 @@ class Settings(Versioned):
             return PromptedFormat(tokenizer, self.limits, self.template)
         return FORMATS[self.prompt_format](tokenizer, self.limits)
 
+    def card(self) -> str:
+        return model_card(self)
+
+
+class _Kind(Record):
+    prompt_format: str = "stream"
+
+
+def settings_file(model: str) -> Path | None:
+    """None for a plain language model."""
+    if not (path := find_file(model, SETTINGS_FILE)) and Path(model, TRAINING_FILE).is_file():
+        raise InputError(f"{model} holds no finished model; finish it with --resume, or give a checkpoint")
+    return path
+
+
+def is_judge(path: Path) -> bool:
+    return read_model(path, _Kind).prompt_format == JUDGE_FORMAT
+
 
 def read_settings(model: str, prompt_format: str | None = None) -> Settings | None:
     """None for a plain language model. Asking for another format than the auditor's is an error."""
-    if not (path := find_file(model, SETTINGS_FILE)):
-        if Path(model, TRAINING_FILE).is_file():
-            raise InputError(
-                f"{model} holds no finished model; finish it with --resume, or give a checkpoint"
-            )
+    if not (path := settings_file(model)):
         return None
+    if is_judge(path):
+        raise InputError(f"{model} is a judge of debates, not an auditor; use it with `forewarn route`")
     settings = read_model(path, Settings)
     if prompt_format not in (None, settings.prompt_format):
         raise InputError(
             f"{model} was trained for the `{settings.prompt_format}` format, not "
             f"`{prompt_format}`; use that format"
         )
-    if settings.prompt_version != FORMATS[settings.prompt_format].version:
-        raise InputError(
-            f"{model} uses version {settings.prompt_version} of the `{settings.prompt_format}` prompt, "
-            "which is unknown here; upgrade Forewarn"
-        )
+    settings.check_prompt_version(model, FORMATS[settings.prompt_format].version)
     return settings
 
 
@@ -100,9 +140,9 @@ def untrained_settings(model: str, prompt_format: str, server_context: int | Non
     return Settings.model_validate(fields | {"base_model": model})
 
 
-def write_settings(folder: Path, settings: Settings) -> None:
+def write_settings(folder: Path, settings: ModelSettings) -> None:
     """The settings go last, because they mark the folder as complete."""
-    write_text(folder / "README.md", model_card(settings))
+    write_text(folder / "README.md", settings.card())
     write_json(folder / SETTINGS_FILE, settings.model_dump())
 
 
@@ -124,11 +164,7 @@ tags: [forewarn, auditor]
 It reads a multi-agent run step by step and names the decisive error. Load it with
 `forewarn.Auditor.load`; it is not a chat model.
 
-- Base model: {settings.base_model}, whose licence applies to these weights
-- Prompt format: `{settings.prompt_format}`, version {settings.prompt_version}
-- Context: {settings.limits.context} tokens
-- Training stages: {", ".join(settings.stages) or "none"}
-- Training data: {", ".join(settings.trained_on) or "none"}
+{settings.facts()}
 - Alarm threshold: risk above {settings.threshold:.6g}
 
 {bound}

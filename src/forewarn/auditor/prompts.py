@@ -77,10 +77,10 @@ def speaker_tag(agent: str) -> str:
     return " ".join(re.sub(r"[:|<>]", " ", agent).split())[:_AGENT_CHARACTERS] or "agent"
 
 
-class PromptFormat(ABC):
-    """Builds prompts and answers for training and for inference, and parses replies."""
+class LineFormat(ABC):
+    """Builds prompts for training and for inference."""
 
-    name: ClassVar[FormatName]
+    name: ClassVar[str]
     version: ClassVar[int]
     tags: ClassVar[tuple[str, ...]] = ()
 
@@ -106,13 +106,6 @@ class PromptFormat(ABC):
     @abstractmethod
     def prompt_ids(self, prompt: Prompt) -> list[int]: ...
 
-    @abstractmethod
-    def answer_ids(self, answer: Answer, prompt: Prompt) -> list[int]: ...
-
-    @abstractmethod
-    def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
-        """None for a reply that is malformed, or that names a step which has not happened."""
-
     def encode(self, text: str, special_tokens: bool = False) -> list[int]:
         with _tokenizing:
             return self.tokenizer.encode(
@@ -122,6 +115,13 @@ class PromptFormat(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         with _tokenizing:
             return self.tokenizer.decode([token for token in ids if token != self.end_token])
+
+    def single_tokens(self, words: Sequence[str], remedy: str) -> list[int]:
+        spelt = [self.encode(word) for word in words]
+        if any(len(ids) != 1 for ids in spelt) or len({ids[0] for ids in spelt}) < len(words):
+            named = " and ".join(map(repr, words))
+            raise InputError(f"this tokenizer does not spell {named} as distinct single tokens; {remedy}")
+        return [ids[0] for ids in spelt]
 
     def plain(self, text: str) -> str:
         """Users' text on one line, with no reserved token left whole."""
@@ -168,3 +168,16 @@ class PromptFormat(ABC):
         return Line(
             (*ids[: kept - tail], *self._gap, *ids[len(ids) - tail :], *self._line_end), len(ids) - kept
         )
+
+
+class PromptFormat(LineFormat):
+    """An auditor's format, which also builds answers and parses replies."""
+
+    name: ClassVar[FormatName]
+
+    @abstractmethod
+    def answer_ids(self, answer: Answer, prompt: Prompt) -> list[int]: ...
+
+    @abstractmethod
+    def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
+        """None for a reply that is malformed, or that names a step which has not happened."""

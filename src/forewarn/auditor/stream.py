@@ -31,13 +31,9 @@ class StreamFormat(PromptFormat):
     def __init__(self, tokenizer: Any, limits: Limits) -> None:
         self._instruction: list[int] = tokenizer.encode(INSTRUCTION)
         super().__init__(tokenizer, limits)
-        verdicts = [self.encode(word) for word in (CONTINUE_WORD, ALARM_WORD)]
-        if any(len(ids) != 1 for ids in verdicts) or verdicts[0] == verdicts[1]:
-            raise InputError(
-                f"this tokenizer does not spell {CONTINUE_WORD!r} and {ALARM_WORD!r} as two distinct single "
-                "tokens; use another model, or the `think` format"
-            )
-        (self.continue_token,), (self.alarm_token,) = verdicts
+        self.continue_token, self.alarm_token = self.single_tokens(
+            (CONTINUE_WORD, ALARM_WORD), "use another model, or the `think` format"
+        )
         self._check_growth()
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:

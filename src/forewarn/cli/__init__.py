@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from forewarn.cli import auditing, data, debugging, indicators, rectifying, serving, training
+from forewarn.cli import auditing, data, debugging, indicators, rectifying, routing, serving, training
 from forewarn.errors import InputError
 from forewarn.models import ModelFailure
 from forewarn.progress import log
@@ -25,6 +25,9 @@ _EXTRAS = dict.fromkeys(
     "sentence_transformers": "rectify",
     "autogen_agentchat": "rectify",
     "autogen_core": "rectify",
+    "PIL": "vision",
+    "sacrebleu": "vision",
+    "rouge_score": "vision",
     "fastapi": "serve",
     "uvicorn": "serve",
     "prometheus_client": "serve",
@@ -49,6 +52,9 @@ auditing.evaluation.command("rectifier")(rectifying.evaluate_rectifier)
 app.command()(debugging.debug)
 app.command()(debugging.view)
 auditing.evaluation.command("debugger")(debugging.evaluate_debugger)
+app.command()(routing.route)
+data.app.command()(routing.debates)
+auditing.evaluation.command("router")(routing.evaluate_router)
 app.add_typer(indicators.app, name="indicators")
 app.add_typer(data.app, name="data")
 app.add_typer(training.app, name="train")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from forewarn.auditor.calibration import tasks_needed
+from forewarn.auditor.folder import is_judge, settings_file
 from forewarn.cli.common import AsJson, FileFormat, Output, Sources, print_scores, refuse_overwrite
 from forewarn.cli.model_options import BaseUrl, ModelChoice, ServedName, StepTokens, chooses_model
 from forewarn.errors import InputError
@@ -18,11 +19,11 @@ Reasons = Annotated[
 ]
 
 
-def _rate(text: str) -> float:
+def _rate(text: str, flag: str = "--far") -> float:
     try:
         rate = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
-        raise InputError(f"cannot read --far {text}; write 0.05 or 5%") from None
+        raise InputError(f"cannot read {flag} {text}; write 0.05 or 5%") from None
     tasks_needed(rate)
     return rate
 
@@ -57,7 +58,7 @@ def score(file: Annotated[Path, typer.Argument(help="A predictions file.")], as_
 
 def calibrate(
     sources: Sources,
-    model: Annotated[Path, typer.Option(help="The auditor's folder, which is updated.")],
+    model: Annotated[Path, typer.Option(help="The auditor's or judge's folder, which is updated.")],
     far: Annotated[
         str, typer.Option(help="The most successful runs that may get an alarm: 0.05 or 5%.")
     ] = "0.05",
@@ -65,8 +66,18 @@ def calibrate(
     max_step_tokens: StepTokens = None,
     base_url: BaseUrl = None,
     served_name: ServedName = None,
+    high_routed_low: Annotated[
+        str, typer.Option(help="For a judge: the most High scenes that may go to the smallest expert.")
+    ] = "0.01",
 ) -> None:
-    """Set an auditor's threshold from successful runs that it was not trained on."""
+    """Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
+    if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
+        from forewarn.pipelines.calibrate import calibrate_judge
+
+        limit = _rate(high_routed_low, "--high-routed-low")
+        threshold = calibrate_judge(model, sources, limit, base_url, served_name).threshold
+        print(f"Threshold {threshold:.6g}: at most {100 * limit:g}% of such High scenes go low, 95% sure.")
+        return
     from forewarn.pipelines.calibrate import calibrate as set_threshold
 
     rate = _rate(far)

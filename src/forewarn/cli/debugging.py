@@ -216,7 +216,10 @@ def evaluate_debugger(
 
 def view(
     paths: Annotated[
-        list[Path], typer.Argument(help="Runs, predictions, debug results or checkpoints: files or folders.")
+        list[Path],
+        typer.Argument(
+            help="Runs, predictions, debug results, checkpoints or routing traces: files or folders."
+        ),
     ],
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="On this machine only. 0 picks a free one.")

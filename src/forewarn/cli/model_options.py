@@ -44,6 +44,13 @@ class ModelChoice:
         return Auditor.load(**options)
 
 
+@dataclass(frozen=True)
+class OptionalModelChoice(ModelChoice):
+    model: Annotated[
+        str, _option("An auditor's folder, a checkpoint, a Hugging Face name, or a served name.")
+    ] = ""
+
+
 def expands(name: str, group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Shows typer the fields of a dataclass in place of the command's parameter `name`."""
 

@@ -62,6 +62,10 @@ def rectify(
     auditor: Annotated[
         str | None, typer.Option(help="An auditor's folder, or the address of `forewarn serve`.")
     ] = None,
+    gate_config: Annotated[
+        str | None,
+        typer.Option("--gate", help="The whole gate: a YAML file, or a name in configs/rectifier."),
+    ] = None,
     min_messages: Annotated[int, typer.Option(min=0, help="The team restarts if fewer survive.")] = 1,
     restarts: Annotated[int, typer.Option(min=0, help="The most restarts for a task.")] = 1,
     on_unjudged: Annotated[
@@ -78,9 +82,13 @@ def rectify(
         raise InputError(f"no mode {mode!r}; choose from {', '.join(MODES)}, none")
     if mode == "none" and (auditor or choice.pool or choice.checker):
         raise InputError("--mode none uses no --auditor, --pool or --checker; leave them out")
+    if gate_config and (mode != "indicators" or auditor or choice.pool or choice.checker):
+        raise InputError("--gate sets the whole gate; leave out --mode, --auditor, --pool and --checker")
     problems, agents, gate = _problems(tasks, limit), choice.chat_model(model, base_url), None
     team = choice.team(agents)
-    if mode != "none":
+    if gate_config:
+        gate = Gate.load(gate_config)
+    elif mode != "none":
         checker = None if mode == "auditor" else agents
         if choice.checker or choice.checker_url:
             checker = choice.chat_model(choice.checker or model, choice.checker_url or base_url)

@@ -1,6 +1,7 @@
 """Commands that put an auditor to work: export, launch, serve and bench."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,20 +11,22 @@ from rich.table import Table
 
 from forewarn.auditor.remote import KEY_VARIABLE
 from forewarn.cli.common import AsJson, FileFormat, print_json
-from forewarn.cli.model_options import ModelChoice, chooses_model
+from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, chooses_model, expands
 from forewarn.errors import InputError
 from forewarn.runs import read_runs
 
 
 def export(
-    model: Annotated[str, typer.Option(help="An auditor's folder, a checkpoint, or a Hugging Face name.")],
+    model: Annotated[
+        str, typer.Option(help="An auditor's or judge's folder, a checkpoint, or a Hugging Face name.")
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", help="The new folder.")],
     adapter: Annotated[
         bool, typer.Option("--adapter/--merged", help="Keep the LoRA adapter apart from its base model.")
     ] = False,
     dtype: Annotated[str, typer.Option(help="float32 or, for a GPU, bfloat16 or float16.")] = "float32",
 ) -> None:
-    """Write an auditor that plain `vllm serve` loads, and print that command."""
+    """Write an auditor or judge that plain `vllm serve` loads, and print that command."""
     from forewarn.pipelines.export import export as write
 
     print(shlex.join(write(model, out, adapter, dtype)))
@@ -50,7 +53,7 @@ def launch(
         run_fleet(fleet, vllm, logs)
 
 
-@chooses_model
+@expands("model", OptionalModelChoice)
 def serve(
     model: ModelChoice,
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
@@ -61,13 +64,22 @@ def serve(
     max_pending: Annotated[int, typer.Option(min=1, help="Audits in progress before a 429.")] = 64,
     max_request_mb: Annotated[float, typer.Option(min=0.001, help="A larger request gets a 413.")] = 8,
     cache_gb: Annotated[float, typer.Option(min=0, help="The prefix cache of a model in process.")] = 2,
+    router: Annotated[
+        str | None, typer.Option(help="Also route, with this YAML file or name in configs/router.")
+    ] = None,
+    judge: Annotated[str | None, typer.Option(help="The router's judge, if not its config's.")] = None,
+    traces: Annotated[Path, typer.Option(help="The router's records.")] = Path("runs/traces.jsonl"),
 ) -> None:
-    """Audit over HTTP: POST /v1/audit takes a run so far and returns the verdict."""
+    """Serve an auditor at POST /v1/audit, the router at POST /v1/route, or both."""
+    if not (model.model or router) or (judge and not router):
+        raise InputError("give --model for an auditor, --router for the router and its --judge, or both")
+    from forewarn.router import Router
     from forewarn.service.gate import Policy
     from forewarn.service.server import run_service
 
     policy = Policy((api_key or "").strip() or None, round(max_request_mb * 1e6), max_pending)
-    run_service(model.load, host, port, policy, round(cache_gb * 1e9))
+    load_router = partial(Router.load, router, judge=judge, traces=traces) if router else None
+    run_service(model.load if model.model else None, host, port, policy, round(cache_gb * 1e9), load_router)
 
 
 @chooses_model

@@ -8,9 +8,10 @@ import typer
 from forewarn.cli.common import AsJson, print_json, print_scores
 from forewarn.errors import InputError
 from forewarn.progress import log
+from forewarn.training.judge_recipe import load_judge_recipe
 from forewarn.training.recipe import load_recipe
 
-app = typer.Typer(help="Train an auditor, one stage at a time.", no_args_is_help=True)
+app = typer.Typer(help="Train an auditor, one stage at a time, or a judge.", no_args_is_help=True)
 
 Overrides = Annotated[list[str] | None, typer.Argument(help="Settings as key=value, such as bppo.epochs=2.")]
 Config = Annotated[str, typer.Option(help="A recipe's YAML file, or a shipped recipe's name.")]
@@ -74,6 +75,26 @@ def grpo(
         print_json(plan_grpo(recipe))
     else:
         log.info(f"Stage 2 is in {train_grpo(recipe, out, resume)}")
+
+
+@app.command()
+def judge(
+    overrides: Overrides = None,
+    config: Config = "small",
+    out: Annotated[Path, typer.Option(help="The run's folder, which then loads as a judge.")] = Path(
+        "runs/judge"
+    ),
+    resume: Resume = False,
+    dry_run: DryRun = False,
+) -> None:
+    """The router's judge: preference training, reward fine-tuning and calibration."""
+    recipe = load_judge_recipe(config, overrides or ())
+    from forewarn.pipelines.train_judge import plan_judge, train_judge
+
+    if dry_run:
+        print_json(plan_judge(recipe))
+    else:
+        train_judge(recipe, out, resume)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -58,14 +59,15 @@ class ChatModel:
         with self._lock:
             if not (self._client or self._local):
                 from forewarn.models.local_chat import LocalChat
+                from forewarn.models.local_vision import LocalVisionChat, sees_images
 
-                self._local = LocalChat(self.name)
+                self._local = (LocalVisionChat if sees_images(self.name) else LocalChat)(self.name)
 
     def ask(self, prompt: str, max_tokens: int, seed: int | None = None) -> str:
         """With a seed the reply is sampled, and without one it is the most likely."""
         return self.reply(prompt, max_tokens, seed).text
 
-    def fill(self, prompt: str, form: type[Form], max_tokens: int) -> tuple[Form | None, Reply]:
+    def fill(self, prompt: str | list[Json], form: type[Form], max_tokens: int) -> tuple[Form | None, Reply]:
         """A server is asked to keep to the form, and the prompt should describe it too, in case it cannot."""
         reply = self.reply(prompt, max_tokens, schema=form.model_json_schema())
         return read_form(reply.text, form), reply
@@ -122,6 +124,8 @@ class ChatModel:
     def _generate(
         self, messages: list[Json], max_tokens: int, seed: int | None, schema: Json | None
     ) -> Reply:
+        self.load()
+        started = time.perf_counter()
         if self._client:
             options: Json = {} if seed is None else {"temperature": _TEMPERATURE, "seed": seed}
             if schema:
@@ -131,8 +135,8 @@ class ChatModel:
                 }
             reply = wait_for(self._client.chat(self.name, messages, max_tokens, **options | self._options))
         else:
-            self.load()
             reply = self._local.reply(messages, max_tokens, _TEMPERATURE, seed, schema)
         with self._lock:
             self.calls += 1
-        return replace(reply, text=_without_reasoning(reply.text), reasoning="")
+        usage = replace(reply.usage, model_seconds=time.perf_counter() - started)
+        return replace(reply, text=_without_reasoning(reply.text), reasoning="", usage=usage)

@@ -13,11 +13,12 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from forewarn.errors import InputError, first_line
+from forewarn.models.attention import IMPLEMENTATION
 from forewarn.models.hub import find_file
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
         yield
@@ -31,7 +32,7 @@ def _loading(name: str) -> Iterator[None]:
 
 def adapter_base(name: str) -> str | None:
     """The base model of an adapter, or None for full weights."""
-    with _loading(name):
+    with loading(name):
         if not (config := find_file(name, "adapter_config.json")):
             return None
         if not (base := json.loads(config.read_text(encoding="utf-8")).get("base_model_name_or_path")):
@@ -40,7 +41,7 @@ def adapter_base(name: str) -> str | None:
 
 
 def load_config(name: str) -> Any:
-    with _loading(name):
+    with loading(name):
         return AutoConfig.from_pretrained(adapter_base(name) or name)
 
 
@@ -51,7 +52,7 @@ def context_size(config: Any) -> int:
 
 def load_tokenizer(name: str) -> Any:
     load_config(name)
-    with _loading(name):
+    with loading(name):
         owner = name if find_file(name, "tokenizer_config.json") else adapter_base(name) or name
         return AutoTokenizer.from_pretrained(owner)
 
@@ -59,14 +60,16 @@ def load_tokenizer(name: str) -> Any:
 def load_model(name: str, dtype: torch.dtype, trainable: bool = False) -> Any:
     base = adapter_base(name)
     source = base or name
-    with _loading(source):
+    with loading(source):
         # An absolute path lets an adapter find its base from any working folder.
         location = str(Path(source).resolve()) if Path(source).is_dir() else source
         # Packed passes give a boolean mask, which only this attention reads correctly.
-        model = AutoModelForCausalLM.from_pretrained(location, dtype=dtype, attn_implementation="sdpa")
+        model = AutoModelForCausalLM.from_pretrained(
+            location, dtype=dtype, attn_implementation=IMPLEMENTATION
+        )
     if base is None:
         return model
     from peft import PeftModel
 
-    with _loading(name):
+    with loading(name):
         return PeftModel.from_pretrained(model, name, is_trainable=trainable)

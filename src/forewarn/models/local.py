@@ -34,7 +34,7 @@ class LocalModel:
         return cls(model.merge_and_unload() if adapter_base(name) else model, tokenizer)
 
     def session(self) -> LocalSession:
-        return LocalSession(self.model, self._count)
+        return LocalSession(self.model, self.count)
 
     def shared_session(self) -> PrefixCache:
         return self.prefix_cache
@@ -42,7 +42,7 @@ class LocalModel:
     def check_health(self) -> None:
         """A model in this process is up whenever the process is."""
 
-    def _count(self, usage: Usage) -> None:
+    def count(self, usage: Usage) -> None:
         with self._counting:
             self.usage += usage
 

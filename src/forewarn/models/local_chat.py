@@ -8,7 +8,7 @@ import torch
 from forewarn.errors import InputError, first_line
 from forewarn.models.client import Json, Reply
 from forewarn.models.forms import FormFiller
-from forewarn.models.interface import ContextOverflow, ModelFailure, Usage
+from forewarn.models.interface import ContextOverflow, ModelFailure, Session, Usage
 from forewarn.models.local import LocalModel, sample
 
 # Sampling is seeded through torch's one generator.
@@ -17,7 +17,7 @@ _turn = threading.Lock()
 
 class LocalChat:
     def __init__(self, name: str) -> None:
-        self._model = LocalModel.load(name)
+        self._name, self._model = name, LocalModel.load(name)
         if not self._model.tokenizer.chat_template:
             raise InputError(f"{name} has no chat template; use an instruction-tuned model")
 
@@ -26,21 +26,20 @@ class LocalChat:
     ) -> Reply:
         """A form is always filled with the likeliest values."""
         model, tokenizer = self._model, self._model.tokenizer
-        end = tokenizer.eos_token_id
+        end, size = tokenizer.eos_token_id, model.model.config.get_text_config().max_position_embeddings
         with _turn:
-            text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-            ids, before = tokenizer.encode(text, add_special_tokens=False, verbose=False), model.usage
-            if len(ids) + max_tokens > (size := model.model.config.max_position_embeddings):
+            (ids, session), before = self._opened(messages, sampled=seed is not None), model.usage
+            if len(ids) + max_tokens > size:
                 raise ContextOverflow(f"{len(ids)} tokens and their answer do not fit a context of {size}")
             if schema:
                 # The first pass shows how much of the prompt other calls had already read.
-                model.shared_session().logits(ids, [len(ids) - 1], [end])
+                session.logits(ids, [len(ids) - 1], [end])
                 read = model.usage - before
-                text = FormFiller(model.shared_session(), tokenizer, ids, max_tokens).fill(schema)
+                text = FormFiller(session, tokenizer, ids, max_tokens).fill(schema)
                 written = len(tokenizer.encode(text, add_special_tokens=False))
                 return Reply(text, usage=replace(read, generated_tokens=written))
             if seed is None:
-                answer = model.shared_session().generate(ids, max_tokens, lambda so_far: so_far[-1] == end)
+                answer = session.generate(ids, max_tokens, lambda so_far: so_far[-1] == end)
                 usage = model.usage - before
             else:
                 torch.manual_seed(seed)
@@ -52,3 +51,11 @@ class LocalChat:
             return Reply(
                 tokenizer.decode(answer, skip_special_tokens=True), cut=answer[-1] != end, usage=usage
             )
+
+    def _opened(self, messages: list[Json], sampled: bool) -> tuple[list[int], Session]:
+        """The prompt's tokens, and the session that reads them."""
+        if not all(isinstance(message["content"], str) for message in messages):
+            raise InputError(f"{self._name} reads no images; give a vision model")
+        tokenizer = self._model.tokenizer
+        text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return tokenizer.encode(text, add_special_tokens=False, verbose=False), self._model.shared_session()

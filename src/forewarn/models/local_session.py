@@ -54,10 +54,14 @@ class LocalSession:
             answer.append(int(scores.argmax()))
         return answer
 
+    def _resumed(self, shared: int) -> tuple[int, dict[str, Any]]:
+        """How many of the shared tokens to keep, and the model's other inputs."""
+        return shared, {}
+
     @torch.inference_mode()
     def _forward(self, ids: Sequence[int], positions: Sequence[int]) -> tuple[torch.Tensor, int, float]:
         """The logits, the number of tokens found in the cache, and the pass's seconds."""
-        kept = min(shared_length(self.ids, ids), min(positions))
+        kept, more = self._resumed(min(shared_length(self.ids, ids), min(positions)))
         if kept == 0:
             self._cache = DynamicCache()
         elif kept < len(self.ids):
@@ -68,7 +72,9 @@ class LocalSession:
         new, wanted = torch.tensor([ids[kept:]], device=device), torch.tensor(positions, device=device) - kept
         started = time.perf_counter()
         try:
-            output = self._model(input_ids=new, **{CACHE: self._cache}, use_cache=True, logits_to_keep=wanted)
+            output = self._model(
+                input_ids=new, **{CACHE: self._cache}, use_cache=True, logits_to_keep=wanted, **more
+            )
             scores = output.logits[0].cpu()
         except RuntimeError as error:
             raise ModelFailure(first_line(error)) from error

@@ -1,13 +1,14 @@
-"""An auditor as a folder that vLLM loads: merged weights, or the adapter alone."""
+"""An auditor or a judge as a folder that vLLM loads: merged weights, or the adapter alone."""
 
 import json
 import os
 import shutil
 from pathlib import Path
 
-from forewarn.auditor.folder import SETTINGS_FILE, read_settings, write_settings
+from forewarn.auditor.folder import SETTINGS_FILE, is_judge, read_settings, settings_file, write_settings
 from forewarn.errors import InputError
 from forewarn.models.hub import find_file
+from forewarn.router.judge_folder import read_judge_settings
 
 DTYPES = ("float32", "bfloat16", "float16")
 _MODEL_FILES = (
@@ -21,10 +22,10 @@ _MODEL_FILES = (
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
-def copy_model_files(source: Path, folder: Path) -> None:
-    """The settings go last, because they mark the folder as complete."""
+def copy_model_files(source: Path, folder: Path, finish: bool = True) -> None:
+    """The settings go last, because they mark the folder as complete. Without `finish` they are left out."""
     folder.mkdir(exist_ok=True)
-    for pattern in (*_MODEL_FILES, SETTINGS_FILE):
+    for pattern in (*_MODEL_FILES, SETTINGS_FILE) if finish else _MODEL_FILES:
         for path in source.glob(pattern):
             shutil.copy(path, folder)
 
@@ -53,23 +54,24 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str = "float32")
         raise InputError(f"no dtype {dtype!r}; choose from {', '.join(DTYPES)}")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is already in use; choose a new folder")
-    if (settings := read_settings(model)) is None:
-        raise InputError(f"{model} is not an auditor; give a folder that `forewarn train` made")
+    name = "judge" if (stored := settings_file(model)) and is_judge(stored) else "auditor"
+    if (settings := (read_judge_settings if name == "judge" else read_settings)(model)) is None:
+        raise InputError(f"{model} is not an auditor or a judge; give a folder that `forewarn train` made")
     base, out = adapter_base(model), out.resolve()
     if adapter and base is None:
         raise InputError(f"{model} is a full fine-tune, so it has no adapter; leave out --adapter")
-    command = ["vllm", "serve", str(out), "--served-model-name", "auditor"]
+    command = ["vllm", "serve", str(out), "--served-model-name", name]
     if adapter:
-        command = ["vllm", "serve", str(base), "--enable-lora", "--lora-modules", f"auditor={out}"]
+        command = ["vllm", "serve", str(base), "--enable-lora", "--lora-modules", f"{name}={out}"]
         command += ["--max-lora-rank", str(vllm_rank(model))]
     draft = out.with_name(f".{out.name}.{os.getpid()}.tmp")
     draft.mkdir(parents=True)
     try:
         if adapter:
-            for name in ("adapter_config.json", "adapter_model.safetensors"):
-                if not (path := find_file(model, name)):
-                    raise InputError(f"{model} has no {name}; restore the file")
-                shutil.copy(path, draft / name)
+            for part in ("adapter_config.json", "adapter_model.safetensors"):
+                if not (path := find_file(model, part)):
+                    raise InputError(f"{model} has no {part}; restore the file")
+                shutil.copy(path, draft / part)
         else:
             # Merged in float32, so that the update is rounded once at most.
             loaded = load_model(model, torch.float32)

@@ -10,6 +10,7 @@ from forewarn.errors import InputError
 from forewarn.labelling.rendering import one_line
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier.attempts import TOO_FEW, Attempt, Finding, Outcome, TooFewSurvived
+from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run, Step
@@ -75,6 +76,11 @@ class Gate:
             retrieve = known and (lambda query: [item for item, _ in known.search(query, top_k)])
             stages.append(ByIndicators(checker, retrieve, max_run_tokens, max_answer_tokens))  # type: ignore[arg-type]
         self.inspect = Cascade(stages[0], stages[1], screen_risk) if mode == "cascade" else stages[0]
+
+    @classmethod
+    def load(cls, config: str | PathLike[str], overrides: Sequence[str] = ()) -> "Gate":
+        """`config` is a YAML file of the same arguments, or a name in configs/rectifier."""
+        return cls(**load_gate_config(config, overrides).model_dump(exclude_none=True))
 
     def review(
         self, task: str, steps: Sequence[Step], draft: Step, retries: int = 0, last: bool = False

@@ -8,7 +8,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
@@ -87,6 +87,15 @@ def read_values(path: Path, on_bad: OnBad = refuse) -> Iterator[Located]:
         on_bad(InputError(f"{name}: the file is cut or damaged ({first_line(error)}); copy it again"))
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}; check the path") from None
+
+
+def first_keys(path: Path) -> set[str]:
+    """The fields of a file's first record, which tell what the file holds."""
+    with closing(read_values(path)) as values:  # type: ignore[type-var]
+        for where, value in values:
+            for _, record in flattened(where, value):
+                return set(record) if isinstance(record, dict) else set()
+    return set()
 
 
 class _Rejoined(io.RawIOBase):

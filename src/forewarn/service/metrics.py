@@ -25,7 +25,7 @@ class _Tokens(Collector):
 
 
 class Metrics:
-    def __init__(self, auditor: Auditor) -> None:
+    def __init__(self, auditor: Auditor | None) -> None:
         self.registry = own = CollectorRegistry()
         self.pending = Gauge("forewarn_pending_audits", "Audits in progress or waiting.", registry=own)
         self._responses = Counter("forewarn_responses", "Replies to audits.", ["code"], registry=own)
@@ -34,9 +34,12 @@ class Metrics:
             "forewarn_audit_seconds", "Time to a verdict.", buckets=_SECONDS, registry=own
         )
         self._risks = Histogram("forewarn_risk", "The risk of judged steps.", buckets=_RISKS, registry=own)
-        Info("forewarn_auditor", "The auditor in service.", registry=own).info({"version": auditor.version})
         ProcessCollector(registry=own)
-        own.register(_Tokens(auditor))
+        if auditor:
+            Info("forewarn_auditor", "The auditor in service.", registry=own).info(
+                {"version": auditor.version}
+            )
+            own.register(_Tokens(auditor))
         for status in ("continue", "alarm", "unjudged"):
             self._verdicts.labels(status)
 

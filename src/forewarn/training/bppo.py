@@ -1,5 +1,6 @@
 """Stage 1: boundary-pair preference optimisation."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from forewarn.training.packing import pack_tasks
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import Recipe
 from forewarn.training.stage import (
+    BaseJob,
     Job,
     claimed,
     fit,
@@ -50,33 +52,47 @@ def plan_bppo(recipe: Recipe) -> dict[str, Any]:
     pairs = given or [pair for run in _paired_runs(job) for pair in boundary_pairs(run, recipe.format)]
     rows = _rows(job, pairs)
     if recipe.format == "stream":
-        lengths = [len(row["tokens"]) for row in rows]
-        scored = max(len(row["text"]) + len(row["verdicts"]) + len(row["divergences"]) for row in rows)
-        return dry_run_report(job, lengths, max(lengths), scored)
+        return plan_packs(job, rows)
     lengths = [2 * len(row["prompt_ids"]) + len(row["chosen_ids"]) + len(row["rejected_ids"]) for row in rows]
     return dry_run_report(job, lengths, max(lengths), 2 * recipe.limits.answer)
 
 
+def plan_packs(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    lengths = [len(row["tokens"]) for row in rows]
+    scored = max(len(row["text"]) + len(row["verdicts"]) + len(row["divergences"]) for row in rows)
+    return dry_run_report(job, lengths, max(lengths), scored)
+
+
 def build_trainer(job: Job, pairs: list[Pair]) -> TokenDPOTrainer:
-    bppo, form, rows = job.recipe.bppo, job.form, _rows(job, pairs)
-    arguments = DPOConfig(
-        **trainer_arguments(job),
-        beta=bppo.beta,
-        # The format has already fitted each prompt, and counted what it cut.
-        max_length=None,
-        per_device_train_batch_size=1,
-        gradient_accumulation_steps=passes_per_update(job.recipe, "bppo"),
-    )
-    options = {"model": load_policy(job), "args": arguments, "processing_class": form.tokenizer}
-    if not isinstance(form, StreamFormat):
-        return TokenDPOTrainer(train_dataset=Dataset.from_list(rows), **options)
+    form, rows = job.form, _rows(job, pairs)
+    if isinstance(form, StreamFormat):
+        return packed_trainer(job, rows, (form.continue_token, form.alarm_token))
+    return TokenDPOTrainer(train_dataset=Dataset.from_list(rows), **_trainer_options(job))
+
+
+def packed_trainer(
+    job: BaseJob, rows: list[dict[str, Any]], verdict_tokens: Sequence[int]
+) -> PackedDPOTrainer:
+    bppo = job.recipe.bppo
     weights = {
         "pairs": 1.0,
         "text": bppo.text_weight,
         "verdicts": bppo.verdict_weight,
         "divergences": bppo.divergence_weight,
     }
-    return PackedDPOTrainer(rows, weights, (form.continue_token, form.alarm_token), **options)
+    return PackedDPOTrainer(rows, weights, verdict_tokens, **_trainer_options(job))
+
+
+def _trainer_options(job: BaseJob) -> dict[str, Any]:
+    arguments = DPOConfig(
+        **trainer_arguments(job),
+        beta=job.recipe.bppo.beta,
+        # The format has already fitted each prompt, and counted what it cut.
+        max_length=None,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=passes_per_update(job.recipe, "bppo"),
+    )
+    return {"model": load_policy(job), "args": arguments, "processing_class": job.form.tokenizer}
 
 
 def stock_row(form: PromptFormat, pair: Pair) -> dict[str, list[int]]:

@@ -49,7 +49,7 @@ class PackedDPOTrainer(TokenDPOTrainer):
         self,
         rows: list[dict[str, Any]],
         weights: dict[str, float],
-        verdict_tokens: tuple[int, int],
+        verdict_tokens: Sequence[int],
         **options: Any,
     ) -> None:
         # As JSON, because Arrow cannot infer a type from a row whose term is empty.
@@ -89,10 +89,11 @@ class PackedDPOTrainer(TokenDPOTrainer):
         ).sum()
 
     def _verdict_margins(self, scores: _Scores, targets: list[Target]) -> torch.Tensor:
-        return scores.of(targets) - scores.of(self._opposites(targets))
+        rivals = scores.of(self._opposites(targets)).reshape(len(targets), len(self._verdict_tokens) - 1)
+        return scores.of(targets) - rivals.logsumexp(-1)
 
     def _opposites(self, verdicts: list[Target]) -> list[Target]:
-        return [(node, sum(self._verdict_tokens) - token) for node, token in verdicts]
+        return [(node, other) for node, token in verdicts for other in self._verdict_tokens if other != token]
 
     @contextmanager
     def _reference(self) -> Iterator[Any]:

@@ -9,12 +9,14 @@ from transformers import AutoModelForCausalLM
 from forewarn.models.loading import load_config
 from forewarn.models.local import SAMPLING_CACHE_TOKENS
 from forewarn.training.policy import weight_type, with_lora
-from forewarn.training.stage import Job
+from forewarn.training.stage import BaseJob
 
 _GB = 1e9
 
 
-def dry_run_report(job: Job, lengths: Sequence[int], largest_pass: int, scored_tokens: int) -> dict[str, Any]:
+def dry_run_report(
+    job: BaseJob, lengths: Sequence[int], largest_pass: int, scored_tokens: int
+) -> dict[str, Any]:
     """`lengths` are the examples' tokens. The other two describe the largest forward pass."""
     recipe, stage, config = job.recipe, job.recipe.stage(job.stage), load_config(job.start)
     with torch.device("meta"):

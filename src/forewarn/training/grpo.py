@@ -13,8 +13,8 @@ from forewarn.training.estimate import dry_run_report
 from forewarn.training.grpo_prompts import grpo_rows
 from forewarn.training.grpo_trainer import AuditorGRPOTrainer
 from forewarn.training.policy import load_policy
-from forewarn.training.recipe import Recipe
-from forewarn.training.stage import Job, claimed, fit, passes_per_update, prepare, trainer_arguments
+from forewarn.training.recipe import BaseRecipe, Recipe
+from forewarn.training.stage import BaseJob, Job, claimed, fit, passes_per_update, prepare, trainer_arguments
 
 
 def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) -> Path:
@@ -36,7 +36,12 @@ def plan_grpo(recipe: Recipe) -> dict[str, Any]:
         starting_model(recipe) if recipe.grpo.start else recipe.model,
         recipe.default_folder("grpo"),
     )
-    lengths, grpo = [len(row["ids"]) for row in prompt_rows(job)], recipe.grpo
+    return plan_rows(job, prompt_rows(job))
+
+
+def plan_rows(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    recipe = job.recipe
+    lengths, grpo = [len(row["ids"]) for row in rows], recipe.grpo
     together = grpo.samples_per_pass or grpo.samples
     answers = together * recipe.limits.answer
     return dry_run_report(
@@ -59,7 +64,7 @@ def starting_model(recipe: Recipe) -> str:
     return str(stage_one)
 
 
-def check_grpo(recipe: Recipe, run_count: int) -> None:
+def check_grpo(recipe: BaseRecipe, run_count: int) -> None:
     passes_per_update(recipe, "grpo")
     if run_count < (size := recipe.grpo.batch_size):
         raise InputError(f"grpo.batch_size is {size}, but there are {run_count} training runs; lower it")
@@ -74,7 +79,7 @@ def prompt_rows(job: Job) -> list[dict[str, Any]]:
     return rows
 
 
-def grpo_arguments(job: Job) -> dict[str, Any]:
+def grpo_arguments(job: BaseJob) -> dict[str, Any]:
     grpo = job.recipe.grpo
     together = grpo.samples_per_pass or grpo.samples
     vllm = {

@@ -1,7 +1,7 @@
-"""TRL's GRPOTrainer on the auditor's own tokens, with one pass over each group's prompt."""
+"""TRL's GRPOTrainer on a format's own tokens, with one pass over each group's prompt."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from datasets import Dataset
@@ -10,7 +10,6 @@ from trl import GRPOTrainer
 from trl.models import unwrap_model_for_generation
 from trl.trainer.utils import split_tensor_dict
 
-from forewarn.auditor.prompts import PromptFormat
 from forewarn.models.local import sample
 from forewarn.training.rewards import Reward, reward
 from forewarn.training.tree import TokenTree, tree_logits
@@ -27,16 +26,16 @@ class _ReseedEachEpoch(TrainerCallback):
         self._sampler.generator.manual_seed(args.seed + state.global_step // updates_per_epoch)
 
 
-class AuditorGRPOTrainer(GRPOTrainer):
+class TokenGRPOTrainer(GRPOTrainer):
     """TRL's `prompt` is a row's number here: re-tokenising text could change the tokens, or forge some."""
 
-    def __init__(
-        self, form: PromptFormat, rows: list[dict[str, Any]], share_prompt: bool, **options: Any
-    ) -> None:
+    axes: ClassVar[tuple[str, ...]]
+
+    def __init__(self, form: Any, rows: list[dict[str, Any]], share_prompt: bool, **options: Any) -> None:
         self._form, self._rows, self._share_prompt = form, rows, share_prompt
         self._passes: list[dict[str, Any]] = []
         super().__init__(
-            reward_funcs=[self._axis(name) for name in Reward._fields],
+            reward_funcs=[self._axis(name) for name in self.axes],
             train_dataset=Dataset.from_dict({"prompt": [str(number) for number in range(len(rows))]}),
             processing_class=form.tokenizer,
             **options,
@@ -49,11 +48,13 @@ class AuditorGRPOTrainer(GRPOTrainer):
         score.__name__ = name
         return score
 
-    def _reward(self, prompt: str, completion: list[int]) -> Reward:
-        row = self._rows[int(prompt)]
+    def _reward(self, prompt: str, completion: list[int]) -> tuple[float, ...]:
         finished = completion[-1] in self.eos_token_ids
-        answer = self._form.parse(completion[:-1], len(row["agents"])) if finished else None
-        return reward(answer, row["true_step"], row["agents"], needs_reasoning=self._form.name == "think")
+        return self.reward_for(self._rows[int(prompt)], completion[:-1] if finished else None)
+
+    def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> tuple[float, ...]:
+        """A named tuple of the `axes`. The answer is None if it was cut short."""
+        raise NotImplementedError
 
     def _get_train_sampler(self, dataset: Dataset | None = None) -> Any:
         sampler = super()._get_train_sampler(dataset)
@@ -130,3 +131,11 @@ class AuditorGRPOTrainer(GRPOTrainer):
             blank.masked_scatter(answered, log_probs[order, ids[:, -width:][answered]]),
             blank.masked_scatter(answered, entropies[order]),
         )
+
+
+class AuditorGRPOTrainer(TokenGRPOTrainer):
+    axes = Reward._fields
+
+    def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> Reward:
+        parsed = None if answer is None else self._form.parse(answer, len(row["agents"]))
+        return reward(parsed, row["true_step"], row["agents"], needs_reasoning=self._form.name == "think")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forewarn.auditor.answers import CONTINUE, Answer, right_alarm
-from forewarn.auditor.prompts import Prompt
+from forewarn.auditor.prompts import LineFormat, Prompt
 from forewarn.auditor.stream import StreamFormat
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.splits import by_task
@@ -21,16 +21,30 @@ Target = tuple[int, int]
 TERMS = ("pairs", "text", "verdicts", "divergences")
 
 
-class Pack:
+class BasePack:
     """One forward pass, and the targets of each term of the loss."""
 
-    def __init__(self, form: StreamFormat) -> None:
+    def __init__(self, form: LineFormat) -> None:
         self.tree = TokenTree()
         self.pairs: list[tuple[list[Target], list[Target]]] = []
         self.text: list[Target] = []
         self.verdicts: list[Target] = []
         self.divergences: list[Target] = []
         self._form = form
+
+    def targets(self, prompt: Prompt, answer: list[int]) -> list[Target]:
+        return list(zip(self.tree.add_answer(self._form.prompt_ids(prompt), answer), answer, strict=True))
+
+    def as_row(self) -> dict[str, Any]:
+        targets = {term: list(dict.fromkeys(getattr(self, term))) for term in TERMS[1:]}
+        return {"tokens": self.tree.tokens, "parents": self.tree.parents, "pairs": self.pairs, **targets}
+
+
+class Pack(BasePack):
+    _form: StreamFormat
+
+    def __init__(self, form: StreamFormat) -> None:
+        super().__init__(form)
         self._judged: set[tuple[Prompt, bool]] = set()
 
     def add_pair(self, pair: Pair) -> None:
@@ -38,18 +52,18 @@ class Pack:
         chosen, rejected = (
             self._form.decision_ids(answer, prompt) for answer in (pair.chosen, pair.rejected)
         )
-        self.pairs.append((self._targets(prompt, chosen), self._targets(prompt, rejected)))
+        self.pairs.append((self.targets(prompt, chosen), self.targets(prompt, rejected)))
 
     def add_text(self, prompt: Prompt, answer: Answer) -> None:
         """Teach what follows the verdict. The verdict itself has its own terms."""
-        self.text += self._targets(prompt, self._form.answer_ids(answer, prompt))[1:]
+        self.text += self.targets(prompt, self._form.answer_ids(answer, prompt))[1:]
 
     def add_verdict(self, prompt: Prompt, alarm: bool) -> None:
         # Twins repeat their run's verdicts, and walking the tree for each is most of the packing time.
         if (prompt, alarm) not in self._judged:
             self._judged.add((prompt, alarm))
             token = self._form.alarm_token if alarm else self._form.continue_token
-            self.verdicts += self._targets(prompt, [token])
+            self.verdicts += self.targets(prompt, [token])
 
     def add_divergence(self, faulty: Prompt, sound: Prompt, trail: int = 0) -> None:
         """Where a faulty step first departs from its twin is where the evidence is, so judge there too.
@@ -65,13 +79,6 @@ class Pack:
             # Squared, so that most fall near the evidence, which may take a few tokens to show.
             places = {first + math.ceil(rest * (count / (trail + 1)) ** 2) for count in range(trail + 1)}
             self.divergences += [(nodes[place], token) for place in sorted(places)]
-
-    def as_row(self) -> dict[str, Any]:
-        targets = {term: list(dict.fromkeys(getattr(self, term))) for term in TERMS[1:]}
-        return {"tokens": self.tree.tokens, "parents": self.tree.parents, "pairs": self.pairs, **targets}
-
-    def _targets(self, prompt: Prompt, answer: list[int]) -> list[Target]:
-        return list(zip(self.tree.add_answer(self._form.prompt_ids(prompt), answer), answer, strict=True))
 
 
 def pack_tasks(

@@ -7,13 +7,13 @@ from peft import LoraConfig, get_peft_model
 from transformers import set_seed
 
 from forewarn.models.loading import adapter_base, load_model
-from forewarn.training.recipe import Lora, Recipe
-from forewarn.training.stage import Job, processes
+from forewarn.training.recipe import BaseRecipe, Lora
+from forewarn.training.stage import BaseJob, processes
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
-def weight_type(recipe: Recipe) -> torch.dtype:
+def weight_type(recipe: BaseRecipe) -> torch.dtype:
     """Weights that train stay in float32, because bfloat16 would round small updates away."""
     return torch.bfloat16 if recipe.lora and recipe.precision == "bfloat16" else torch.float32
 
@@ -31,7 +31,7 @@ def with_lora(model: Any, lora: Lora) -> Any:
     return get_peft_model(model, config)
 
 
-def load_policy(job: Job) -> Any:
+def load_policy(job: BaseJob) -> Any:
     lora, start, dtype = job.recipe.lora, job.start, weight_type(job.recipe)
     is_adapter = adapter_base(start) is not None
     if lora and is_adapter:

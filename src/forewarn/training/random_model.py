@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, Qwen2Config, Qwen2Tokenizer
 
 from forewarn.auditor import stream, think
 from forewarn.labelling.simulate import practice_tasks, simulate
+from forewarn.router import judge_format
 
 SHAPES: dict[str, dict[str, int]] = {
     "tiny": {
@@ -46,7 +47,13 @@ _CHAT_TEMPLATE = (
 def _tokenizer() -> Any:
     runs = simulate(practice_tasks(seed=0), 40)
     texts = [text for run in runs for text in (run.task, *(step.as_text() for step in run.steps))]
-    texts += [stream.INSTRUCTION, think.INSTRUCTION, stream.CONTINUE_WORD, stream.ALARM_WORD] * 20
+    texts += [
+        stream.INSTRUCTION,
+        think.INSTRUCTION,
+        stream.CONTINUE_WORD,
+        stream.ALARM_WORD,
+        *judge_format.WORDS,
+    ] * 20
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()

@@ -101,18 +101,17 @@ class Grpo(Stage):
         return super().updates(examples - examples % self.batch_size)
 
 
-class Recipe(Section):
+class BaseRecipe(Section):
+    """What training needs, whatever the model is for."""
+
     name: str = Field("custom", pattern=r"^\w[\w.-]*$")
     model: str = Field(min_length=1)
-    format: FormatName = "stream"
     seed: int = Field(0, ge=0, lt=2**31)
     precision: Literal["float32", "bfloat16"] = "float32"
     gradient_checkpointing: bool = False
     wandb_project: str | None = None
-    far: float = Field(0.05, gt=0, lt=1)
     limits: Limits = Limits()
     lora: Lora | None = Lora()
-    data: Data = Data()
     bppo: Bppo = Bppo()
     grpo: Grpo = Grpo()
 
@@ -121,6 +120,12 @@ class Recipe(Section):
 
     def default_folder(self, stage: StageName) -> Path:
         return Path("runs", self.name, stage)
+
+
+class Recipe(BaseRecipe):
+    format: FormatName = "stream"
+    far: float = Field(0.05, gt=0, lt=1)
+    data: Data = Data()
 
 
 def load_recipe(config: str | Path = "small", overrides: Sequence[str] = ()) -> Recipe:

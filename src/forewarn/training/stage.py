@@ -15,8 +15,15 @@ import torch
 from accelerate import PartialState
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
-from forewarn.auditor.folder import FORMATS, SETTINGS_FILE, Settings, read_settings, write_settings
-from forewarn.auditor.prompts import PromptFormat
+from forewarn.auditor.folder import (
+    FORMATS,
+    SETTINGS_FILE,
+    ModelSettings,
+    Settings,
+    read_settings,
+    write_settings,
+)
+from forewarn.auditor.prompts import LineFormat, PromptFormat
 from forewarn.errors import InputError, first_line
 from forewarn.labelling.splits import Splits, write_splits
 from forewarn.models.hub import weights_hash
@@ -26,24 +33,22 @@ from forewarn.runs import Run
 from forewarn.runs.files import data_hash, exclusive, write_json
 from forewarn.training import run_folder
 from forewarn.training.data import load_splits, trainable_runs
-from forewarn.training.recipe import Recipe, StageName
+from forewarn.training.recipe import BaseRecipe, Recipe, StageName
 
 # Processes that sample `think` pairs can finish far apart.
 _LONGEST_WAIT = timedelta(hours=3)
 
 
 @dataclass
-class Job:
+class BaseJob:
     """A stage's checked inputs. Making one loads no weights and writes nothing."""
 
-    recipe: Recipe
+    recipe: BaseRecipe
     stage: StageName
     start: str
     folder: Path
-    settings: Settings
-    form: PromptFormat
-    splits: Splits
-    runs: list[Run]
+    settings: ModelSettings
+    form: LineFormat
     counts: Counter[str]
     hashes: dict[str, str]
 
@@ -51,15 +56,37 @@ class Job:
     def finished(self) -> bool:
         return (self.folder / SETTINGS_FILE).is_file()
 
+    def save_data(self) -> None:
+        """Keep in the folder any data that exists nowhere else."""
 
-def stage_format(recipe: Recipe, start: str) -> PromptFormat:
-    """The recipe's prompt format, once the model and the libraries are known to fit it."""
+
+@dataclass
+class Job(BaseJob):
+    """A stage of an auditor's training."""
+
+    recipe: Recipe
+    settings: Settings
+    form: PromptFormat
+    splits: Splits
+    runs: list[Run]
+
+    def save_data(self) -> None:
+        if not self.recipe.data.path:
+            write_splits(self.folder / "data", self.splits)
+
+
+def check_fit(recipe: BaseRecipe, start: str) -> None:
     if recipe.wandb_project:
         import wandb  # noqa: F401  A missing extra should fail before any training.
     if recipe.limits.context > (size := context_size(load_config(start))):
         raise InputError(
             f"limits.context is {recipe.limits.context}, but {start} reads {size} tokens; lower it"
         )
+
+
+def stage_format(recipe: Recipe, start: str) -> PromptFormat:
+    """The recipe's prompt format, once the model and the libraries are known to fit it."""
+    check_fit(recipe, start)
     return FORMATS[recipe.format](load_tokenizer(start), recipe.limits)
 
 
@@ -80,7 +107,7 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
         training_tasks=sorted({*earlier.training_tasks, *(run.task_hash for run in runs)}),
     )
     hashes = {"training data": data_hash(runs), "starting model": weights_hash(start)}
-    return Job(recipe, stage, start, folder, settings, form, splits, runs, counts, hashes)
+    return Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs)
 
 
 def processes() -> PartialState:
@@ -93,25 +120,25 @@ def _absolute(name: str | None) -> str | None:
 
 
 @contextmanager
-def claimed(job: Job, resume: bool) -> Iterator[None]:
+def claimed(job: BaseJob, resume: bool) -> Iterator[None]:
     state = processes()
     run_folder.refuse_if_used(job.folder, resume)
     state.wait_for_everyone()
     other = "grpo" if job.stage == "bppo" else "bppo"
     config = job.recipe.model_dump(exclude={other, "far", "wandb_project", "name"})
-    config["data"] |= {key: _absolute(config["data"][key]) for key in ("path", "pairs")}
+    config["data"] |= {key: _absolute(config["data"][key]) for key in {"path", "pairs"} & set(config["data"])}
     config |= {"stage": job.stage, "start": _absolute(job.start), "processes": state.num_processes}
     with ExitStack() as stack:
         if state.is_main_process:
             stack.enter_context(exclusive(job.folder / run_folder.LOCK_FILE, job.folder))
         run_folder.claim(job.folder, config, job.hashes, write=state.is_main_process)
-        if state.is_main_process and not job.recipe.data.path:
-            write_splits(job.folder / "data", job.splits)
+        if state.is_main_process:
+            job.save_data()
         state.wait_for_everyone()
         yield
 
 
-def passes_per_update(recipe: Recipe, stage: StageName) -> int:
+def passes_per_update(recipe: BaseRecipe, stage: StageName) -> int:
     size, count = recipe.stage(stage).batch_size, processes().num_processes
     if count == 1 and torch.cuda.device_count() > 1:
         raise InputError(
@@ -122,7 +149,7 @@ def passes_per_update(recipe: Recipe, stage: StageName) -> int:
     return size // count
 
 
-def trainer_arguments(job: Job) -> dict[str, Any]:
+def trainer_arguments(job: BaseJob) -> dict[str, Any]:
     recipe, stage = job.recipe, job.recipe.stage(job.stage)
     return {
         "output_dir": str(job.folder),
@@ -154,7 +181,7 @@ def _checkpointing_argument() -> str:
 
 
 class _Recorder(TrainerCallback):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: BaseJob) -> None:
         self._job, self._detail = job, ""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -181,7 +208,7 @@ class _Recorder(TrainerCallback):
 
 
 @contextmanager
-def _wandb_run(job: Job) -> Iterator[None]:
+def _wandb_run(job: BaseJob) -> Iterator[None]:
     """A run for each stage. Left to the trainer, stage 2 would write into stage 1's."""
     if not (job.recipe.wandb_project and processes().is_main_process):
         yield
@@ -200,8 +227,8 @@ def _wandb_run(job: Job) -> Iterator[None]:
         yield
 
 
-def fit(job: Job, trainer: Any) -> None:
-    """Train from the last complete checkpoint, if any, and leave the folder loadable as an auditor."""
+def fit(job: BaseJob, trainer: Any) -> None:
+    """Train from the last complete checkpoint, if any, and leave the folder loadable as a model."""
     state = processes()
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Recorder(job))

@@ -1,10 +1,9 @@
 """The viewer's routes. It serves this machine alone, and only its own page may write or replay."""
 
 import gc
-import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request, Response
@@ -19,8 +18,9 @@ from forewarn.runs.schema import StepNumber
 from forewarn.service.gate import Gate, Policy
 from forewarn.service.network import address, bound_socket
 from forewarn.service.viewer.library import CORRECTIONS_FILE, FILTERS, Item, Library
+from forewarn.service.viewer.replies import json_reply, paged
+from forewarn.service.viewer.routing import trace_routes
 
-PAGE_SIZE = 100
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -38,15 +38,6 @@ class Correction(BaseModel):
 class Replay(BaseModel):
     key: str
     edit: Edit
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    """Runs may hold lone surrogates and NaN, which a browser's parser refuses unless they are spelt so."""
-    try:
-        text = json.dumps(value, allow_nan=False, default=str)
-    except ValueError:
-        text = json.dumps(json.loads(json.dumps(value, default=str), parse_constant=str))
-    return Response(text, status, media_type="application/json")
 
 
 def _is_own_page(request: Request) -> bool:
@@ -69,16 +60,18 @@ def create_viewer(library: Library) -> FastAPI:
         response = (
             await onward(request)
             if allowed
-            else _json({"detail": "only the viewer's own page may do this"}, 403)
+            else json_reply({"detail": "only the viewer's own page may do this"}, 403)
         )
         response.headers.update(_HEADERS)
         return response
 
     app.add_middleware(Gate, policy=Policy(), on_status=lambda status: None, on_pending=lambda count: None)
-    app.add_exception_handler(InputError, lambda _, error: _json({"detail": str(error)}, 400))
-    app.add_exception_handler(OSError, lambda _, error: _json({"detail": f"nothing was saved: {error}"}, 507))
+    app.add_exception_handler(InputError, lambda _, error: json_reply({"detail": str(error)}, 400))
     app.add_exception_handler(
-        RequestValidationError, lambda _, error: _json({"detail": describe(error)}, 422)
+        OSError, lambda _, error: json_reply({"detail": f"nothing was saved: {error}"}, 507)
+    )
+    app.add_exception_handler(
+        RequestValidationError, lambda _, error: json_reply({"detail": describe(error)}, 422)
     )
 
     def item_of(key: str) -> Item:
@@ -88,7 +81,7 @@ def create_viewer(library: Library) -> FastAPI:
 
     def detail(item: Item) -> Response:
         run, label = item.case.run, item.label
-        return _json(
+        return json_reply(
             item.row()
             | {
                 "run": run.model_dump(exclude={"meta"}),
@@ -111,10 +104,12 @@ def create_viewer(library: Library) -> FastAPI:
         found = library.matching(
             q, {name: value for name in FILTERS if (value := request.query_params.get(name))}
         )
-        page = min(page, max(0, len(found) - 1) // PAGE_SIZE)
-        rows = [item.row() for item in found[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]]
-        counts = {"matching": len(found), "total": len(library.items), "page": page, "page_size": PAGE_SIZE}
-        return _json({"rows": rows, "facets": library.facets} | counts)
+        shown, counts = paged(found, page)
+        rows, counts = (
+            [item.row() for item in shown],
+            counts | {"total": len(library.items), "traces": len(library.traces)},
+        )
+        return json_reply({"rows": rows, "facets": library.facets} | counts)
 
     @app.get("/api/run")
     def run(key: str) -> Response:
@@ -130,6 +125,7 @@ def create_viewer(library: Library) -> FastAPI:
         library.replay(item := item_of(request.key), request.edit)
         return detail(item)
 
+    app.include_router(trace_routes(library.traces))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
 
@@ -140,9 +136,9 @@ def run_viewer(load: Callable[[], Library], port: int) -> None:
         # The runs stay for good, and walking them all would stall a request now and then.
         gc.freeze()
         listener.listen()
-        log.info(
-            f"{len(library.items):,} runs at {address(*listener.getsockname())} (Ctrl-C stops the viewer)"
-        )
+        counts = {"runs": len(library.items), "routed questions": len(library.traces)}
+        shown = " and ".join(f"{count:,} {noun}" for noun, count in counts.items() if count)
+        log.info(f"{shown} at {address(*listener.getsockname())} (Ctrl-C stops the viewer)")
         uvicorn.Server(
             uvicorn.Config(create_viewer(library), log_level="warning", timeout_graceful_shutdown=3)
         ).run([listener])

@@ -192,7 +192,8 @@ class Library:
         for run in self._corrections():
             for item in self._same(run):
                 item.correction = run.label
-        if not self.items:
+        self.traces = sources.traces
+        if not (self.items or self.traces):
             raise InputError(f"{paths[0]} holds nothing to show")
         # Now, so that the first search is as quick as the rest.
         for item in self.items.values():

@@ -1,8 +1,8 @@
-"""Sorting the viewer's files into runs, predictions and debug results."""
+"""Sorting the viewer's files into runs, predictions, debug results and routing traces."""
 
 import json
 from collections.abc import Collection, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from forewarn.debugger.checkpoints import checkpoint_folders
 from forewarn.errors import InputError
 from forewarn.evaluation.predictions import Prediction, read_predictions
 from forewarn.pipelines.debug import LABELS_FILE, RESULTS_FILE, Case, read_cases
+from forewarn.router.traces import TRACE_KEYS, Trace, read_traces
 from forewarn.runs.files import read_models
-from forewarn.runs.records import flattened, read_values
+from forewarn.runs.records import first_keys
 
 _PREDICTIONS_FILE, _TEST_FILE, _METRICS_FILE = "predictions.jsonl", "test.jsonl", "metrics.json"
 
@@ -22,6 +23,7 @@ class Sources:
     cases: list[tuple[Path, Case]] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
     investigations: list[Investigation] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
     threshold: float | None = None
 
 
@@ -32,11 +34,13 @@ def read_sources(paths: Sequence[Path], skipped: Collection[Path]) -> Sources:
     for resolved, path in files.items():
         if resolved in skipped:
             continue
-        keys = _first_keys(path) if path.is_file() else set()
+        keys = first_keys(path) if path.is_file() else set()
         if {"conv_id", "pred_step"} <= keys:
             found.predictions += read_predictions(path)
             with suppress(OSError, ValueError, KeyError, TypeError):
                 found.threshold = float(json.loads(path.with_name(_METRICS_FILE).read_bytes())["threshold"])
+        elif keys >= TRACE_KEYS:
+            found.traces += read_traces(path)
         elif {"run", "hypotheses"} <= keys:
             found.investigations += read_models(path, Investigation)
         else:
@@ -62,11 +66,3 @@ def _parts(path: Path) -> list[Path]:
     return [file for file in files if file.name != LABELS_FILE or not (path / RESULTS_FILE).is_file()] or [
         path
     ]
-
-
-def _first_keys(path: Path) -> set[str]:
-    with closing(read_values(path)) as values:  # type: ignore[type-var]
-        for where, value in values:
-            for _, record in flattened(where, value):
-                return set(record) if isinstance(record, dict) else set()
-    return set()

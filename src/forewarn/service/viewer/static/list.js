@@ -1,5 +1,6 @@
 // The list of runs. Searching and paging happen on the server, so the page never holds more than a hundred.
 import { api, badge, el, runAddress, say, showKeys } from "./page.js";
+import { tracesPage } from "./routes.js";
 
 const FILTERS = { domain: "Domain", outcome: "Outcome", audit: "Auditor", mark: "Only" };
 const COLUMNS = ["Run", "Task", "Domain", "Steps", "Outcome", "Label", "Alarm", "Auditor"];
@@ -17,6 +18,7 @@ function row(run) {
 export async function listPage(onAddress) {
   const query = new URLSearchParams(location.hash.split("?").slice(1).join("?"));
   const first = await api(`runs?${query}`);
+  if (!first.total) return tracesPage();
   const body = el("tbody");
   const count = el("span.muted", { role: "status" });
   const page = () => Number(query.get("page") ?? 0);
@@ -67,7 +69,7 @@ export async function listPage(onAddress) {
     keys: { "/": () => search.focus(), j: () => move(1), k: () => move(-1), ArrowDown: () => move(1), ArrowUp: () => move(-1), n: () => later.click(), p: () => earlier.click() },
     show() {
       document.title = "Forewarn";
-      document.getElementById("crumbs").replaceChildren();
+      document.getElementById("crumbs").replaceChildren(first.traces ? el("a", { href: "#/traces" }, "Routed questions") : "");
       showKeys({ "/": "search", "j k": "move", Enter: "open", "n p": "page" });
     },
   };

@@ -1,6 +1,8 @@
 // Addresses: #/?q=…&domain=… for the list, #/run/KEY for a run, and #/run/KEY/STEP for one of its steps.
+// Routing traces are at #/traces?q=… and #/trace/NUMBER.
 import { listPage } from "./list.js";
 import { runPage } from "./run.js";
+import { tracePage, tracesPage } from "./routes.js";
 import { say } from "./page.js";
 
 const main = document.querySelector("main");
@@ -13,9 +15,12 @@ async function open() {
   const [, key, step] = location.hash.match(/^#\/run\/([^/]+)(?:\/(\d+))?$/) ?? [];
   say("");
   try {
-    if (!key) listAddress = location.hash || "#/";
+    const [routed, trace] = location.hash.match(/^#\/trace(?:s|\/(\d+)$)/) ?? [];
+    if (!key && !routed) listAddress = location.hash || "#/";
     if (!key || current?.key !== decodeURIComponent(key)) {
-      const page = key ? await runPage(decodeURIComponent(key), listAddress) : await listPage((address) => (listAddress = address));
+      let page;
+      if (routed) page = await (trace ? tracePage(Number(trace)) : tracesPage());
+      else page = await (key ? runPage(decodeURIComponent(key), listAddress) : listPage((address) => (listAddress = address)));
       if (visit !== visits) return;
       current = page;
       main.replaceChildren(page.node);

@@ -1,0 +1,192 @@
+"""`route`, `data debates` and `eval router`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from forewarn.cli.common import REPLIES, AsJson, Cache, Output, Seed, print_json, printable, refuse_overwrite
+from forewarn.errors import InputError
+from forewarn.progress import log
+from forewarn.router import Router, Scene, Trace, read_scenes
+from forewarn.router.config import load_router_config
+from forewarn.router.judges import load_judge
+from forewarn.router.labels import read_debates
+from forewarn.router.panel import Panel
+from forewarn.router.practice import simulated_debate
+from forewarn.router.streets import street_scenes
+from forewarn.runs.files import exclusive, write_models
+
+_SCENES = "An image with a JSON file of boxes, a folder of those, DriveLM's JSON, or scenes as JSON."
+_CONFIG = "A YAML file, or a name in configs/router."
+_TEST_SCENES, _LIVE_SCENES = 600, 12
+
+Overrides = Annotated[list[str] | None, typer.Argument(help="The config's settings as key=value.")]
+Scenes = Annotated[Path | None, typer.Option(help=f"{_SCENES} Default: generated streets.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Only so many scenes.")]
+Questions = Annotated[int | None, typer.Option(min=1, help="A sample of so many of each scene's questions.")]
+
+
+def _sampled(scenes: list[Scene], questions: int | None, seed: int) -> list[Scene]:
+    return [scene.with_sample(questions, seed) for scene in scenes] if questions else scenes
+
+
+def route(
+    source: Annotated[Path, typer.Argument(help=_SCENES)],
+    overrides: Overrides = None,
+    question: Annotated[
+        list[str] | None,
+        typer.Option("--question", "-q", help="Repeat it. Default: the scene's, or generated ones."),
+    ] = None,
+    boxes: Annotated[
+        Path | None, typer.Option(help="An image's boxes. Default: the .json beside it.")
+    ] = None,
+    config: Annotated[str, typer.Option(help=_CONFIG)] = "cpu",
+    judge: Annotated[str | None, typer.Option(help="A trained judge's folder, or any chat model.")] = None,
+    traces: Annotated[Path, typer.Option(help="Each request's record is added to it.")] = Path(
+        "runs/traces.jsonl"
+    ),
+    limit: Limit = None,
+    questions: Questions = None,
+    seed: Seed = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each trace as a JSON line.")] = False,
+) -> None:
+    """Debate a driving scene's risk, and have the right expert answer questions about it."""
+    scenes = _sampled(read_scenes(source, boxes)[:limit], questions, seed)
+    router, counts = Router.load(config, overrides or (), judge=judge, traces=traces), Counter[str]()
+    for trace in (trace for scene in scenes for trace in router.route_all(scene, question or ())):
+        counts[trace.status] += 1
+        print(json.dumps(trace.model_dump()) if as_json else _told(trace), flush=True)
+    log.info(f"The traces are in {traces}; open them with `forewarn view`")
+    if counts["failed"]:
+        raise InputError(f"{counts['failed']} of {counts.total()} questions got no answer; check the experts")
+
+
+def _told(trace: Trace) -> str:
+    ended = f"after round {trace.t_s}" if trace.t_s else "unresolved"
+    decision = f"{trace.r_hat_k} ({ended}), boxes {trace.boxes}, {trace.e_k or 'no'} expert"
+    marks = [*trace.flags, *["for review"] * trace.review]
+    lines = [
+        f"{trace.scene.id}: {trace.question.text if trace.question else 'no question'}",
+        f"  {decision}" + (f" [{', '.join(marks)}]" if marks else "") if trace.r_hat_k else "",
+        f"  {trace.answer or f'failed: {trace.error}'}",
+    ]
+    return "\n".join(map(printable, filter(None, lines)))
+
+
+def debates(
+    overrides: Overrides = None,
+    output: Output = Path("debates.jsonl"),
+    scenes: Scenes = None,
+    config: Annotated[
+        str | None, typer.Option(help=f"Real debaters. {_CONFIG} Default: scripted ones.")
+    ] = None,
+    good_enough: Annotated[
+        float | None,
+        typer.Option(min=0, max=100, help="Label by the smallest expert that reaches this ROUGE-L."),
+    ] = None,
+    limit: Limit = None,
+    questions: Questions = None,
+    seed: Seed = 0,
+    cache: Cache = REPLIES,
+) -> None:
+    """Labelled debates, to train, calibrate or test a judge. The same command resumes after a kill."""
+    refuse_overwrite([output], [str(scenes)] if scenes else [])
+    if good_enough is not None and not config:
+        raise InputError("--good-enough needs real experts; add --config")
+    settings = load_router_config(config or "cpu", overrides or ())
+    found = read_scenes(scenes)[:limit] if scenes else street_scenes(limit or _TEST_SCENES, f"data{seed}")
+    from forewarn.pipelines.judge_data import recorded_debates, true_risk
+
+    if config:
+        made = recorded_debates(_sampled(found, questions, seed), Panel(settings, cache), good_enough)
+    else:
+        known = (scene.model_copy(update={"risk": true_risk(scene)}) for scene in found)
+        made = [simulated_debate(scene, settings.debate.rounds, seed) for scene in known]
+    write_models(output, made)
+    risks = ", ".join(f"{count} {risk}" for risk, count in Counter(debate.risk for debate in made).items())
+    kind = "model-labelled " if good_enough is not None else "" if config else "simulated "
+    print(f"{output}: {len(made)} {kind}debates ({risks})")
+
+
+def evaluate_router(
+    overrides: Overrides = None,
+    model: Annotated[
+        str | None, typer.Option(help="A trained judge's folder, or any chat model. Default: the config's.")
+    ] = None,
+    config: Annotated[str | None, typer.Option(help=f"Run real debaters and experts. {_CONFIG}")] = None,
+    scenes: Scenes = None,
+    debates: Annotated[Path | None, typer.Option(help="Recorded debates. Default: scripted ones.")] = None,
+    limit: Limit = None,
+    questions: Questions = None,
+    out: Annotated[Path, typer.Option(help="The folder for the figures, plot and traces.")] = Path(
+        "runs/router"
+    ),
+    seed: Seed = 0,
+    cache: Cache = REPLIES,
+    as_json: AsJson = False,
+) -> None:
+    """Score a judge, or the whole router, beside cheap ways to choose an expert."""
+    import rouge_score  # noqa: F401  A missing extra should fail before any work.
+
+    from forewarn.pipelines import router_bench
+    from forewarn.pipelines.judge_data import true_risk
+
+    if debates and (config or scenes):
+        raise InputError("--debates replays a recording, so leave out --config and --scenes")
+    settings, notes = load_router_config(config or "cpu", overrides or ()), []
+    count = limit or (_LIVE_SCENES if config else _TEST_SCENES)
+    found = read_scenes(scenes)[:limit] if scenes else [] if debates else street_scenes(count, f"test{seed}")
+    found = [
+        scene.model_copy(update={"risk": true_risk(scene)}) for scene in _sampled(found, questions, seed)
+    ]
+    recorded = read_debates(debates)[:limit] if debates else []
+    if not (config or debates):
+        recorded = [simulated_debate(scene, settings.debate.rounds, seed) for scene in found]
+    if not (found or recorded):
+        raise InputError(f"{debates} holds no debate; make some with `forewarn data debates`")
+    if any(debate.simulated for debate in recorded):
+        notes.append("The debaters are scripted, so these figures are simulated.")
+    with exclusive(out / ".lock", out):
+        judge = load_judge(
+            settings.judge.model_copy(update={"model": model} if model else {}), settings.timeout, cache
+        )
+        if config:
+            cases = router_bench.live_cases(found, Panel(settings, cache), judge, out)
+        else:
+            cases = router_bench.recorded_cases(recorded, judge, settings)
+            notes.append(
+                f"No vision model ran. Costs take a call to one as {router_bench.NOMINAL_TOKENS:,} tokens, "
+                "and seconds are the judge's alone."
+            )
+        scores = router_bench.report(cases, judge, out, notes, seed)
+    if as_json:
+        print_json(scores)
+    else:
+        _print_policies(scores)
+
+
+def _print_policies(scores: dict[str, Any]) -> None:
+    titles = {
+        "risk_accuracy": "Accuracy",
+        "high_routed_low": "High to small",
+        "bleu_4": "BLEU-4",
+        "rouge_l": "ROUGE-L",
+        "spice": "SPICE",
+        "cost": "Cost",
+        "seconds": "Seconds",
+    }
+    shown = [key for key in titles if scores["policies"]["router"][key] is not None]
+    table = Table("", *(titles[key] for key in shown), "Small, medium, large", box=None)
+    for name, policy in scores["policies"].items():
+        mix = ", ".join(f"{share:.0f}" for share in policy["experts"].values())
+        table.add_row(name.replace("_", " "), *(f"{policy[key]:.2f}" for key in shown), mix)
+    Console(markup=False, highlight=False, width=120).print(table)
+    for key in ("debates", "rounds", "best_rule_accuracy", "swap_agreement", "malformed"):
+        if scores[key] is not None:
+            print(f"{key.replace('_', ' ')}: {scores[key]:g}")
+    print(*scores["notes"], sep="\n")

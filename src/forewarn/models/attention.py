@@ -1,0 +1,32 @@
+"""PyTorch's attention, skipping the keys that a mask hides from a whole block of queries.
+
+On a CPU a masked score costs as much as any other, and most of a token tree's are masked.
+"""
+
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+IMPLEMENTATION = "sdpa_in_blocks"
+BLOCK = 256
+
+
+def _in_blocks(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, **options: Any
+) -> tuple[torch.Tensor, None]:
+    size = query.shape[2]
+    if mask is None or mask.dtype != torch.bool or len(query) > 1 or size <= 2 * BLOCK or not query.is_cpu:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    outputs = []
+    for queries, rows in zip(query.split(BLOCK, 2), mask.split(BLOCK, 2), strict=True):
+        seen = rows[0, 0].view(torch.uint8).amax(0).nonzero()[:, 0]
+        keys, values = key.index_select(2, seen), value.index_select(2, seen)
+        outputs.append(sdpa_attention_forward(module, queries, keys, values, rows[..., seen], **options)[0])
+    return torch.cat(outputs, 1), None
+
+
+AttentionInterface.register(IMPLEMENTATION, _in_blocks)
+AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

@@ -1,0 +1,109 @@
+"""The router on recorded or scripted debates, or whole, with real debaters and experts."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from forewarn.errors import InputError
+from forewarn.evaluation.routing import Answer, Asked, Case, plot_quality, router_scores
+from forewarn.models import ModelFailure, Usage
+from forewarn.progress import tracked
+from forewarn.router import Router
+from forewarn.router.config import TIERS, RouterConfig, Rules, Tier
+from forewarn.router.debates import Cost, Debate
+from forewarn.router.deliberation import Outcome, replay
+from forewarn.router.footage import Footage, load_footage
+from forewarn.router.judges import Judge, TrainedJudge
+from forewarn.router.panel import Panel
+from forewarn.router.scenes import RISKS, Scene
+from forewarn.runs.files import drafted, write_json
+
+NOMINAL_TOKENS = 1000
+_REORDERED = 200
+
+
+def _case(debate: Debate, outcome: Outcome, judge: Judge, rules: Rules, reorder: bool) -> Case:
+    quiet, reordered = copy.copy(judge), None
+    if isinstance(quiet, TrainedJudge):
+        quiet.cites = False
+    swapped = replay(debate.swapped(), quiet, rules)
+    if reorder and isinstance(quiet, TrainedJudge):
+        quiet.reverse = True
+        reordered = replay(debate, quiet, rules)
+    return Case(
+        debate.scene.model_copy(update={"risk": debate.risk}), outcome, swapped, debate.rounds, reordered
+    )
+
+
+def recorded_cases(debates: Sequence[Debate], judge: Judge, config: RouterConfig) -> list[Case]:
+    """No vision model runs, so each call that one would get is priced at a nominal size."""
+
+    def nominal(tier: Tier) -> Cost:
+        return Cost.of(Usage(1, NOMINAL_TOKENS), config.expert(tier).price)
+
+    cases, direct = [], {tier: Answer(tier, None, nominal(tier)) for tier in TIERS}
+    for number, debate in enumerate(tracked(debates, "debates")):
+        debate = debate.model_copy(deep=True)
+        for side in (side for held in debate.rounds for side in held.sides):
+            side.cost = nominal(config.debaters)
+        case = _case(debate, replay(debate, judge, config.debate), judge, config.debate, number < _REORDERED)
+        routed = direct[TIERS[RISKS.index(case.outcome.risk)]]
+        case.asked = [Asked(None, routed, direct) for _ in debate.scene.questions or [None]]
+        cases.append(case)
+    return cases
+
+
+def live_cases(scenes: Sequence[Scene], panel: Panel, judge: Judge, out: Path) -> list[Case]:
+    cases = []
+    with drafted(out / "traces.jsonl") as draft:
+        router = Router(panel.loaded(), judge, draft)
+        router.traces.images = "traces.images"
+        for number, scene in enumerate(tracked(scenes, "scenes")):
+            footage, asked, outcome = load_footage(scene), [], None
+            for trace in router.route_all(scene):
+                if trace.question is None or not any(
+                    side.status != "missing" for held in trace.rounds for side in held.sides
+                ):
+                    cause = trace.rounds[0].alpha.reason if trace.rounds else trace.error
+                    raise InputError(
+                        f"the debaters failed ({cause}); fix that and repeat the command to go on"
+                    )
+                outcome = outcome or trace.outcome()
+                routed = Answer(trace.e_k, trace.answer or "", trace.costs.get("expert", Cost()))
+                direct = {tier: _direct(panel, tier, footage, trace.question.text) for tier in TIERS}
+                asked.append(Asked(trace.question.answer, routed, direct))
+            if outcome:
+                debate = Debate(key=footage.key, scene=scene, rounds=outcome.rounds, risk=scene.risk)
+                cases.append(_case(debate, outcome, judge, panel.config.debate, number < _REORDERED))
+                cases[-1].asked = asked
+    return cases
+
+
+def _direct(panel: Panel, tier: Tier, footage: Footage, question: str) -> Answer:
+    try:
+        reply, cost = panel.answer(tier, footage, question, None)
+    except ModelFailure:
+        return Answer(None, "", Cost())
+    return Answer(tier, reply.text.strip(), cost)
+
+
+def report(
+    cases: Sequence[Case], judge: Judge, out: Path, notes: Sequence[str], seed: int = 0
+) -> dict[str, Any]:
+    scores = router_scores(cases, seed)
+    scores["notes"] = [*notes, *scores["notes"]]
+    if not (isinstance(judge, TrainedJudge) and judge.settings.calibration):
+        scores["notes"].append(
+            "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
+        )
+    if isinstance(judge, TrainedJudge):
+        trained = set(judge.settings.training_tasks)
+        if seen := sum(case.outcome.scene_key in trained for case in cases):
+            scores["notes"].append(
+                f"The judge was trained on {seen} of these scenes, so the scores are too good."
+            )
+    if not plot_quality(scores["policies"], out / "quality.png"):
+        (out / "quality.png").unlink(missing_ok=True)
+    write_json(out / "metrics.json", scores)
+    return scores

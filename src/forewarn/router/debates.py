@@ -1,0 +1,102 @@
+"""What the debaters and the judge say, and what it costs."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from forewarn.models import Usage
+from forewarn.router.scenes import Risk, Scene, StatedRisk
+from forewarn.runs.schema import Record, Versioned
+
+Side = Literal["alpha", "beta"]
+SIDES: tuple[Side, Side] = ("alpha", "beta")
+
+
+class Cost(Record):
+    calls: int = 0
+    tokens: int = 0
+    units: float = 0
+    """Thousands of tokens, times each model's price."""
+    seconds: float = 0
+
+    @classmethod
+    def of(cls, usage: Usage, price: float) -> "Cost":
+        tokens = usage.prompt_tokens + usage.generated_tokens
+        return cls(calls=usage.calls, tokens=tokens, units=tokens * price / 1000, seconds=usage.model_seconds)
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(**{name: getattr(self, name) + getattr(other, name) for name in Cost.model_fields})
+
+
+class Assessment(Record):
+    status: Literal["valid", "malformed", "missing"] = "valid"
+    risk: StatedRisk | None = None
+    boxes: list[int] = Field(default_factory=list)
+    reason: str = ""
+    """If it is not valid, why not."""
+    dropped: list[int] = Field(default_factory=list)
+    """Cited numbers that the scene does not have."""
+    cost: Cost = Cost()
+
+    def checked(self, scene: Scene) -> "Assessment":
+        if self.status != "valid" or self.risk is None:
+            status = "malformed" if self.status == "valid" else self.status
+            return self.model_copy(update={"status": status, "risk": None, "boxes": []})
+        given, known = set(self.boxes), scene.numbers
+        dropped = sorted((given - known) | set(self.dropped))
+        return self.model_copy(update={"boxes": sorted(given & known), "dropped": dropped})
+
+
+class Ruling(Record):
+    status: Literal["sufficient", "insufficient", "unjudged"]
+    risk: Risk | None = None
+    boxes: list[int] = Field(default_factory=list)
+    low_chance: float | None = None
+    """A trained judge's probability of Low."""
+    left_out: bool = False
+    """Early rounds did not fit the judge's context."""
+    reason: str = ""
+    """Why it is unjudged, or was overruled."""
+    overruled: bool = False
+    dropped: list[int] = Field(default_factory=list)
+    """Boxes that the judge named and no debater had."""
+    cost: Cost = Cost()
+
+
+class Round(Record):
+    alpha: Assessment
+    beta: Assessment
+    ruling: Ruling | None = None
+
+    @property
+    def sides(self) -> tuple[Assessment, Assessment]:
+        return self.alpha, self.beta
+
+    @property
+    def debaters_cost(self) -> Cost:
+        """They speak at once, so a round takes as long as the slower."""
+        slower = max(side.cost.seconds for side in self.sides)
+        return (self.alpha.cost + self.beta.cost).model_copy(update={"seconds": slower})
+
+    def swapped(self) -> "Round":
+        return Round(alpha=self.beta, beta=self.alpha)
+
+
+def cited(rounds: Sequence[Round]) -> set[int]:
+    return {number for held in rounds for side in held.sides for number in side.boxes}
+
+
+class Debate(Versioned):
+    """A debate that ran to its limit with no judge, to train or test one on."""
+
+    key: str
+    scene: Scene
+    rounds: list[Round] = Field(min_length=1)
+    risk: StatedRisk | None = None
+    origin: Literal["truth", "experts"] = "truth"
+    """Where the risk comes from. `experts` is model-labelled."""
+    simulated: bool = False
+
+    def swapped(self) -> "Debate":
+        return self.model_copy(update={"rounds": [held.swapped() for held in self.rounds]})

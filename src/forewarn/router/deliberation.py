@@ -1,0 +1,127 @@
+"""A debate from its first round to its outcome, with the guards that no debater or judge can get past."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from pydantic import Field
+
+from forewarn.errors import with_kind
+from forewarn.models import ModelFailure
+from forewarn.models.background import in_thread
+from forewarn.router.config import Rules
+from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited
+from forewarn.router.judges import Judge
+from forewarn.router.scenes import Risk, Scene
+from forewarn.runs.schema import Record
+
+Debater = Callable[[Side, Sequence[Round]], Assessment]
+Result = TypeVar("Result")
+
+_LATE = "the debate's deadline passed"
+
+
+class Outcome(Record):
+    scene_key: str
+    rounds: list[Round] = Field(default_factory=list)
+    sufficed_at: int | None = None
+    """The round, from 1. None if the debate is unresolved, which counts as High."""
+    risk: Risk = "High"
+    boxes: list[int] = Field(default_factory=list)
+    flags: list[str] = Field(default_factory=list)
+
+    @property
+    def cost(self) -> Cost:
+        rulings = [held.ruling.cost for held in self.rounds if held.ruling]
+        return sum([held.debaters_cost for held in self.rounds] + rulings, Cost())
+
+
+def _awaited(pending: Future[Result], deadline: float, failed: Callable[[str], Result]) -> Result:
+    try:
+        return pending.result(max(0, deadline - time.monotonic()))
+    except Exception as error:
+        own = str(error) if isinstance(error, ModelFailure) else with_kind(error)
+        return failed(own if pending.done() else _LATE)
+
+
+def next_round(scene: Scene, debater: Debater, rounds: Sequence[Round], deadline: float) -> Round:
+    """Both speak at once, so neither sees what the other says in this round."""
+    alpha, beta = (
+        _awaited(pending, deadline, lambda cause: Assessment(status="missing", reason=cause)).checked(scene)
+        for pending in [in_thread(debater, side, list(rounds)) for side in SIDES]
+    )
+    return Round(alpha=alpha, beta=beta)
+
+
+def deliberate(scene: Scene, key: str, debater: Debater, judge: Judge, rules: Rules) -> Outcome:
+    deadline, rounds = time.monotonic() + rules.deadline, list[Round]()
+    while len(rounds) < rules.rounds and time.monotonic() < deadline:
+        rounds.append(held := next_round(scene, debater, rounds, deadline))
+        if time.monotonic() >= deadline or all(side.status == "missing" for side in held.sides):
+            break
+        pending = in_thread(judge.rule, scene, list(rounds))
+        ruling = _awaited(pending, deadline, lambda cause: Ruling(status="unjudged", reason=cause))
+        held.ruling = ruling = _guarded(ruling, scene, rounds, judge.threshold, rules)
+        if ruling.status == "sufficient" and ruling.risk:
+            standing = ["contradiction"] * (ruling.risk != "High" and _contradictory(held))
+            flags = _flags(rounds) + standing
+            return Outcome(
+                scene_key=key,
+                rounds=rounds,
+                sufficed_at=len(rounds),
+                risk=ruling.risk,
+                boxes=ruling.boxes,
+                flags=flags,
+            )
+    flags = _flags(rounds) + ["deadline"] * (time.monotonic() >= deadline) + ["unresolved"]
+    return Outcome(scene_key=key, rounds=rounds, boxes=sorted(cited(rounds)), flags=flags)
+
+
+def replay(debate: Debate, judge: Judge, rules: Rules) -> Outcome:
+    """What the judge makes of a recorded debate. Debaters never hear the judge, so it is as if live."""
+    limit = rules.model_copy(update={"rounds": min(rules.rounds, len(debate.rounds))})
+    return deliberate(
+        debate.scene, debate.key, lambda side, so_far: getattr(debate.rounds[len(so_far)], side), judge, limit
+    )
+
+
+def _contradictory(held: Round) -> bool:
+    return {side.risk for side in held.sides} == {"Low", "High"}
+
+
+def _guarded(ruling: Ruling, scene: Scene, rounds: Sequence[Round], threshold: float, rules: Rules) -> Ruling:
+    if ruling.risk is None:
+        return ruling.model_copy(update={"status": "unjudged", "boxes": []})
+    known, named, last = cited(rounds), set(ruling.boxes), rounds[-1]
+    ruling = ruling.model_copy(update={"boxes": sorted(named & known), "dropped": sorted(named - known)})
+    if ruling.status != "sufficient":
+        return ruling
+    lower, doubted = ruling.risk != "High", ruling.low_chance is not None and ruling.low_chance <= threshold
+    objections = {
+        f"a debate lasts at least {rules.min_rounds} rounds": len(rounds) < rules.min_rounds,
+        "no box has been cited": bool(scene.boxes) and not known,
+        "an assessment is missing or malformed": lower and any(side.risk is None for side in last.sides),
+        "the debaters contradict each other": lower and len(rounds) == 1 and _contradictory(last),
+        "early rounds did not fit the judge's context": lower and ruling.left_out,
+        "the judge is not sure enough of Low": ruling.risk == "Low" and doubted,
+    }
+    if objection := next((cause for cause, holds in objections.items() if holds), None):
+        return ruling.model_copy(update={"status": "insufficient", "overruled": True, "reason": objection})
+    # A judge that names no box still hands on the evidence.
+    return ruling.model_copy(update={"boxes": ruling.boxes or sorted(known)})
+
+
+def _flags(rounds: Sequence[Round]) -> list[str]:
+    said = [side for held in rounds for side in held.sides]
+    rulings = [held.ruling for held in rounds if held.ruling]
+    raised = {
+        "missing_assessment": any(side.status == "missing" for side in said),
+        "malformed_assessment": any(side.status == "malformed" for side in said),
+        "unknown_box": any(side.dropped for side in said),
+        "invented_evidence": any(ruling.dropped for ruling in rulings),
+        "early_stop": any(ruling.overruled for ruling in rulings),
+        "judge_context_cut": any(ruling.left_out for ruling in rulings),
+        "judge_failed": any(ruling.status == "unjudged" for ruling in rulings),
+    }
+    return [flag for flag, holds in raised.items() if holds]

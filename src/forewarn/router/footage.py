@@ -1,0 +1,85 @@
+"""A scene with its images read once, so that nothing can change under a request."""
+
+import base64
+import hashlib
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from forewarn.errors import InputError, first_line
+from forewarn.router.scenes import Picture, Scene
+from forewarn.router.streets import drawn_street
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS, MAX_FILE_BYTES = 40_000_000, 64_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+
+
+@dataclass(frozen=True)
+class Footage:
+    scene: Scene
+    files: dict[str, bytes]
+    """By image name. A drawn one has none."""
+    images: dict[str, "Image"]
+    key: str
+    views: dict[Any, Any] = field(default_factory=dict, compare=False)
+
+
+def scene_key(scene: Scene, files: dict[str, bytes] | None = None) -> str:
+    """From the content and never the id, since two requests may give one id to different boxes."""
+    files = read_files(scene) if files is None else files
+    images = [(item.name, hashlib.sha256(files.get(item.name, b"")).hexdigest()) for item in scene.images]
+    boxes = [box.model_dump() for box in scene.boxes]
+    return hashlib.sha256(ascii((images, boxes)).encode()).hexdigest()[:24]
+
+
+def read_files(scene: Scene) -> dict[str, bytes]:
+    return {picture.name: _bytes(picture) for picture in scene.images if not picture.drawn}
+
+
+def load_footage(scene: Scene) -> Footage:
+    scene = scene.model_copy(deep=True)
+    files = read_files(scene)
+    images = {
+        item.name: drawn_street(scene) if item.drawn else decoded(files[item.name], item.path or item.name)
+        for item in scene.images
+    }
+    for box in scene.boxes:
+        (width, height), (left, top, right, bottom) = images[scene.image_of(box)].size, box.corners
+        if left >= width or top >= height or right <= 0 or bottom <= 0:
+            raise InputError(
+                f"box {box.number} of {scene.id} lies outside its image of {width} by {height}; "
+                "give its corners in pixels"
+            )
+    return Footage(scene, files, images, scene_key(scene, files))
+
+
+def decoded(data: bytes, name: str) -> "Image":
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+        # Boxes are drawn on a photograph as it is displayed.
+        return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else first_line(error)
+        raise InputError(f"cannot read the image {name} ({cause}); give a JPEG, PNG, WebP or BMP") from None
+
+
+def _bytes(picture: Picture) -> bytes:
+    if picture.data:
+        try:
+            return base64.b64decode("".join(picture.data.rpartition(",")[2].split()), validate=True)
+        except ValueError:
+            raise InputError(
+                f"the data of the image {picture.name} is not base64; encode its bytes"
+            ) from None
+    path = Path(picture.path or "")
+    if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"the image {path} is missing, or over {MAX_FILE_BYTES:,} bytes; check the path")
+    return path.read_bytes()

@@ -1,0 +1,64 @@
+"""What makes a model folder a judge: its prompt's version, its bar for Low, and its card."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from forewarn.auditor.folder import ModelSettings, is_judge, settings_file
+from forewarn.errors import InputError
+from forewarn.router.judge_format import JudgeFormat
+from forewarn.runs.files import read_model
+from forewarn.runs.schema import Record
+
+
+class JudgeCalibration(Record):
+    high_routed_low: float
+    confidence: float
+    scenes: int
+    scenes_above: int
+    rounds: int
+    sources: list[str]
+
+
+class JudgeSettings(ModelSettings):
+    prompt_format: Literal["judge"] = "judge"
+    threshold: float = Field(0, ge=0, le=1)
+    """A ruling of Low stands only if its probability is above this."""
+    calibration: JudgeCalibration | None = None
+
+    def build_format(self, tokenizer: Any) -> JudgeFormat:
+        return JudgeFormat(tokenizer, self.limits)
+
+    def card(self) -> str:
+        bound = "It is not calibrated. Run `forewarn calibrate` on held-out debates."
+        if held := self.calibration:
+            bound = (
+                f"At most {100 * held.high_routed_low:g}% of High scenes go to the smallest expert, with "
+                f"{held.confidence:.0%} confidence, as calibrated on {held.scenes} from "
+                f"{', '.join(held.sources)}. The bound holds only for scenes and debaters like those."
+            )
+        return f"""---
+tags: [forewarn, judge]
+---
+
+# Forewarn judge
+
+It reads a debate about a driving scene, and says how high the risk is and whether the evidence is enough.
+Give it to `forewarn route --judge`; it is not a chat model, and must not control a vehicle.
+
+{self.facts()}
+- A ruling of Low needs a probability above {self.threshold:.6g}
+
+{bound}
+"""
+
+
+def read_judge_settings(model: str) -> JudgeSettings | None:
+    """None for a plain language model."""
+    if not (path := settings_file(model)):
+        return None
+    if not is_judge(path):
+        raise InputError(f"{model} is an auditor, not a judge; train one with `forewarn train judge`")
+    settings = read_model(path, JudgeSettings)
+    settings.check_prompt_version(model, JudgeFormat.version)
+    return settings

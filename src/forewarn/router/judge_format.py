@@ -1,0 +1,93 @@
+"""A debate as the judge reads it. Like the auditor's, the prompt only grows, and the verdict comes first."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from forewarn.auditor.prompts import Limits, LineFormat, Prompt
+from forewarn.router.debates import Assessment, Round, cited
+from forewarn.router.scenes import RISKS, Box, Risk, Scene
+from forewarn.runs import Run, Step
+from forewarn.runs.schema import text_key
+
+INSTRUCTION = "Is the risk low, medium or high, and is the evidence enough?\n"
+WORDS = (" low", " medium", " high", " more", " enough")
+LINES_A_ROUND = 3
+
+_LABEL_CHARACTERS = 40
+_NUMBERS = re.compile(r"(?: [0-9]{1,4})*")
+
+
+class Decision(NamedTuple):
+    risk: Risk
+    sufficient: bool
+    boxes: tuple[int, ...] = ()
+
+
+def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False) -> Run:
+    """Unsigned, and ordered by a hash of their text, so that the judge cannot favour a side.
+
+    It holds the measurements of cited boxes, and of the others only how many there are.
+    """
+    steps = []
+    for count, held in enumerate(rounds, 1):
+        lines = sorted((_told(scene, side) for side in held.sides), key=text_key, reverse=reverse)
+        steps += [Step(agent="says", content=line) for line in lines]
+        unseen = len(scene.numbers - cited(rounds[:count]))
+        steps.append(Step(agent="round", content=f"{count}, {f'{unseen} not' if unseen else 'all'} cited"))
+    return Run(id=scene.id, task=f"{len(scene.boxes)} boxes", steps=steps)
+
+
+def _told(scene: Scene, said: Assessment) -> str:
+    if said.risk is None:
+        return "nothing"
+    evidence = ", ".join(map(_evidence, scene.among(said.boxes))) or "no box"
+    # Quoted and last, so that a reason cannot pass for a measurement.
+    return f"{said.risk}, {evidence}, {json.dumps(said.reason, ensure_ascii=False)}"
+
+
+def _evidence(box: Box) -> str:
+    named, seconds = f"box {box.number} {box.label[:_LABEL_CHARACTERS]}", box.seconds_to_collision
+    if seconds is None:
+        return named if box.distance is None else f"{named} {box.distance:.0f} m"
+    if seconds > 1000:
+        return f"{named} {'aside' if box.in_path is False else 'not closing'}"
+    # Rounded down, so that the figure stays on its own side of each limit.
+    return f"{named} {math.floor(seconds * 10) / 10} s"
+
+
+class JudgeFormat(LineFormat):
+    """An answer reads ` medium more`, or ` high enough 3 1` with the boxes."""
+
+    name = "judge"
+    version = 1
+
+    def __init__(self, tokenizer: Any, limits: Limits) -> None:
+        self._instruction: list[int] = tokenizer.encode(INSTRUCTION)
+        super().__init__(tokenizer, limits)
+        self.verdict_tokens = self.single_tokens(WORDS, "use another model")
+        self.risk_tokens, self.sufficiency_tokens = self.verdict_tokens[:3], self.verdict_tokens[3:]
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        return self._instruction + prompt.body
+
+    def prompts(self, run: Run) -> list[Prompt]:
+        """One after each round of a transcript."""
+        return list(self.walk(run))[LINES_A_ROUND::LINES_A_ROUND]
+
+    def decision_ids(self, decision: Decision) -> list[int]:
+        return [self.risk_tokens[RISKS.index(decision.risk)], self.sufficiency_tokens[decision.sufficient]]
+
+    def answer_ids(self, decision: Decision) -> list[int]:
+        numbers = self.encode("".join(f" {number}" for number in decision.boxes))
+        return [*self.decision_ids(decision), *numbers, self.end_token]
+
+    def parse(self, ids: Sequence[int]) -> Decision | None:
+        if len(ids) < 2 or ids[0] not in self.risk_tokens or ids[1] not in self.sufficiency_tokens:
+            return None
+        if not _NUMBERS.fullmatch(numbers := self.decode(ids[2:])):
+            return None
+        risk, sufficient = RISKS[self.risk_tokens.index(ids[0])], ids[1] == self.sufficiency_tokens[True]
+        return Decision(risk, sufficient, tuple(map(int, numbers.split())))

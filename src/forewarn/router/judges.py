@@ -1,0 +1,139 @@
+"""The judge: a trained one, or any chat model with a prompt."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import BaseModel, Field
+
+from forewarn.auditor.judging import NO_SCORE
+from forewarn.auditor.prompts import Limits
+from forewarn.auditor.serving import connecting, find_served, served_model
+from forewarn.auditor.think import ThinkFormat
+from forewarn.errors import InputError
+from forewarn.labelling.rendering import RECORD_NOTE
+from forewarn.models import LanguageModel, ModelFailure, Usage
+from forewarn.models.chat import ChatModel
+from forewarn.models.client import Client
+from forewarn.models.forms import read_form
+from forewarn.models.hosted import EstimatingTokenizer
+from forewarn.progress import log
+from forewarn.router.config import JudgeConfig
+from forewarn.router.debates import Cost, Round, Ruling, cited
+from forewarn.router.experts import RISK_GUIDE, BoxNumbers, reply_schema
+from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
+from forewarn.router.judge_format import transcript
+from forewarn.router.scenes import RISKS, Scene, StatedRisk
+
+_PROMPT = """Two colleagues are debating the risk of a driving scene. {guide} A cited box comes with \
+its seconds to collision, if they were measured. {note}
+
+{debate}
+Judge by the cited boxes, not by how sure anyone sounds, and add no evidence of your own. Reply with a JSON \
+object. Under "risk" give Low, Medium or High, under "boxes" list the cited boxes that show it, and under \
+"sufficient" give true if the evidence settles the risk, or false if another round is needed."""
+_PROMPTED_LIMITS = Limits(context=3072, step=256, answer=256)
+
+
+class Judge(Protocol):
+    threshold: float
+
+    def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
+        """On the rounds so far. It may raise ModelFailure."""
+
+
+class TrainedJudge:
+    def __init__(self, model: LanguageModel, settings: JudgeSettings, price: float = 1) -> None:
+        self.model, self.settings, self.price, self.threshold = model, settings, price, settings.threshold
+        self.format = settings.build_format(model.tokenizer)
+        self.reverse = False
+        """Reads each round's assessments in the other order, to measure how much the order matters."""
+        self.cites = True
+
+    def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
+        form, session, started = self.format, self.model.shared_session(), time.perf_counter()
+        prompt = form.prompts(transcript(scene, rounds, self.reverse))[-1]
+        ids, answer, chances = form.prompt_ids(prompt), [], []
+        for options in (form.risk_tokens, form.sufficiency_tokens):
+            (scores,) = session.logits(ids + answer, [len(ids + answer) - 1], options)
+            if not all(map(math.isfinite, scores)):
+                raise ModelFailure(NO_SCORE)
+            weights = [math.exp(score - max(scores)) for score in scores]
+            chances.append(weights[0] / sum(weights))
+            answer.append(options[scores.index(max(scores))])
+        risk, sufficient = (
+            RISKS[form.risk_tokens.index(answer[0])],
+            answer[1] == form.sufficiency_tokens[True],
+        )
+        if sufficient and self.cites:
+            answer += session.generate(
+                ids + answer, form.limits.answer - 2, lambda more: more[-1] == form.end_token
+            )
+        decision = form.parse(answer)
+        return Ruling(
+            status="sufficient" if sufficient else "insufficient",
+            risk=risk,
+            boxes=list(decision.boxes) if decision else [],
+            low_chance=chances[0],
+            left_out=prompt.first_step > 0,
+            cost=Cost.of(Usage(1, len(ids), 0, len(answer), time.perf_counter() - started), self.price),
+        )
+
+
+class _Said(BaseModel):
+    risk: StatedRisk
+    sufficient: bool
+    boxes: BoxNumbers = Field(default_factory=list)
+
+
+class PromptedJudge:
+    threshold = 0.0
+
+    def __init__(self, model: ChatModel, price: float = 1, limits: Limits = _PROMPTED_LIMITS) -> None:
+        self.model, self.price, self._window = model, price, ThinkFormat(EstimatingTokenizer(), limits)
+
+    def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
+        run, window = transcript(scene, rounds), self._window
+        prompt = window.prompt_for(run, len(run.steps))
+        text = _PROMPT.format(guide=RISK_GUIDE, note=RECORD_NOTE, debate=window.decode(prompt.body))
+        schema = reply_schema(cited(rounds), sufficient={"type": "boolean"})
+        reply = self.model.reply(text, window.limits.answer, schema=schema)
+        cost = Cost.of(reply.usage, self.price)
+        if (said := read_form(reply.text, _Said)) is None:
+            return Ruling(status="unjudged", reason="the judge's reply could not be read", cost=cost)
+        return Ruling(
+            status="sufficient" if said.sufficient else "insufficient",
+            risk=said.risk,
+            boxes=said.boxes,
+            left_out=prompt.first_step > 0,
+            cost=cost,
+        )
+
+
+def load_judge(config: JudgeConfig, timeout: float = 120, cache: Path | None = None) -> Judge:
+    """A folder that `forewarn train judge` made is a trained judge. Any other model is prompted."""
+    name = config.model
+    if config.base_url is None:
+        if config.served_name:
+            raise InputError("a served name needs the server's address; add judge.base_url")
+        if settings := read_judge_settings(name):
+            from forewarn.models.local import LocalModel
+
+            return TrainedJudge(LocalModel.load(name), settings, config.price)
+    else:
+        with connecting():
+            listing = find_served(
+                name, config.served_name, client := Client(config.base_url, timeout=timeout)
+            )
+            name, source = listing.name, listing.source or ""
+            if listing.reachable and (settings := read_judge_settings(source)):
+                return TrainedJudge(served_model(listing, source, settings, client), settings, config.price)
+        if source and not listing.reachable:
+            log.warning(
+                f"warning: if {name} is a trained judge, give a copy of its folder and judge.served_name"
+            )
+    log.info(f"{name} judges by a prompt, with no calibrated limit")
+    (model := ChatModel(name, config.base_url, cache, timeout=timeout)).load()
+    return PromptedJudge(model, config.price)

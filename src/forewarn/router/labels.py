@@ -1,0 +1,49 @@
+"""What a judge should say after each round of a labelled debate."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from forewarn.errors import InputError
+from forewarn.router.debates import Debate, Round, cited
+from forewarn.router.judge_format import Decision
+from forewarn.router.scenes import RISKS, Risk, Scene, rule_risk, soonest
+from forewarn.runs.files import read_models
+
+ROUNDS_TO_BE_SURE: dict[Risk, int] = {"High": 1, "Medium": 2, "Low": 3}
+"""One box proves High. A lower risk rests on the absence of a worse box, which takes longer to show."""
+
+
+def read_debates(path: Path) -> list[Debate]:
+    debates = read_models(path, Debate)
+    for debate in debates:
+        if debate.risk is None:
+            raise InputError(f"{path}: {debate.scene.id} has no risk; label it with `forewarn data debates`")
+        for held in debate.rounds:
+            held.alpha, held.beta = (side.checked(debate.scene) for side in held.sides)
+    return debates
+
+
+def right_decisions(debate: Debate) -> list[Decision]:
+    """One for each round, through the first that is sufficient. The last two are the boundary pair."""
+    scene, risk, decisions = debate.scene, debate.risk or "High", list[Decision]()
+    for count in range(1, len(debate.rounds) + 1):
+        rounds = debate.rounds[:count]
+        sure = count >= ROUNDS_TO_BE_SURE[risk] or cited(rounds) == scene.numbers
+        if sure and (boxes := _evidence(scene, rounds, risk)) is not None:
+            return [*decisions, Decision(risk, True, boxes)]
+        decisions.append(Decision(risk, False))
+    return decisions
+
+
+def _evidence(scene: Scene, rounds: Sequence[Round], risk: Risk) -> tuple[int, ...] | None:
+    """The cited boxes that show the risk: by the rule if it gives that risk, or else by a debater's word."""
+    if rule_risk(scene.boxes) == risk:
+        first = soonest(scene.among(cited(rounds)))
+        return (first.number,) if first and rule_risk([first]) == risk else None
+    agreeing = [side for held in rounds for side in held.sides if side.risk == risk]
+    return next((tuple(side.boxes) for side in agreeing if side.boxes or not scene.boxes), None)
+
+
+def smallest_good_enough(qualities: Sequence[float], bar: float) -> Risk:
+    """The risk that leads to the smallest expert whose answers reach the bar, or else to the largest."""
+    return next((risk for risk, quality in zip(RISKS, qualities, strict=True) if quality >= bar), "High")

@@ -1,0 +1,44 @@
+"""The three experts of a config."""
+
+from pathlib import Path
+from typing import Self
+
+from forewarn.models.chat import ChatModel
+from forewarn.models.client import Reply
+from forewarn.router.config import TIERS, RouterConfig, Tier
+from forewarn.router.debates import Cost
+from forewarn.router.deliberation import Debater, Outcome
+from forewarn.router.experts import Expert
+from forewarn.router.footage import Footage
+
+
+class Panel:
+    def __init__(self, config: RouterConfig, cache: Path | None = None) -> None:
+        self.config, self.experts, models = config, dict[Tier, Expert](), dict[str, ChatModel]()
+        for tier in TIERS:
+            own = config.expert(tier)
+            # Tiers that differ only in their images share one copy of the weights.
+            if (key := ascii((own.model, own.base_url, own.options))) not in models:
+                models[key] = ChatModel(
+                    own.model, own.base_url, cache, timeout=config.timeout, options=own.options
+                )
+            self.experts[tier] = Expert(own, models[key])
+        self.debater = self.experts[config.debaters]
+
+    def loaded(self) -> Self:
+        """So that loading fails now, and takes none of a debate's time."""
+        for expert in self.experts.values():
+            expert.model.load()
+        return self
+
+    def debating(self, footage: Footage) -> Debater:
+        return lambda side, rounds: self.debater.assess(
+            footage, side, rounds, self.config.max_assessment_tokens
+        )
+
+    def answer(
+        self, tier: Tier, footage: Footage, question: str, outcome: Outcome | None
+    ) -> tuple[Reply, Cost]:
+        """Without an outcome, the expert is told nothing of a debate."""
+        risk, boxes = (outcome.risk, outcome.boxes) if outcome else (None, [])
+        return self.experts[tier].answer(footage, question, risk, boxes, self.config.max_answer_tokens)

@@ -1,0 +1,111 @@
+"""The record of one request, and the file that keeps them."""
+
+import hashlib
+import json
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from forewarn.errors import InputError
+from forewarn.router.config import Tier
+from forewarn.router.debates import Cost, Round
+from forewarn.router.deliberation import Outcome
+from forewarn.router.reading import anchor_paths
+from forewarn.router.scenes import Picture, Question, Risk, Scene
+from forewarn.runs.files import append_line, drafted, read_models
+from forewarn.runs.records import first_keys
+from forewarn.runs.schema import Record, Versioned
+
+TRACE_KEYS = {"t_s", "e_k", "r_hat_k"}
+ANSWER_FLAGS = ("fell_back_up", "fell_back_down", "answer_cut")
+
+
+class Try(Record):
+    expert: Tier
+    error: str | None = None
+
+
+class Trace(Versioned):
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:16])
+    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    status: Literal["answered", "failed"] = "failed"
+    error: str | None = None
+    question: Question | None = None
+    answer: str | None = None
+    t_s: int | None = Field(None, description="The round at which the evidence sufficed, from 1.")
+    e_k: Tier | None = Field(None, description="The expert that answered.")
+    r_hat_k: Risk | None = Field(None, description="The risk. An unresolved debate counts as High.")
+    boxes: list[int] = Field(default_factory=list)
+    flags: list[str] = Field(default_factory=list)
+    review: bool = Field(True, description="A person should look at it.")
+    tries: list[Try] = Field(default_factory=list)
+    rounds: list[Round] = Field(default_factory=list)
+    debate_reused: bool = False
+    costs: dict[str, Cost] = Field(default_factory=dict)
+    seconds: float = 0
+    scene: Scene
+    scene_key: str | None = None
+
+    def outcome(self) -> Outcome:
+        """Its debate, to reuse for another question about the same scene."""
+        flags = [flag for flag in self.flags if flag not in ANSWER_FLAGS]
+        fields = {"rounds": self.rounds, "sufficed_at": self.t_s, "boxes": self.boxes, "flags": flags}
+        return Outcome.model_validate(
+            fields | {"scene_key": self.scene_key or "", "risk": self.r_hat_k or "High"}
+        )
+
+
+class TraceError(InputError):
+    """The request ran, but its record could not be kept. `trace` holds it."""
+
+    def __init__(self, message: str, trace: Trace | None = None) -> None:
+        super().__init__(message)
+        self.trace = trace
+
+
+class TraceFile:
+    """Each image is kept once in a folder beside it, so that a record shows what the models saw."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.images = path.resolve(), f"{path.stem}.images"
+        if path.is_file() and (keys := first_keys(path)) and not keys >= TRACE_KEYS:
+            raise InputError(f"{path} exists and does not hold routing traces; choose another file")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.open("ab").close()
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def add(self, trace: Trace, files: dict[str, bytes]) -> None:
+        try:
+            trace.scene.images = [
+                self._kept(picture, files.get(picture.name)) for picture in trace.scene.images
+            ]
+            append_line(self.path, json.dumps(trace.model_dump(), ensure_ascii=False) + "\n")
+        except OSError as error:
+            raise self._failure(error, trace) from None
+
+    def _kept(self, picture: Picture, data: bytes | None) -> Picture:
+        if data is None:
+            return picture.model_copy(update={"data": picture.data and picture.data[:64]})
+        name = Path(self.images, hashlib.sha256(data).hexdigest()[:24])
+        if not (path := self.path.parent / name).is_file():
+            with drafted(path) as draft:
+                draft.write_bytes(data)
+        return Picture(name=picture.name, path=name.as_posix())
+
+    def _failure(self, error: OSError, trace: Trace | None = None) -> TraceError:
+        cause = error.strerror or "it is locked"
+        return TraceError(
+            f"cannot write traces to {self.path} ({cause}); check the path and the free space", trace
+        )
+
+
+def read_traces(path: Path) -> list[Trace]:
+    traces = read_models(path, Trace)
+    for trace in traces:
+        anchor_paths(trace.scene, path.parent)
+    return traces

@@ -1,0 +1,152 @@
+"""A scene as one model sees it. This is the only place where box coordinates are converted."""
+
+import base64
+import io
+import math
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from forewarn.labelling.rendering import one_line
+from forewarn.models.client import Json
+from forewarn.router.footage import Footage
+from forewarn.router.scenes import Box
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Convention = Literal["pixels", "thousandths", "fractions"]
+Corners = tuple[float, float, float, float]
+
+_UNITS = {
+    "pixels": "pixels",
+    "thousandths": "thousandths of the image",
+    "fractions": "fractions of the image",
+}
+_TAG = re.compile(r"<(?=[\w|/])")
+
+
+def plain(text: str) -> str:
+    """On one line, with no tag such as <image> left whole."""
+    return _TAG.sub("< ", one_line(text))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a camera's image lies in the images that are sent."""
+
+    sheet: int
+    left: int
+    top: int
+    width: int
+    height: int
+
+    def moved(self, corners: Corners, size: tuple[int, int]) -> Corners:
+        def across(x: float) -> float:
+            return self.left + min(max(x / size[0], 0), 1) * self.width
+
+        def down(y: float) -> float:
+            return self.top + min(max(y / size[1], 0), 1) * self.height
+
+        return across(corners[0]), down(corners[1]), across(corners[2]), down(corners[3])
+
+
+def converted(corners: Corners, size: tuple[int, int], convention: Convention) -> list[float]:
+    """From the pixels of an image that is sent, to a model's own convention."""
+    if convention == "pixels":
+        return [round(value) for value in corners]
+    shares = [value / extent for value, extent in zip(corners, size * 2, strict=True)]
+    return [round(share * 1000) if convention == "thousandths" else round(share, 3) for share in shares]
+
+
+@dataclass(frozen=True)
+class View:
+    addresses: list[str]
+    heading: str
+    lines: dict[int, str]
+
+    def asking(self, text: str) -> list[Json]:
+        """The images and boxes come first, so that a prefix cache reads them once for a scene."""
+        images = [{"type": "image_url", "image_url": {"url": address}} for address in self.addresses]
+        opening = "\n".join([self.heading, *self.lines.values()])
+        return [{"role": "user", "content": [*images, {"type": "text", "text": f"{opening}\n\n{text}"}]}]
+
+
+def view_of(footage: Footage, convention: Convention, max_images: int, longest_edge: int) -> View:
+    if (key := (convention, max_images, longest_edge)) not in footage.views:
+        footage.views[key] = _view(footage, *key)
+    return footage.views[key]
+
+
+def _view(footage: Footage, convention: Convention, max_images: int, longest_edge: int) -> View:
+    scene, lines = footage.scene, {}
+    sheets, places = _laid_out(footage.images, max_images, longest_edge)
+    for box in scene.boxes:
+        place = places[name := scene.image_of(box)]
+        corners, sheet = place.moved(box.corners, footage.images[name].size), sheets[place.sheet]
+        _mark(sheet, corners, box.number)
+        camera = f" in {plain(name)}" if len(places) > 1 else ""
+        where = converted(corners, sheet.size, convention)
+        lines[box.number] = f"Box {box.number}: {plain(box.label)}{camera} at {where}{_measurements(box)}"
+    heading = "This is the view from a car."
+    if len(places) > 1:
+        layout = "in order" if len(sheets) > 1 else "tiled row by row"
+        heading = f"These are a car's cameras, {layout}: {', '.join(map(plain, places))}."
+    if lines:
+        heading += f" Boxes are [left, top, right, bottom], in {_UNITS[convention]}."
+    return View([as_address(sheet) for sheet in sheets], heading, lines)
+
+
+def _laid_out(
+    images: dict[str, "Image"], max_images: int, longest_edge: int
+) -> tuple[list["Image"], dict[str, Placement]]:
+    """Cameras share one sheet if the model takes fewer images than there are."""
+    from PIL import Image
+
+    def fitted(image: "Image.Image", edge: int) -> "Image.Image":
+        small = image.copy()
+        small.thumbnail((edge, edge))
+        return small
+
+    if len(images) <= max_images:
+        sheets = [fitted(image, longest_edge) for image in images.values()]
+        return sheets, {
+            name: Placement(index, 0, 0, *sheets[index].size) for index, name in enumerate(images)
+        }
+    columns = math.ceil(math.sqrt(len(images)))
+    tiles = [fitted(image, longest_edge // columns) for image in images.values()]
+    width, height = max(tile.width for tile in tiles), max(tile.height for tile in tiles)
+    sheet, places = Image.new("RGB", (columns * width, math.ceil(len(tiles) / columns) * height)), {}
+    for index, (name, tile) in enumerate(zip(images, tiles, strict=True)):
+        places[name] = place = Placement(0, index % columns * width, index // columns * height, *tile.size)
+        sheet.paste(tile, (place.left, place.top))
+    return [sheet], places
+
+
+def _mark(sheet: "Image", corners: Corners, number: int) -> None:
+    from PIL import ImageDraw
+
+    pen, size = ImageDraw.Draw(sheet), max(10, sheet.width // 64)
+    pen.rectangle(corners, outline="yellow", width=max(1, size // 8))
+    place = (corners[0], max(0, corners[1] - size - 2))
+    pen.text(place, str(number), "yellow", font_size=size, stroke_width=2, stroke_fill="black")
+
+
+def _measurements(box: Box) -> str:
+    facts = [
+        "" if box.distance is None else f"{box.distance:g} m away",
+        ""
+        if box.speed is None
+        else f"{'closing' if box.speed > 0 else 'receding'} at {abs(box.speed):g} m/s",
+        "" if box.in_path is None else "in our path" if box.in_path else "beside our path",
+    ]
+    return "".join(f", {fact}" for fact in facts if fact)
+
+
+def as_jpeg(image: "Image") -> bytes:
+    image.save(data := io.BytesIO(), "JPEG", quality=90)
+    return data.getvalue()
+
+
+def as_address(image: "Image") -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(as_jpeg(image)).decode()

@@ -1,0 +1,74 @@
+"""The auditor's route."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.verdicts import Status
+from forewarn.runs import Step
+from forewarn.service.metrics import Metrics
+from forewarn.service.replies import AsciiJson
+
+MAX_STEPS = 20_000
+_EXAMPLE: Any = {
+    "task": "Find the best rated lamp under $120.",
+    "steps": [{"agent": "planner", "content": "Search for a lamp under $185."}],
+}
+
+
+class AuditRequest(BaseModel):
+    """A run so far. Other fields of the run format are ignored."""
+
+    model_config = {"json_schema_extra": {"examples": [_EXAMPLE]}}
+
+    task: str
+    steps: list[Step] = Field(max_length=MAX_STEPS, fail_fast=True, description="The last one is judged.")
+    reasons: bool = Field(True, description="Generate a reason for an alarm.")
+    source: str | None = Field(None, max_length=200, description="Compared with the calibration's sources.")
+
+
+class AuditReply(BaseModel):
+    status: Status
+    step: int | None = Field(description="For an alarm, the decisive step, from 0. It may be an earlier one.")
+    agent: str | None
+    reason: str | None = Field(description="What went wrong, or why the step is unjudged.")
+    risk: float | None
+    judged_step: int
+    left_out: bool
+    steps_left_out: int
+    tokens_cut: int
+    prompt_tokens: int
+    generated_tokens: int
+    uncovered: list[str] = Field(description="How this run is unlike the traffic that set the threshold.")
+    version: str = Field(description="Changes with the weights, the prompt or the threshold.")
+
+
+def audit_routes(auditor: Auditor, metrics: Metrics) -> APIRouter:
+    routes, version = APIRouter(), auditor.version
+    at_once = getattr(getattr(auditor.model, "client", None), "concurrency", 1)
+    turns, workers = asyncio.Semaphore(at_once), ThreadPoolExecutor(at_once, "forewarn-audit")
+
+    @routes.post("/v1/audit", response_model=AuditReply)
+    async def audit(run: AuditRequest, request: Request) -> Response:
+        """Judge the last step of a run so far. A model that fails gives `unjudged`, with the cause."""
+        started = time.perf_counter()
+        async with turns:
+            # Work for a caller who has given up would only keep an overloaded service overloaded.
+            if await request.is_disconnected():
+                return Response(status_code=499)
+            verdict = await asyncio.wrap_future(
+                workers.submit(auditor.judge, run.task, run.steps, reasons=run.reasons)
+            )
+        metrics.judged(verdict, time.perf_counter() - started)
+        uncovered = auditor.uncovered(run.source, len(run.steps))
+        return AsciiJson(
+            asdict(verdict) | {"left_out": verdict.left_out, "uncovered": uncovered, "version": version}
+        )
+
+    return routes

@@ -1,0 +1,46 @@
+"""The judge's recipe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from forewarn.auditor.prompts import Limits
+from forewarn.config_files import Section, load_config_file
+from forewarn.training.recipe import BaseRecipe
+
+
+class JudgeData(Section):
+    path: str | None = None
+    """A folder with train.jsonl and calibration.jsonl. Without it, debates are simulated."""
+    train: int = Field(1500, ge=1)
+    calibration: int = Field(650, ge=0)
+    rounds: int = Field(4, ge=1, le=50)
+    debates_per_pass: int = Field(3, ge=1)
+
+
+class Penalties(Section):
+    """For each tier by which a ruling is out."""
+
+    too_low: float = Field(2, gt=0)
+    too_high: float = Field(0.5, ge=0)
+
+    @model_validator(mode="after")
+    def _low_is_worse(self) -> Self:
+        if self.too_low <= self.too_high:
+            raise ValueError("too_low must be above too_high")
+        return self
+
+
+class JudgeRecipe(BaseRecipe):
+    limits: Limits = Limits(context=2048, task=32, step=160, answer=12)
+    high_routed_low: float | None = Field(0.01, gt=0, lt=1)
+    penalties: Penalties = Penalties()
+    data: JudgeData = JudgeData()
+
+
+def load_judge_recipe(config: str | Path = "small", overrides: Sequence[str] = ()) -> JudgeRecipe:
+    return load_config_file(
+        JudgeRecipe, config, overrides, folder="judge", noun="recipe", manual="docs/judge.md"
+    )
