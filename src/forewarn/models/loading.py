@@ -1,6 +1,7 @@
 """Loading Hugging Face models and adapters, with one-line errors."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,8 @@ from forewarn.models.hub import find_file
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
+    # On a GPU, transformers would otherwise fetch kernels from the hub unasked, and fail without a network.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     try:
         yield
     except InputError:
