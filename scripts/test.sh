@@ -6,5 +6,6 @@ use_environment dev
 cd "$root"
 ruff check .
 ruff format --check .
+lint-imports --no-cache
 mypy
 pytest "$@"

@@ -1,8 +1,24 @@
 """Forewarn: small models that watch a team of LLM agents and name the step that dooms the run."""
 
-from forewarn.auditor import Auditor, RemoteAuditor, Verdict, Watch
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from forewarn.errors import InputError
-from forewarn.runs import Label, Run, Step, ToolCall, read_runs, write_runs
+
+if TYPE_CHECKING:
+    from forewarn.auditor import Auditor, RemoteAuditor, Verdict, Watch
+    from forewarn.runs import Label, Run, Step, ToolCall, read_runs, write_runs
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loaded at first use, so that the command line starts quickly."""
+        if name in ("auditor", "models", "runs"):
+            return import_module(f"forewarn.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'forewarn' has no attribute {name!r}")
+        auditing = name in ("Auditor", "RemoteAuditor", "Verdict", "Watch")
+        return getattr(import_module("forewarn.auditor" if auditing else "forewarn.runs"), name)
+
 
 __all__ = [
     "Auditor",

@@ -1,4 +1,3 @@
-import ast
 import json
 
 import pytest
@@ -6,11 +5,6 @@ from helpers import ROOT, make_run, run_script
 
 from forewarn import write_runs
 from forewarn.training.recipe import Recipe, load_recipe
-
-LAYERS = (
-    "runs models teams auditor labelling rectifier debugger router "
-    "adapters evaluation training pipelines service cli".split()
-)
 
 
 @pytest.mark.parametrize(
@@ -56,9 +50,8 @@ def test_an_input_is_never_overwritten(cli):
 
 
 def test_help_loads_no_torch(tmp_path):
-    code = (
-        "import sys, forewarn.cli as c\ntry: c.main(['--help'])\nfinally: assert 'torch' not in sys.modules"
-    )
+    heavy = "{'torch', 'numpy', 'pydantic'} & set(sys.modules)"
+    code = f"import sys, forewarn.cli as c\ntry: c.main(['--help'])\nfinally: assert not {heavy}"
     assert "quickstart" in run_script("-c", code, cwd=tmp_path).stdout
 
 
@@ -79,11 +72,3 @@ def test_every_setting_is_documented():
     manual, schema = (ROOT / "docs/training.md").read_text(), Recipe.model_json_schema()
     names = {name for section in (schema, *schema["$defs"].values()) for name in section["properties"]}
     assert [name for name in names if f"{name}`" not in manual] == []
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_package_imports_only_those_above_it(layer):
-    trees = [ast.parse(path.read_text()) for path in (ROOT / "src/forewarn" / layer).rglob("*.py")]
-    modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    packages = {module.split(".")[1] for module in modules if module.startswith("forewarn.")}
-    assert packages and not packages & set(LAYERS[LAYERS.index(layer) + 1 :])

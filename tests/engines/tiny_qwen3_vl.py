@@ -1,4 +1,4 @@
-"""Writes a Qwen3-VL with random weights. vLLM's interpreter runs it, because the processor needs torchvision."""
+"""Writes a random Qwen3-VL. It runs in vLLM's environment, because the processor needs torchvision."""
 
 import sys
 
@@ -15,7 +15,8 @@ from transformers import (
 TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
     "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
-    "{% if part.type == 'text' %}{{ part.text }}{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}"
+    "{% if part.type == 'text' %}{{ part.text }}"
+    "{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}"
     "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
 )
 MARKS = {

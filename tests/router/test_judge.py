@@ -19,7 +19,7 @@ from forewarn.pipelines.export import export
 from forewarn.pipelines.router_bench import recorded_cases
 from forewarn.pipelines.train_judge import train_judge
 from forewarn.rectifier.config import load_gate_config
-from forewarn.router.calibration import calibrated, high_debates
+from forewarn.router.calibration import calibrated
 from forewarn.router.config import TIERS, JudgeConfig, Rules, load_router_config
 from forewarn.router.debates import Assessment, Debate, Round, Ruling
 from forewarn.router.deliberation import replay
@@ -184,12 +184,16 @@ def test_calibration_bounds_the_high_scenes_that_end_low(trained, monkeypatch):
         )
 
     monkeypatch.setattr(TrainedJudge, "rule", careless)
-    judge, high = load_judge(JudgeConfig(model=str(trained))), high_debates(DEBATES, 0.01)
-    settings = calibrated(judge, DEBATES, 0.1)
-    lows = [
-        sum(replay(debate, TrainedJudge(judge.model, settings), Rules()).risk == "Low" for debate in high)
-    ]
-    assert 15 <= lows[0] <= settings.calibration.scenes_above <= 21
+    # Unmeasured, so that no guard but the threshold stands in a Low's way.
+    blind = [debate_of(1, "Low", [1], [1]) for _ in range(300)]
+    for number, debate in enumerate(blind):
+        debate.key, debate.risk = str(number), "High"
+        debate.scene.boxes[0].speed, debate.scene.boxes[0].distance = None, number / 10
+    judge = load_judge(JudgeConfig(model=str(trained)))
+    settings = calibrated(judge, blind, 0.1)
+    bounded = TrainedJudge(judge.model, settings)
+    lows = sum(replay(debate, bounded, Rules()).risk == "Low" for debate in blind)
+    assert lows == settings.calibration.scenes_above == 21
     with pytest.raises(InputError, match="was trained on"):
         calibrated(judge, [simulated_debate(scene) for scene in street_scenes(24, "train0")], 0.4)
 
@@ -257,7 +261,7 @@ def test_the_whole_router_is_scored_with_its_debates_cost(cli, live, tmp_path):
     assert policies["router"]["cost"] == pytest.approx(0.026 + 0.039 / 2, abs=1e-3)
     assert policies["always_largest"]["cost"] == 0.052
     assert "higher risk" in cli("eval", "router", *live[1]).out
-    assert len((tmp_path / "runs/router/traces.jsonl").read_text().splitlines()) == 2
+    assert len((tmp_path / "runs/router/evaluation-traces.jsonl").read_text().splitlines()) == 2
 
 
 def test_shipped_configs_load_and_agree_with_the_engines():
@@ -276,3 +280,17 @@ def test_shipped_configs_load_and_agree_with_the_engines():
     for gate, router in (("vision", gpu), ("vision-cpu", load_router_config("cpu"))):
         checker, tier = load_gate_config(gate), router.experts.medium
         assert (checker.model, checker.base_url) == (tier.model, tier.base_url)
+
+
+def test_dead_models_are_never_scored_in_silence(cli, live, tmp_path):
+    server, options = live
+    healthy = server.answer
+    server.answer = lambda body: (400, {}) if body["model"] == "zq-judge" else healthy(body)
+    assert "the judge failed in every round" in cli("eval", "router", *options, code=2).err
+    server.answer = lambda body: chat_reply("") if body["model"] == "zq-large" else healthy(body)
+    assert (
+        "2 questions got no answer under always_largest"
+        in cli("eval", "router", *options, "--cache", "new").out
+    )
+    assert "unbalanced" in cli("data", "debates", *options, "--good-enough", 50, "--cache", "new").err
+    assert "does not hold debates" in cli("data", "debates", "-o", "scenes.jsonl", code=2).err

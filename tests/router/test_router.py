@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -42,8 +43,9 @@ def test_the_risk_chooses_the_expert_who_gets_the_image_question_risk_and_boxes(
     assert not any("zq-" in text_of(body) or "SECRET" in text_of(body) for body in server.bodies)
     assert trace.costs["debate"].tokens == 26 and trace.costs["expert"].tokens == 13
     (stored,) = read_traces(router.traces.path)
-    assert stored.model_dump(exclude={"scene"}) == trace.model_dump(exclude={"scene"})
-    assert open(stored.scene.images[0].path, "rb").read() == png()  # noqa: PTH123, SIM115
+    assert stored.model_dump() == trace.model_dump()
+    assert Path(stored.scene.images[0].path).read_bytes() == png()
+    assert router.route(stored.scene, "Again?", stored.outcome()).flags == []
 
 
 def test_the_debaters_speak_at_once_and_then_hear_each_other(routing):
@@ -183,7 +185,8 @@ def test_a_dead_expert_falls_back_upward_and_only_if_asked_downward(
 
 
 @pytest.mark.parametrize(
-    "damage", [{"risk": "Medium"}, {"boxes": [2]}, {"rounds": []}, {"scene_key": "another"}]
+    "damage",
+    [{"risk": "Medium"}, {"boxes": [2]}, {"rounds": []}, {"sufficed_at": 9}, {"scene_key": "another"}],
 )
 def test_a_damaged_handoff_goes_to_the_largest_expert(routing, damage):
     router, scene = routing(**LOW)[0], make_scene(9)
@@ -267,3 +270,27 @@ def test_the_command_routes_an_image_with_a_prompted_judge(cli, tmp_path):
         server.answer = Parts(judge=ruling, answer=DOWN)
         assert "1 of 1 questions got no answer" in cli(*command, "--json", code=2).err
     assert len(read_traces(tmp_path / "runs/traces.jsonl")) == 2
+
+
+@pytest.mark.parametrize(
+    ("seconds", "debaters", "ruling", "cause"),
+    [
+        (1, LOW, {}, "a cited box, say High"),
+        (9, {}, {}, "both debaters"),
+        (9, LOW, {"boxes": [2]}, "no box that the judge named"),
+    ],
+)
+def test_a_low_against_the_evidence_does_not_stand(routing, seconds, debaters, ruling, cause):
+    router, server = routing(RuleJudge(risk="Low", **ruling), **debaters)
+    (trace,) = router.route_all(make_scene(seconds), "Brake?")
+    assert trace.e_k == "large" and cause in trace.rounds[-1].ruling.reason
+    assert "is undecided. The boxes that were discussed: 1." in sent(server, "answer")[0]
+
+
+def test_more_rounds_do_not_let_a_low_past_the_point_where_calibration_stopped(routing):
+    class Wavering(RuleJudge):
+        def rule(self, scene, rounds):
+            return RuleJudge(risk="Low" if rounds[1:] else "High").rule(scene, rounds)
+
+    router, _ = routing(Wavering(), {"debate": {"min_rounds": 2}}, **LOW)
+    assert router.route(make_scene(9), "Brake?").e_k == "large"

@@ -11,11 +11,11 @@ class CalibrationWarning(UserWarning):
 class CoverageWarner:
     """Warns of each cause once."""
 
-    def __init__(self) -> None:
-        self._warned: set[str] = set()
+    def __init__(self, promise: str = "false-alarm bound") -> None:
+        self._promise, self._warned = promise, set[str]()
 
     def __call__(self, causes: Iterable[str]) -> None:
         for cause in set(causes) - self._warned:
             self._warned.add(cause)
-            message = f"The false-alarm bound does not cover {cause}. Run `forewarn calibrate` on such runs."
+            message = f"The {self._promise} does not cover {cause}. Run `forewarn calibrate` on such data."
             warnings.warn(message, CalibrationWarning, stacklevel=3)

@@ -9,56 +9,18 @@ from collections.abc import Sequence
 
 import typer
 
-from forewarn.cli import auditing, data, debugging, indicators, rectifying, routing, serving, training
+from forewarn.cli.commands import LazyGroup
 from forewarn.errors import InputError
+from forewarn.extras import extra_for, install_command
 from forewarn.models import ModelFailure
 from forewarn.progress import log
 
-_EXTRAS = dict.fromkeys(
-    "torch transformers trl peft accelerate datasets huggingface_hub safetensors tokenizers "
-    "pyarrow scipy sklearn jinja2 matplotlib".split(),
-    "train",
-) | {
-    "wandb": "wandb",
-    "math_verify": "math",
-    "vllm": "vllm",
-    "sentence_transformers": "rectify",
-    "autogen_agentchat": "rectify",
-    "autogen_core": "rectify",
-    "PIL": "vision",
-    "sacrebleu": "vision",
-    "rouge_score": "vision",
-    "fastapi": "serve",
-    "uvicorn": "serve",
-    "prometheus_client": "serve",
-}
+app = typer.Typer(cls=LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-app = typer.Typer(
-    help="Train and run auditors that name the step that dooms a multi-agent run.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.command()(training.quickstart)
-app.command()(auditing.audit)
-app.command()(auditing.score)
-app.command()(auditing.calibrate)
-app.command()(serving.export)
-app.command()(serving.launch)
-app.command()(serving.serve)
-app.command()(serving.bench)
-app.command()(rectifying.rectify)
-auditing.evaluation.command("rectifier")(rectifying.evaluate_rectifier)
-app.command()(debugging.debug)
-app.command()(debugging.view)
-auditing.evaluation.command("debugger")(debugging.evaluate_debugger)
-app.command()(routing.route)
-data.app.command()(routing.debates)
-auditing.evaluation.command("router")(routing.evaluate_router)
-app.add_typer(indicators.app, name="indicators")
-app.add_typer(data.app, name="data")
-app.add_typer(training.app, name="train")
-app.add_typer(auditing.evaluation, name="eval")
+
+@app.callback()
+def _forewarn() -> None:
+    """Train and run the models that catch a mistake in a team of agents."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -73,9 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, ModelFailure) as error:
         _fail(str(error))
     except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
+        if (extra := extra_for(error.name or "")) is None:
             raise
-        _fail(f"this needs {error.name}; in the Forewarn checkout, run: pip install '.[{extra}]'")
+        _fail(f"this needs {error.name}, from the `{extra}` extra; run: {install_command(extra)}")
     except OSError as error:
         if error.strerror is None:
             raise

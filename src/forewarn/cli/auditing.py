@@ -12,8 +12,6 @@ from forewarn.cli.model_options import BaseUrl, ModelChoice, ServedName, StepTok
 from forewarn.errors import InputError
 from forewarn.runs import read_runs
 
-evaluation = typer.Typer(help="Measure a model beside the cheap rivals.", no_args_is_help=True)
-
 Reasons = Annotated[
     bool, typer.Option("--reasons", help="Generate a reason for each alarm, which is slower.")
 ]
@@ -74,6 +72,8 @@ def calibrate(
     if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
         from forewarn.pipelines.calibrate import calibrate_judge
 
+        if far != "0.05":
+            raise InputError("--far is for an auditor; give a judge --high-routed-low")
         limit = _rate(high_routed_low, "--high-routed-low")
         threshold = calibrate_judge(model, sources, limit, base_url, served_name).threshold
         print(f"Threshold {threshold:.6g}: at most {100 * limit:g}% of such High scenes go low, 95% sure.")
@@ -88,7 +88,6 @@ def calibrate(
     )
 
 
-@evaluation.command("auditor")
 @chooses_model
 def evaluate_auditor(
     model: ModelChoice,

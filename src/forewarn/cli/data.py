@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from forewarn.auditor.prompts import FormatName
-from forewarn.cli import labelling
+from forewarn.cli import labelling, routing
 from forewarn.cli.common import FileFormat, Output, Seed, Sources, refuse_overwrite
 from forewarn.errors import InputError
 from forewarn.labelling import simulate as simulation
@@ -21,7 +21,7 @@ from forewarn.runs.summary import summary_line
 from forewarn.teams.practice import DOMAINS
 from forewarn.teams.practice.wording import Wording
 
-app = typer.Typer(help="Prepare runs for training and evaluation.", no_args_is_help=True)
+app = typer.Typer(help="Import, label and prepare runs and debates.", no_args_is_help=True)
 
 Share = Annotated[float, typer.Option(help="This split's share of the tasks.")]
 
@@ -130,3 +130,4 @@ app.command()(labelling.inject)
 app.command()(labelling.rename)
 app.command()(labelling.label)
 app.command()(labelling.check)
+app.command()(routing.debates)

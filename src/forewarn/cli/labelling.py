@@ -31,6 +31,7 @@ from forewarn.labelling.voting import Panel, needs_label, summarise_votes
 from forewarn.models.chat import ChatModel
 from forewarn.progress import log_counts
 from forewarn.runs import read_runs, write_runs
+from forewarn.runs.files import write_groups
 from forewarn.runs.summary import summary_line
 from forewarn.teams import Team
 from forewarn.user_code import load_callable
@@ -63,8 +64,8 @@ def filter_runs(
             f"no run could be checked ({groups['unknown'][0].meta['filter']}); join outcomes with "
             "`data import --labels`, or choose another --checker or --model"
         )
+    write_groups({paths[kind]: own for kind, own in groups.items()})
     for kind, own in groups.items():
-        write_runs(paths[kind], own)
         print(f"{paths[kind]}: {len(own)} {kind} runs")
 
 

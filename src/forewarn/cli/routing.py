@@ -15,11 +15,12 @@ from forewarn.progress import log
 from forewarn.router import Router, Scene, Trace, read_scenes
 from forewarn.router.config import load_router_config
 from forewarn.router.judges import load_judge
-from forewarn.router.labels import read_debates
+from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.panel import Panel
 from forewarn.router.practice import simulated_debate
 from forewarn.router.streets import street_scenes
 from forewarn.runs.files import exclusive, write_models
+from forewarn.runs.records import first_keys
 
 _SCENES = "An image with a JSON file of boxes, a folder of those, DriveLM's JSON, or scenes as JSON."
 _CONFIG = "A YAML file, or a name in configs/router."
@@ -96,6 +97,8 @@ def debates(
 ) -> None:
     """Labelled debates, to train, calibrate or test a judge. The same command resumes after a kill."""
     refuse_overwrite([output], [str(scenes)] if scenes else [])
+    if output.is_file() and output.stat().st_size and not first_keys(output) >= {"key", "rounds"}:
+        raise InputError(f"{output} exists and does not hold debates; choose another output")
     if good_enough is not None and not config:
         raise InputError("--good-enough needs real experts; add --config")
     settings = load_router_config(config or "cpu", overrides or ())
@@ -108,9 +111,8 @@ def debates(
         known = (scene.model_copy(update={"risk": true_risk(scene)}) for scene in found)
         made = [simulated_debate(scene, settings.debate.rounds, seed) for scene in known]
     write_models(output, made)
-    risks = ", ".join(f"{count} {risk}" for risk, count in Counter(debate.risk for debate in made).items())
     kind = "model-labelled " if good_enough is not None else "" if config else "simulated "
-    print(f"{output}: {len(made)} {kind}debates ({risks})")
+    print(f"{output}: {len(made)} {kind}debates ({summary_line(made)})")
 
 
 def evaluate_router(
@@ -152,9 +154,7 @@ def evaluate_router(
     if any(debate.simulated for debate in recorded):
         notes.append("The debaters are scripted, so these figures are simulated.")
     with exclusive(out / ".lock", out):
-        judge = load_judge(
-            settings.judge.model_copy(update={"model": model} if model else {}), settings.timeout, cache
-        )
+        judge = load_judge(settings.judge.replaced(model), settings.timeout, cache)
         if config:
             cases = router_bench.live_cases(found, Panel(settings, cache), judge, out)
         else:
@@ -186,7 +186,9 @@ def _print_policies(scores: dict[str, Any]) -> None:
         mix = ", ".join(f"{share:.0f}" for share in policy["experts"].values())
         table.add_row(name.replace("_", " "), *(f"{policy[key]:.2f}" for key in shown), mix)
     Console(markup=False, highlight=False, width=120).print(table)
-    for key in ("debates", "rounds", "best_rule_accuracy", "swap_agreement", "malformed"):
+    for key in ("debates", "rounds", "best_rule_accuracy", "swap_agreement", "order_agreement", "malformed"):
         if scores[key] is not None:
             print(f"{key.replace('_', ' ')}: {scores[key]:g}")
+    if scores["follows"]["debates"]:
+        print("follows: alpha {alpha:g}, beta {beta:g}, neither {neither:g}".format(**scores["follows"]))
     print(*scores["notes"], sep="\n")

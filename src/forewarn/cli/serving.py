@@ -56,6 +56,7 @@ def launch(
 @expands("model", OptionalModelChoice)
 def serve(
     model: ModelChoice,
+    overrides: Annotated[list[str] | None, typer.Argument(help="The router's settings as key=value.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     host: Annotated[str, typer.Option(help="Any address but loopback needs an API key.")] = "127.0.0.1",
     api_key: Annotated[
@@ -71,14 +72,16 @@ def serve(
     traces: Annotated[Path, typer.Option(help="The router's records.")] = Path("runs/traces.jsonl"),
 ) -> None:
     """Serve an auditor at POST /v1/audit, the router at POST /v1/route, or both."""
-    if not (model.model or router) or (judge and not router):
-        raise InputError("give --model for an auditor, --router for the router and its --judge, or both")
+    if not (model.model or router) or ((judge or overrides) and not router):
+        raise InputError("give --model for an auditor, --router for the router and its settings, or both")
     from forewarn.router import Router
     from forewarn.service.gate import Policy
     from forewarn.service.server import run_service
 
     policy = Policy((api_key or "").strip() or None, round(max_request_mb * 1e6), max_pending)
-    load_router = partial(Router.load, router, judge=judge, traces=traces) if router else None
+    load_router = (
+        partial(Router.load, router, overrides or (), judge=judge, traces=traces) if router else None
+    )
     run_service(model.load if model.model else None, host, port, policy, round(cache_gb * 1e9), load_router)
 
 

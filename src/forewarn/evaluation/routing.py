@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from forewarn.errors import InputError
 from forewarn.evaluation.gating import percent, wilson_interval
 from forewarn.evaluation.routing_rivals import Choice, best_rule_hits, rival_choices
 from forewarn.evaluation.text_scores import bleu_4, rouge_l, spice
@@ -49,6 +50,21 @@ def router_scores(cases: Sequence[Case], seed: int = 0) -> dict[str, Any]:
     policies = {"router": _policy(cases, own, notes, routed=True)}
     for name, choices in rival_choices([case.scene for case in cases], outcomes, seed).items():
         policies[name] = _policy(cases, choices, notes)
+    rulings = [held.ruling for outcome in outcomes for held in outcome.rounds if held.ruling]
+    if failures := [ruling.reason for ruling in rulings if ruling.status == "unjudged"]:
+        if len(failures) == len(rulings):
+            raise InputError(
+                f"the judge failed in every round ({failures[0]}); fix that and repeat the command"
+            )
+        notes.append(
+            f"The judge failed in {len(failures)} of {len(rulings)} rounds, first because {failures[0]}."
+        )
+    for name, policy in policies.items():
+        notes += [f"{policy['unanswered']} questions got no answer under {name}."] * bool(
+            policy["unanswered"]
+        )
+    if "classifier" not in policies:
+        notes.append("No box is measured, so the risk rule and the classifier are left out.")
     confusion = Counter((case.scene.risk, case.outcome.risk) for case in cases)
     said = [side for outcome in outcomes for held in outcome.rounds for side in held.sides]
     return {
@@ -71,6 +87,7 @@ def router_scores(cases: Sequence[Case], seed: int = 0) -> dict[str, Any]:
         "malformed": percent(sum(side.status == "malformed" for side in said), len(said)),
         "missing": percent(sum(side.status == "missing" for side in said), len(said)),
         "flags": dict(Counter(flag for outcome in outcomes for flag in outcome.flags)),
+        "overruled": dict(Counter(ruling.reason for ruling in rulings if ruling.overruled)),
         "policies": policies,
         "notes": list(dict.fromkeys(notes)),
     }

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from forewarn.router.debates import Cost, Round, cited
 from forewarn.router.deliberation import Outcome
-from forewarn.router.scenes import RISKS, Risk, Scene, rule_risk
+from forewarn.router.scenes import RISKS, Box, Risk, Scene, rule_risk
 from forewarn.router.streets import street_scenes
 
-_BOXES_SEEN, _TRAINING_SCENES = 5, 3000
+_BOXES_SEEN, _TRAINING_SCENES, _NEVER = 5, 3000, 1000.0
 
 
 class Choice(NamedTuple):
@@ -24,14 +24,16 @@ def rival_choices(
     scenes: Sequence[Scene], outcomes: Sequence[Outcome], seed: int = 0
 ) -> dict[str, list[Choice]]:
     draw = random.Random(seed)
-    return {
+    choices = {
         "always_smallest": [Choice("Low") for _ in scenes],
         "always_largest": [Choice("High") for _ in scenes],
         "random": [Choice(draw.choice(RISKS)) for _ in scenes],
         "higher_risk": [_higher(outcome.rounds[:1]) for outcome in outcomes],
-        "rule_on_cited_boxes": [_ruled(*both) for both in zip(scenes, outcomes, strict=True)],
-        "classifier": [Choice(risk) for risk in _classified(scenes)],
     }
+    if any(rule_risk(scene.boxes) for scene in scenes):
+        choices["rule_on_cited_boxes"] = [_ruled(*both) for both in zip(scenes, outcomes, strict=True)]
+        choices["classifier"] = [Choice(risk) for risk in _classified(scenes)]
+    return choices
 
 
 def _debaters_cost(rounds: Sequence[Round]) -> Cost:
@@ -49,10 +51,14 @@ def _ruled(scene: Scene, outcome: Outcome) -> Choice:
 
 
 def _features(scene: Scene) -> list[float]:
-    """Of the boxes in our path first, and then the nearest."""
-    boxes = sorted(scene.boxes, key=lambda box: (box.in_path is False, -box.corners[3]))[:_BOXES_SEEN]
-    values = [value for box in boxes for value in (box.distance, box.speed, box.in_path, *box.corners)]
-    values += [None] * (7 * _BOXES_SEEN - len(values))
+    """The boxes that would be hit soonest come first."""
+
+    def seconds(box: Box) -> float:
+        return _NEVER if box.seconds_to_collision is None else min(box.seconds_to_collision, _NEVER)
+
+    boxes = sorted(scene.boxes, key=seconds)[:_BOXES_SEEN]
+    rows = [(seconds(box), box.distance, box.speed, box.in_path, *box.corners) for box in boxes]
+    values = [value for row in rows for value in row] + [None] * 8 * (_BOXES_SEEN - len(rows))
     return [math.nan if value is None else float(value) for value in values]
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from forewarn.errors import InputError
-from forewarn.runs import Run, read_runs, write_runs
+from forewarn.runs import Run, read_runs
+from forewarn.runs.files import write_groups
 
 SPLITS = ("train", "validation", "calibration", "test")
 DEFAULT_SHARES = {"validation": 0.05, "calibration": 0.2, "test": 0.2}
@@ -63,8 +64,7 @@ def check_disjoint(splits: Splits) -> None:
 
 
 def write_splits(folder: Path, splits: Splits) -> None:
-    for name, runs in splits.items():
-        write_runs(folder / f"{name}.jsonl", runs)
+    write_groups({folder / f"{name}.jsonl": runs for name, runs in splits.items()})
 
 
 def read_splits(folder: Path) -> Splits:

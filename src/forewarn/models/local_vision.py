@@ -69,7 +69,7 @@ class LocalVisionChat(LocalChat):
 
 def _parts(content: str | list[Json]) -> list[Json]:
     """Text that spells a tag such as <image> would otherwise stand for one."""
-    parts = [{"text": content}] if isinstance(content, str) else content
+    parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
     return [
         {"type": "image", "url": part["image_url"]["url"]}
         if "image_url" in part

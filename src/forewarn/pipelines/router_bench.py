@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from forewarn.router.footage import Footage, load_footage
 from forewarn.router.judges import Judge, TrainedJudge
 from forewarn.router.panel import Panel
 from forewarn.router.scenes import RISKS, Scene
-from forewarn.runs.files import drafted, write_json
+from forewarn.runs.files import write_json
 
 NOMINAL_TOKENS = 1000
-_REORDERED = 200
+TRACES_FILE = "evaluation-traces.jsonl"
+_REORDERED = 100
 
 
 def _case(debate: Debate, outcome: Outcome, judge: Judge, rules: Rules, reorder: bool) -> Case:
@@ -49,35 +51,35 @@ def recorded_cases(debates: Sequence[Debate], judge: Judge, config: RouterConfig
             side.cost = nominal(config.debaters)
         case = _case(debate, replay(debate, judge, config.debate), judge, config.debate, number < _REORDERED)
         routed = direct[TIERS[RISKS.index(case.outcome.risk)]]
-        case.asked = [Asked(None, routed, direct) for _ in debate.scene.questions or [None]]
+        case.asked = [Asked(None, routed, direct)] * max(1, len(debate.scene.questions))
         cases.append(case)
     return cases
 
 
 def live_cases(scenes: Sequence[Scene], panel: Panel, judge: Judge, out: Path) -> list[Case]:
-    cases = []
-    with drafted(out / "traces.jsonl") as draft:
-        router = Router(panel.loaded(), judge, draft)
-        router.traces.images = "traces.images"
-        for number, scene in enumerate(tracked(scenes, "scenes")):
-            footage, asked, outcome = load_footage(scene), [], None
-            for trace in router.route_all(scene):
-                if trace.question is None or not any(
-                    side.status != "missing" for held in trace.rounds for side in held.sides
-                ):
-                    cause = trace.rounds[0].alpha.reason if trace.rounds else trace.error
-                    raise InputError(
-                        f"the debaters failed ({cause}); fix that and repeat the command to go on"
-                    )
-                outcome = outcome or trace.outcome()
-                routed = Answer(trace.e_k, trace.answer or "", trace.costs.get("expert", Cost()))
-                direct = {tier: _direct(panel, tier, footage, trace.question.text) for tier in TIERS}
-                asked.append(Asked(trace.question.answer, routed, direct))
-            if outcome:
-                debate = Debate(key=footage.key, scene=scene, rounds=outcome.rounds, risk=scene.risk)
-                cases.append(_case(debate, outcome, judge, panel.config.debate, number < _REORDERED))
-                cases[-1].asked = asked
-    return cases
+    router = Router(panel.loaded(), judge, out / TRACES_FILE)
+    # A resumed evaluation asks every question again, from the saved replies.
+    router.traces.path.write_bytes(b"")
+    return [
+        _live_case(router, scene, number < _REORDERED)
+        for number, scene in enumerate(tracked(scenes, "scenes"))
+    ]
+
+
+def _live_case(router: Router, scene: Scene, reorder: bool) -> Case:
+    footage, asked, traces = load_footage(scene), [], list(router.route_all(scene))
+    for trace in traces:
+        if trace.question is None or all(
+            side.status == "missing" for held in trace.rounds for side in held.sides
+        ):
+            cause = trace.rounds[0].alpha.reason if trace.rounds else trace.error
+            raise InputError(f"the debaters failed ({cause}); fix that and repeat the command to go on")
+        routed = Answer(trace.e_k, trace.answer or "", trace.costs.get("expert", Cost()))
+        direct = {tier: _direct(router.panel, tier, footage, trace.question.text) for tier in TIERS}
+        asked.append(Asked(trace.question.answer, routed, direct))
+    outcome = traces[0].outcome()
+    debate = Debate(key=footage.key, scene=scene, rounds=outcome.rounds, risk=scene.risk)
+    return replace(_case(debate, outcome, router.judge, router.config.debate, reorder), asked=asked)
 
 
 def _direct(panel: Panel, tier: Tier, footage: Footage, question: str) -> Answer:
@@ -98,11 +100,14 @@ def report(
             "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
         )
     if isinstance(judge, TrainedJudge):
-        trained = set(judge.settings.training_tasks)
-        if seen := sum(case.outcome.scene_key in trained for case in cases):
+        held, rounds = judge.settings.calibration, max(len(case.outcome.rounds) for case in cases)
+        used = {*judge.settings.training_tasks, *(held.scene_keys if held else ())}
+        if seen := sum(case.outcome.scene_key in used for case in cases):
             scores["notes"].append(
-                f"The judge was trained on {seen} of these scenes, so the scores are too good."
+                f"{seen} of these scenes trained or calibrated the judge, so the scores are too good."
             )
+        causes = {cause for case in cases for cause in judge.settings.uncovered(case.scene.source, rounds)}
+        scores["notes"] += [f"The limit on High scenes does not cover {cause}." for cause in sorted(causes)]
     if not plot_quality(scores["policies"], out / "quality.png"):
         (out / "quality.png").unlink(missing_ok=True)
     write_json(out / "metrics.json", scores)

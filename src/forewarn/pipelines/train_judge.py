@@ -13,7 +13,7 @@ from forewarn.progress import clock, log
 from forewarn.router.calibration import calibrated, high_debates
 from forewarn.router.config import JudgeConfig
 from forewarn.router.debates import Debate
-from forewarn.router.labels import read_debates
+from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.practice import simulated_debate
 from forewarn.router.streets import street_scenes
 from forewarn.runs.files import data_hash, exclusive
@@ -40,6 +40,8 @@ def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate]]:
         )
     if shared := len({debate.key for debate in train} & {debate.key for debate in held}):
         raise InputError(f"{shared} scenes are in both train.jsonl and calibration.jsonl; keep each in one")
+    if data.path:
+        log.info(f"{data.path}: {summary_line(train)}")
     check_grpo(recipe, len(train))
     passes_per_update(recipe, "bppo")
     return train, high_debates(held, limit) if limit else []

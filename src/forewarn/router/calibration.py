@@ -7,7 +7,7 @@ from forewarn.errors import InputError
 from forewarn.progress import tracked
 from forewarn.router.config import Rules
 from forewarn.router.debates import Debate
-from forewarn.router.deliberation import replay
+from forewarn.router.deliberation import DOUBTED, replay
 from forewarn.router.judge_folder import JudgeCalibration, JudgeSettings
 from forewarn.router.judges import TrainedJudge
 
@@ -27,7 +27,7 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
     high, trained = high_debates(debates, limit), set(judge.settings.training_tasks)
     if seen := sum(debate.key in trained for debate in high):
         raise InputError(f"the judge was trained on {seen} of these scenes; give held-out ones")
-    # With no Low allowed to stand, a debate goes through every round at which one could have.
+    # With no Low allowed to stand, a debate goes on to the first higher ruling, after which none can.
     doubter = TrainedJudge(judge.model, judge.settings.model_copy(update={"threshold": 1.0}))
     doubter.cites = False
     rules = Rules(rounds=min(50, max(len(debate.rounds) for debate in high)), deadline=86_400)
@@ -36,7 +36,7 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
         rulings = [held.ruling for held in replay(debate, doubter, rules).rounds if held.ruling]
         if failed := next((ruling for ruling in rulings if ruling.status == "unjudged"), None):
             raise InputError(f"the judge failed on {debate.scene.id} ({failed.reason}); fix that and repeat")
-        lows = [ruling.low_chance or 0 for ruling in rulings if ruling.risk == "Low" and ruling.overruled]
+        lows = [ruling.low_chance or 0 for ruling in rulings if ruling.reason == DOUBTED]
         peaks.append(max(lows, default=0))
     threshold = bounded_threshold(peaks, limit)
     calibration = JudgeCalibration(
@@ -45,6 +45,7 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
         scenes=len(peaks),
         scenes_above=sum(peak > threshold for peak in peaks),
         rounds=rules.rounds,
+        scene_keys=sorted(debate.key for debate in high),
         sources=sorted({debate.scene.source or "unknown" for debate in high}),
     )
     return judge.settings.model_copy(update={"threshold": threshold, "calibration": calibration})

@@ -36,6 +36,11 @@ class JudgeConfig(Section):
     served_name: str | None = None
     price: float = Field(1, ge=0)
 
+    def replaced(self, model: str | PathLike[str] | None) -> "JudgeConfig":
+        """With a server, a folder is taken for a copy of the judge that it serves."""
+        served = self.served_name or (self.model if self.base_url and Path(model or "").is_dir() else None)
+        return self.model_copy(update={"model": str(model), "served_name": served} if model else {})
+
 
 class Rules(Section):
     rounds: int = Field(4, ge=1, le=50)

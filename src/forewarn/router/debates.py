@@ -55,7 +55,7 @@ class Ruling(Record):
     low_chance: float | None = None
     """A trained judge's probability of Low."""
     left_out: bool = False
-    """Early rounds did not fit the judge's context."""
+    """Early rounds, or the middle of a long assessment, did not fit the judge's context."""
     reason: str = ""
     """Why it is unjudged, or was overruled."""
     overruled: bool = False

@@ -13,12 +13,13 @@ from forewarn.models.background import in_thread
 from forewarn.router.config import Rules
 from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited
 from forewarn.router.judges import Judge
-from forewarn.router.scenes import Risk, Scene
+from forewarn.router.scenes import Risk, Scene, rule_risk
 from forewarn.runs.schema import Record
 
 Debater = Callable[[Side, Sequence[Round]], Assessment]
 Result = TypeVar("Result")
 
+DOUBTED = "the judge is not sure enough of Low"
 _LATE = "the debate's deadline passed"
 
 
@@ -90,6 +91,11 @@ def _contradictory(held: Round) -> bool:
     return {side.risk for side in held.sides} == {"Low", "High"}
 
 
+def _bars_low(held: Round) -> bool:
+    ruling = held.ruling
+    return ruling is None or ruling.status == "unjudged" or (ruling.overruled and ruling.risk != "Low")
+
+
 def _guarded(ruling: Ruling, scene: Scene, rounds: Sequence[Round], threshold: float, rules: Rules) -> Ruling:
     if ruling.risk is None:
         return ruling.model_copy(update={"status": "unjudged", "boxes": []})
@@ -98,13 +104,20 @@ def _guarded(ruling: Ruling, scene: Scene, rounds: Sequence[Round], threshold: f
     if ruling.status != "sufficient":
         return ruling
     lower, doubted = ruling.risk != "High", ruling.low_chance is not None and ruling.low_chance <= threshold
+    low = ruling.risk == "Low"
+    alarming = all(side.risk == "High" for side in last.sides) or rule_risk(scene.among(known)) == "High"
     objections = {
         f"a debate lasts at least {rules.min_rounds} rounds": len(rounds) < rules.min_rounds,
         "no box has been cited": bool(scene.boxes) and not known,
         "an assessment is missing or malformed": lower and any(side.risk is None for side in last.sides),
         "the debaters contradict each other": lower and len(rounds) == 1 and _contradictory(last),
-        "early rounds did not fit the judge's context": lower and ruling.left_out,
-        "the judge is not sure enough of Low": ruling.risk == "Low" and doubted,
+        "part of the debate did not fit the judge's context": lower and ruling.left_out,
+        "no box that the judge named had been cited": lower and bool(named) and not ruling.boxes,
+        "both debaters, or a cited box, say High": low and alarming,
+        # Calibration follows a debate no further than a higher ruling, so a later Low would escape its limit.
+        "an earlier round was ruled higher, or not at all": low and any(map(_bars_low, rounds[:-1])),
+        # Last, so that calibration can tell the rulings which only the threshold would stop.
+        DOUBTED: low and doubted,
     }
     if objection := next((cause for cause, holds in objections.items() if holds), None):
         return ruling.model_copy(update={"status": "insufficient", "overruled": True, "reason": objection})

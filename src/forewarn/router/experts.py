@@ -21,7 +21,6 @@ from forewarn.router.scenes import (
     MEDIUM_SECONDS,
     RISKS,
     Question,
-    Risk,
     Scene,
     StatedRisk,
 )
@@ -57,8 +56,7 @@ _TOPICS = dict(
 _ASK = (
     "Write one short question about this scene. It must ask {topic}.{earlier} Reply with the question alone."
 )
-_ANSWER = """The risk of this scene is {risk}.{evidence}
-Answer this question briefly: {question}"""
+_ANSWER = "Answer this question briefly: {question}"
 _QUESTION_TOKENS = 64
 
 
@@ -115,14 +113,8 @@ class Expert:
         first, mark, _ = text.partition("?")
         return Question(text=(first + mark)[:1000], category=category), self._cost(reply.usage)
 
-    def answer(
-        self, footage: Footage, question: str, risk: Risk | None, boxes: Sequence[int], max_tokens: int
-    ) -> tuple[Reply, Cost]:
-        evidence = f" The boxes that show it: {', '.join(map(str, boxes))}." if boxes else ""
-        prompt = _ANSWER.format(risk=risk, evidence=evidence, question=plain(question))
-        reply = self._reply(footage, prompt if risk else prompt.partition("\n")[2], max_tokens)
-        if not reply.text.strip():
-            raise ModelFailure("its answer was empty")
+    def answer(self, footage: Footage, question: str, handoff: str, max_tokens: int) -> tuple[Reply, Cost]:
+        reply = self._reply(footage, handoff + _ANSWER.format(question=plain(question)), max_tokens)
         return reply, self._cost(reply.usage)
 
     def _reply(

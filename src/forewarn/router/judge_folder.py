@@ -18,6 +18,7 @@ class JudgeCalibration(Record):
     scenes_above: int
     rounds: int
     sources: list[str]
+    scene_keys: list[str] = Field(default_factory=list, repr=False)
 
 
 class JudgeSettings(ModelSettings):
@@ -28,6 +29,17 @@ class JudgeSettings(ModelSettings):
 
     def build_format(self, tokenizer: Any) -> JudgeFormat:
         return JudgeFormat(tokenizer, self.limits)
+
+    def uncovered(self, source: str | None, rounds: int) -> list[str]:
+        """The ways in which a debate is unlike the calibration's."""
+        if not (held := self.calibration):
+            return []
+        source = source or "unknown"
+        causes = {
+            f"scenes from {source!r}, only from {', '.join(held.sources)}": source not in held.sources,
+            f"debates of more than {held.rounds} rounds": rounds > held.rounds,
+        }
+        return [cause for cause, applies in causes.items() if applies]
 
     def card(self) -> str:
         bound = "It is not calibrated. Run `forewarn calibrate` on held-out debates."

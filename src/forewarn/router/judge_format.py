@@ -27,7 +27,7 @@ class Decision(NamedTuple):
 
 
 def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False) -> Run:
-    """Unsigned, and ordered by a hash of their text, so that the judge cannot favour a side.
+    """Unsigned, and ordered by a hash of their text, so that neither name nor place marks a side.
 
     It holds the measurements of cited boxes, and of the others only how many there are.
     """
@@ -49,7 +49,9 @@ def _told(scene: Scene, said: Assessment) -> str:
 
 
 def _evidence(box: Box) -> str:
-    named, seconds = f"box {box.number} {box.label[:_LABEL_CHARACTERS]}", box.seconds_to_collision
+    # Letters alone, so that a label cannot pass for a measurement.
+    label = " ".join(re.findall(r"[^\W\d]+", box.label))[:_LABEL_CHARACTERS]
+    named, seconds = f"box {box.number} {label}", box.seconds_to_collision
     if seconds is None:
         return named if box.distance is None else f"{named} {box.distance:.0f} m"
     if seconds > 1000:

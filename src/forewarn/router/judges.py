@@ -55,7 +55,7 @@ class TrainedJudge:
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
         form, session, started = self.format, self.model.shared_session(), time.perf_counter()
         prompt = form.prompts(transcript(scene, rounds, self.reverse))[-1]
-        ids, answer, chances = form.prompt_ids(prompt), [], []
+        ids, answer, chances = form.prompt_ids(prompt), list[int](), list[float]()
         for options in (form.risk_tokens, form.sufficiency_tokens):
             (scores,) = session.logits(ids + answer, [len(ids + answer) - 1], options)
             if not all(map(math.isfinite, scores)):
@@ -77,7 +77,7 @@ class TrainedJudge:
             risk=risk,
             boxes=list(decision.boxes) if decision else [],
             low_chance=chances[0],
-            left_out=prompt.first_step > 0,
+            left_out=prompt.left_out,
             cost=Cost.of(Usage(1, len(ids), 0, len(answer), time.perf_counter() - started), self.price),
         )
 
@@ -107,7 +107,7 @@ class PromptedJudge:
             status="sufficient" if said.sufficient else "insufficient",
             risk=said.risk,
             boxes=said.boxes,
-            left_out=prompt.first_step > 0,
+            left_out=prompt.left_out,
             cost=cost,
         )
 

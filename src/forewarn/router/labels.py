@@ -1,9 +1,11 @@
 """What a judge should say after each round of a labelled debate."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from forewarn.errors import InputError
+from forewarn.progress import log
 from forewarn.router.debates import Debate, Round, cited
 from forewarn.router.judge_format import Decision
 from forewarn.router.scenes import RISKS, Risk, Scene, rule_risk, soonest
@@ -47,3 +49,18 @@ def _evidence(scene: Scene, rounds: Sequence[Round], risk: Risk) -> tuple[int, .
 def smallest_good_enough(qualities: Sequence[float], bar: float) -> Risk:
     """The risk that leads to the smallest expert whose answers reach the bar, or else to the largest."""
     return next((risk for risk, quality in zip(RISKS, qualities, strict=True) if quality >= bar), "High")
+
+
+def summary_line(debates: Sequence[Debate]) -> str:
+    """It warns of data from which a judge would learn a shortcut."""
+    risks = Counter(debate.risk for debate in debates)
+    right = [side.risk == debate.risk for debate in debates for held in debate.rounds for side in held.sides]
+    share = sum(right) / max(1, len(right))
+    if min(risks[risk] for risk in RISKS) < len(debates) / 6:
+        log.warning(
+            "warning: the risks are unbalanced; add scenes of the rarest, or drop some of the commonest"
+        )
+    if not 0.5 <= share <= 0.85:
+        log.warning("warning: a judge learns most from debaters who are right 60 to 75% of the time")
+    counts = ", ".join(f"{risks[risk]} {risk}" for risk in RISKS)
+    return f"{counts}, with the debaters right {share:.0%} of the time"

@@ -40,5 +40,14 @@ class Panel:
         self, tier: Tier, footage: Footage, question: str, outcome: Outcome | None
     ) -> tuple[Reply, Cost]:
         """Without an outcome, the expert is told nothing of a debate."""
-        risk, boxes = (outcome.risk, outcome.boxes) if outcome else (None, [])
-        return self.experts[tier].answer(footage, question, risk, boxes, self.config.max_answer_tokens)
+        handoff = _handoff(outcome) if outcome else ""
+        return self.experts[tier].answer(footage, question, handoff, self.config.max_answer_tokens)
+
+
+def _handoff(outcome: Outcome) -> str:
+    """An unresolved debate is routed as High, but nobody has found it so."""
+    risk, lead = (
+        (outcome.risk, "that show it") if outcome.sufficed_at else ("undecided", "that were discussed")
+    )
+    evidence = f" The boxes {lead}: {', '.join(map(str, outcome.boxes))}." if outcome.boxes else ""
+    return f"The risk of this scene is {risk}.{evidence}\n"

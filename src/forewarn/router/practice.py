@@ -46,8 +46,8 @@ def _assessment(
     else:
         mistake = draw.choice(MISTAKES if others else MISTAKES[:2])
         risk = draw.choice([level for level in RISKS if level != scene.risk])
-        boxes = {"misjudged": [decisive], "no evidence": []}.get(mistake)
-        if boxes is None:
+        boxes = [decisive] if mistake == "misjudged" else []
+        if mistake == "wrong box":
             boxes = [draw.choice(others)]
             # It reads that box correctly, unless that would make it right after all.
             risk = own if (own := rule_risk(boxes)) not in (None, scene.risk) else risk

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from forewarn.auditor.coverage import CoverageWarner
 from forewarn.errors import InputError, describe, with_kind
 from forewarn.models import ModelFailure
 from forewarn.router.config import TIERS, RouterConfig, load_router_config
 from forewarn.router.debates import Cost, cited
 from forewarn.router.deliberation import Outcome, deliberate
 from forewarn.router.footage import Footage, load_footage
-from forewarn.router.judges import Judge, load_judge
+from forewarn.router.judges import Judge, TrainedJudge, load_judge
 from forewarn.router.panel import Panel
 from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene
 from forewarn.router.traces import ANSWER_FLAGS, Trace, TraceFile, Try
@@ -34,7 +35,7 @@ class Router:
     def __init__(self, panel: Panel, judge: Judge, traces: str | PathLike[str]) -> None:
         self.panel, self.judge, self.config, self.traces = panel, judge, panel.config, TraceFile(Path(traces))
         self._debates: OrderedDict[str, Future[Outcome]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock, self._warn_once = threading.Lock(), CoverageWarner("limit on High scenes")
 
     @classmethod
     def load(
@@ -48,7 +49,7 @@ class Router:
         """`config` is a file or a shipped name, and `judge` replaces its judge's model."""
         settings = config if isinstance(config, RouterConfig) else load_router_config(config, overrides)
         TraceFile(Path(traces))
-        chosen = settings.judge.model_copy(update={"model": str(judge)} if judge else {})
+        chosen = settings.judge.replaced(judge)
         return cls(Panel(settings).loaded(), load_judge(chosen, settings.timeout), traces)
 
     def route(self, scene: Scene, question: Question | str, debate: Outcome | None = None) -> Trace:
@@ -56,12 +57,18 @@ class Router:
         with self._request(scene) as (trace, files):
             trace.question = _question(question)
             files |= (footage := load_footage(scene)).files
-            self._answer(trace, footage, *((debate, True) if debate else self._debated(footage)))
+            self._answer(
+                trace,
+                footage,
+                *((Outcome.model_validate(debate), True) if debate else self._debated(footage)),
+            )
         return trace
 
-    def route_all(self, scene: Scene, questions: Sequence[Question | str] = ()) -> Iterator[Trace]:
+    def route_all(self, scene: Scene, questions: Sequence[Question | str] | Question = ()) -> Iterator[Trace]:
         """One debate for all the questions: those given, or else the scene's, or else generated ones."""
-        given: list[Question | str] = [*(questions or scene.questions)]
+        given: list[Question | str] = (
+            [questions] if isinstance(questions, str | Question) else [*(questions or scene.questions)]
+        )
         generated = [category for category in CATEGORIES for _ in range(self.config.questions_per_category)]
         footage, outcome, asked = None, None, list[str]()
         for number in range(len(given or generated)):
@@ -107,6 +114,8 @@ class Router:
                 self._debates.popitem(last=False)
         if reused:
             return pending.result(), True
+        if isinstance(self.judge, TrainedJudge):
+            self._warn_once(self.judge.settings.uncovered(footage.scene.source, self.config.debate.rounds))
         keep = False
         try:
             debater = self.panel.debating(footage)
@@ -132,7 +141,10 @@ class Router:
         wanted, question = RISKS.index(outcome.risk), trace.question.text if trace.question else ""
         for tier in (*TIERS[wanted:], *(TIERS[:wanted][::-1] if self.config.fall_down else ())):
             try:
-                reply, trace.costs["expert"] = self.panel.answer(tier, footage, question, outcome)
+                reply, cost = self.panel.answer(tier, footage, question, outcome)
+                trace.costs["expert"] = trace.costs.get("expert", Cost()) + cost
+                if not reply.text.strip():
+                    raise ModelFailure("its answer was empty")
             except ModelFailure as failure:
                 trace.tries.append(Try(expert=tier, error=str(failure)))
                 continue
@@ -156,6 +168,8 @@ def _question(given: Question | str) -> Question:
 def _fits(outcome: Outcome, footage: Footage) -> bool:
     """Whether a debate is about these very images and boxes, and says what its last ruling said."""
     last = outcome.rounds[-1].ruling if outcome.rounds else None
-    ruled = last.risk if last and last.status == "sufficient" else "High"
+    ruled = (last.risk, len(outcome.rounds)) if last and last.status == "sufficient" else ("High", None)
+    as_ruled = (outcome.risk, outcome.sufficed_at) == ruled
+    flagged = ("unresolved" in outcome.flags) == (outcome.sufficed_at is None)
     evidence = set(outcome.boxes) <= cited(outcome.rounds) <= footage.scene.numbers
-    return outcome.scene_key == footage.key and outcome.risk == ruled and evidence
+    return outcome.scene_key == footage.key and as_ruled and flagged and evidence

@@ -70,8 +70,8 @@ class TraceFile:
     """Each image is kept once in a folder beside it, so that a record shows what the models saw."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.images = path.resolve(), f"{path.stem}.images"
-        if path.is_file() and (keys := first_keys(path)) and not keys >= TRACE_KEYS:
+        self.path = path.resolve()
+        if path.is_file() and path.stat().st_size and not first_keys(path) >= TRACE_KEYS:
             raise InputError(f"{path} exists and does not hold routing traces; choose another file")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,11 +87,13 @@ class TraceFile:
             append_line(self.path, json.dumps(trace.model_dump(), ensure_ascii=False) + "\n")
         except OSError as error:
             raise self._failure(error, trace) from None
+        finally:
+            anchor_paths(trace.scene, self.path.parent)
 
     def _kept(self, picture: Picture, data: bytes | None) -> Picture:
         if data is None:
             return picture.model_copy(update={"data": picture.data and picture.data[:64]})
-        name = Path(self.images, hashlib.sha256(data).hexdigest()[:24])
+        name = Path(f"{self.path.stem}.images", hashlib.sha256(data).hexdigest()[:24])
         if not (path := self.path.parent / name).is_file():
             with drafted(path) as draft:
                 draft.write_bytes(data)

@@ -137,7 +137,7 @@ def _measurements(box: Box) -> str:
         "" if box.distance is None else f"{box.distance:g} m away",
         ""
         if box.speed is None
-        else f"{'closing' if box.speed > 0 else 'receding'} at {abs(box.speed):g} m/s",
+        else f"{'closing' if box.speed >= 0 else 'receding'} at {abs(box.speed):g} m/s",
         "" if box.in_path is None else "in our path" if box.in_path else "beside our path",
     ]
     return "".join(f", {fact}" for fact in facts if fact)

@@ -5,8 +5,8 @@ import hashlib
 import json
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -82,13 +82,18 @@ def drafted(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_together(texts: Mapping[Path, Iterable[str]]) -> None:
+    """No file is replaced until all are whole, so a failure cannot leave old ones beside new."""
+    with ExitStack() as stack:
+        for path, lines in texts.items():
+            draft = stack.enter_context(drafted(path))
+            # A lone surrogate, as in a cut emoji, becomes its JSON escape.
+            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+                file.writelines(lines)
+
+
 def write_text(path: Path, text: str | Iterable[str]) -> None:
-    # A lone surrogate, as in a cut emoji, becomes its JSON escape.
-    with (
-        drafted(path) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
-    ):
-        file.writelines([text] if isinstance(text, str) else text)
+    write_together({path: [text] if isinstance(text, str) else text})
 
 
 def append_line(path: Path, line: str) -> None:
@@ -125,6 +130,13 @@ def data_hash(items: Iterable[BaseModel]) -> str:
 
 def write_models(path: Path | str, items: Iterable[BaseModel]) -> None:
     write_text(Path(path), map(as_line, items))
+
+
+def write_groups(groups: Mapping[Path, Iterable[BaseModel]]) -> None:
+    """Files that only make sense together, such as splits."""
+    first = next(iter(groups))
+    with exclusive(first.with_name(f".{first.name}.lock"), first):
+        write_together({path: map(as_line, items) for path, items in groups.items()})
 
 
 @contextmanager

@@ -35,9 +35,8 @@ def create_app(
         422: "A field is missing or malformed.",
         429: f"{policy.max_pending} requests are already in progress.",
     }
-    for routes in filter(
-        None, (auditor and audit_routes(auditor, metrics), router and routing_routes(router))
-    ):
+    served = [audit_routes(auditor, metrics)] if auditor else []
+    for routes in served + ([routing_routes(router)] if router else []):
         app.include_router(
             routes,
             responses={code: {"model": Problem, "description": text} for code, text in problems.items()},

@@ -33,6 +33,8 @@ def routing_routes(router: Router) -> APIRouter:
             trace = router.route(request.scene, request.question)
         except TraceError as error:
             return AsciiJson({"detail": str(error)}, 507)
-        return AsciiJson(trace.model_dump(), 200 if trace.status == "answered" else 502)
+        # Where the images are kept is no business of the caller's.
+        fields = trace.model_dump(exclude={"scene": {"images": {"__all__": {"path"}}}})
+        return AsciiJson(fields, 200 if trace.status == "answered" else 502)
 
     return routes

@@ -78,7 +78,7 @@ function boxRow(box, cited) {
   const closing = box.distance !== null && box.speed > 0 && box.in_path !== false;
   const cells = [
     [box.number, " ", cited && badge("cited", "alarm")], box.label, box.distance !== null && `${box.distance} m`,
-    box.speed !== null && `${box.speed} m/s`, box.in_path !== null && (box.in_path ? "yes" : "no"), closing && `${(box.distance / box.speed).toFixed(1)} s`,
+    box.speed !== null && `${box.speed} m/s`, box.in_path !== null && (box.in_path ? "yes" : "no"), closing && `${(Math.floor((10 * box.distance) / box.speed) / 10).toFixed(1)} s`,
   ];
   return el("tr", {}, cells.map((cell) => el("td", {}, cell)));
 }
