@@ -20,6 +20,7 @@ from forewarn.errors import InputError
 from forewarn.labelling.grading import is_solved
 from forewarn.labelling.sandbox import Sandbox
 from forewarn.models import ContextOverflow, ModelFailure, Usage
+from forewarn.models.background import in_thread
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import choice_form
 from forewarn.rectifier import Gate, TooFewSurvived
@@ -116,7 +117,8 @@ class _Client:
         ) | {"family": "unknown"}
 
     async def create(self, messages: Sequence[Any], **_: Any) -> Any:
-        text = await asyncio.to_thread(self._answer, messages)
+        # Not a thread pool, which would raise here once another task's failure has ended the command.
+        text = await asyncio.wrap_future(in_thread(self._answer, messages))
         return CreateResult(finish_reason="stop", content=text, usage=RequestUsage(0, 0), cached=False)
 
 
