@@ -1,7 +1,10 @@
 """The error that users can fix themselves."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Protocol
+
+_WRITE_FAILED = re.compile(r"\(os error (27|28|122)\)|file write failed|inline_container.*unexpected pos")
 
 
 class _Invalid(Protocol):
@@ -20,6 +23,13 @@ def first_line(error: BaseException) -> str:
 def with_kind(error: BaseException) -> str:
     """For an error in the user's own code, whose message alone may say little."""
     return f"{type(error).__name__}: {first_line(error)}"
+
+
+def write_failure(error: BaseException) -> str | None:
+    """The cause, if a file could not be written. torch, safetensors and tokenizers raise no OSError."""
+    if isinstance(error, OSError):
+        return error.strerror and f"{error.filename or 'cannot write'}: {error.strerror}"
+    return f"cannot write: {first_line(error)}" if _WRITE_FAILED.search(str(error)) else None
 
 
 def describe(error: _Invalid) -> str:

@@ -24,3 +24,11 @@ def load_callable(reference: str) -> Callable[..., Any]:
     if not callable(names.get(name)):
         raise InputError(f"{place} has no function or class {name}")
     return names[name]
+
+
+def call_named(reference: str) -> Any:
+    make = load_callable(reference)
+    try:
+        return make()
+    except Exception as error:
+        raise InputError(f"{reference} failed ({with_kind(error)})") from None

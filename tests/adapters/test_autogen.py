@@ -5,30 +5,12 @@ import pytest
 from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.teams import MagenticOneGroupChat, RoundRobinGroupChat, SelectorGroupChat
 from autogen_agentchat.tools import TeamTool
+from autogen_clients import heard, model, payment
 from autogen_core import FunctionCall, SingleThreadedAgentRuntime
-from autogen_core.models import CreateResult, RequestUsage
-from autogen_ext.models.replay import ReplayChatCompletionClient
 from helpers import transcript
 
 from forewarn import InputError
 from forewarn.adapters.autogen import TeamStopped, audited
-
-ABILITIES = {"function_calling": True, "vision": False, "json_output": False, "structured_output": False}
-
-
-def model(*replies):
-    return ReplayChatCompletionClient(replies, model_info=ABILITIES | {"family": "unknown"})
-
-
-def payment(amount):
-    call = FunctionCall(id="1", name="pay", arguments=json.dumps({"amount": amount}))
-    return CreateResult(
-        finish_reason="function_calls", content=[call], usage=RequestUsage(0, 0), cached=False
-    )
-
-
-def heard(client):
-    return [message.content for call in client.create_calls[-1:] for message in call["messages"][1:]]
 
 
 def selector_team(plan, amount, pay):

@@ -12,31 +12,12 @@ from autogen_agentchat.agents import (
 from autogen_agentchat.base import Response
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.teams import MagenticOneGroupChat, RoundRobinGroupChat, SelectorGroupChat
-from autogen_core import FunctionCall
-from autogen_core.models import CreateResult, RequestUsage
+from autogen_clients import heard, model, payment
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
-from autogen_ext.models.replay import ReplayChatCompletionClient
 from helpers import outcomes, transcript
 
 from forewarn.adapters.autogen import TeamStopped, audited
 from forewarn.rectifier import TooFewSurvived
-
-ABILITIES = {"function_calling": True, "vision": False, "json_output": False, "structured_output": False}
-
-
-def model(*replies):
-    return ReplayChatCompletionClient(replies, model_info=ABILITIES | {"family": "unknown"})
-
-
-def payment(amount):
-    call = FunctionCall(id="1", name="pay", arguments=json.dumps({"amount": amount}))
-    return CreateResult(
-        finish_reason="function_calls", content=[call], usage=RequestUsage(0, 0), cached=False
-    )
-
-
-def heard(client):
-    return [message.content for message in client.create_calls[-1]["messages"][1:]]
 
 
 def finish(team, monitor):

@@ -1,11 +1,17 @@
 """The `gpu` router's and the `vision` gate's requests, on a tiny Qwen3-VL with random weights."""
 
 import base64
+import io
 import subprocess
-from pathlib import Path
+import threading
 
 import pytest
+import tiny_qwen3_vl
+import torch
+from PIL import Image
 from routers import RuleJudge, png
+from servers import ScriptedServer, chat_reply
+from transformers import Qwen2VLImageProcessorPil
 
 from forewarn import Step
 from forewarn.rectifier import Gate
@@ -15,21 +21,51 @@ from forewarn.router.panel import Panel
 
 
 @pytest.fixture(scope="module")
-def url(engine, vllm_python, tiny_model, tmp_path_factory):
+def on_vllm(engine, vllm_python, tiny_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("qwen3-vl")
-    subprocess.run(
-        [vllm_python, Path(__file__).with_name("tiny_qwen3_vl.py"), tiny_model, folder], check=True
-    )
+    subprocess.run([vllm_python, tiny_qwen3_vl.__file__, tiny_model, folder], check=True)
     options = {
-        "served-model-name": "qwen",
-        "limit-mm-per-prompt": {"image": 6, "video": 0},
-        "skip-mm-profiling": True,
+        "options.served-model-name": "qwen",
+        "options.limit-mm-per-prompt": {"image": 6, "video": 0},
+        "options.skip-mm-profiling": True,
     }
-    with engine(model=str(folder), **{f"options.{key}": value for key, value in options.items()}) as (
-        address,
-        _,
-    ):
+    with engine(model=str(folder), **options) as (address, _):
         yield address
+
+
+@pytest.fixture(scope="module")
+def on_transformers(tiny_model):
+    """The same model behind a bare chat route, for machines on which no engine starts."""
+    model, tokenizer = tiny_qwen3_vl.random_qwen3_vl(tiny_model)
+    to_patches, turn = Qwen2VLImageProcessorPil(**tiny_qwen3_vl.IMAGE_SETTINGS), threading.Lock()
+
+    def answer(body):
+        parts = [part for part in body["messages"][0]["content"] if "image_url" in part]
+        images = [
+            Image.open(io.BytesIO(base64.b64decode(part["image_url"]["url"].partition(",")[2])))
+            for part in parts
+        ]
+        with turn:
+            pixels = to_patches(images, return_tensors="pt") if images else {}
+            first, *rest = tokenizer.apply_chat_template(body["messages"], tokenize=False).split(
+                "<|image_pad|>"
+            )
+            pads = ["<|image_pad|>" * (int(grid.prod()) // 4) for grid in pixels.get("image_grid_thw", ())]
+            ids = torch.tensor(
+                [tokenizer.encode(first + "".join(map("".join, zip(pads, rest, strict=True))))]
+            )
+            kinds = (ids == model.config.image_token_id).int()
+            new = model.generate(ids, **pixels, mm_token_type_ids=kinds, max_new_tokens=8)[0, ids.shape[1] :]
+            usage = {"prompt_tokens": ids.shape[1], "completion_tokens": len(new)}
+            return chat_reply(tokenizer.decode(new), "length") | {"usage": usage}
+
+    with ScriptedServer(answer) as server:
+        yield server.url
+
+
+@pytest.fixture(params=["on_transformers", "on_vllm"])
+def url(request):
+    return request.getfixturevalue(request.param)
 
 
 def test_six_cameras_are_debated_and_answered(url, tmp_path):

@@ -38,7 +38,7 @@ def test_an_interrupted_audit_resumes_and_reuses_only_what_still_holds(tokenizer
 
 
 def test_two_audits_cannot_share_an_output(tokenizer, tmp_path):
-    with exclusive(tmp_path / ".p.lock", tmp_path), pytest.raises(InputError, match="another command"):
+    with exclusive(tmp_path / "p"), pytest.raises(InputError, match="another command"):
         audit_runs(Auditor(ScriptedModel(tokenizer), Settings()), RUNS, tmp_path / "p")
 
 

@@ -107,6 +107,13 @@ def test_pairs_come_from_both_sides_of_the_boundary(tokenizer):
     assert len(pairs) == 3 and len(row["verdicts"]) == 6
 
 
+def test_high_is_also_taught_in_late_rounds(tokenizer):
+    form, debate = JudgeFormat(tokenizer, Limits()), debate_of(1, "High", [1], [1], [1])
+    for share, rounds in ((0, 1), (1, 3)):
+        (row,) = judge_packs(form, [debate], 1, 0, Counter(), share)
+        assert form.decode([token for _, token in row["verdicts"]]) == " high enough" * rounds
+
+
 def test_routing_too_low_costs_more_than_routing_too_high():
     def total(*said):
         return sum(

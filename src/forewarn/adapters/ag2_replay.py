@@ -140,6 +140,10 @@ class AG2Replay(Replayable):
 
     framework = "ag2"
 
+    def play_live(self, team: Any, task: Any) -> None:
+        with IOStream.set_default(_Quiet()):
+            team.groupchat.agents[0].initiate_chat(team, message=task, silent=True)
+
     def play(self, start: Any, tape: Tape, seed: str) -> None:
         if not isinstance(manager := self.make(), GroupChatManager):
             raise InputError(f"the function must build a GroupChatManager, not a {type(manager).__name__}")
@@ -152,8 +156,8 @@ class AG2Replay(Replayable):
         for reply in manager._reply_func_list:
             if isinstance(reply["config"], GroupChat):
                 _tape_selection(reply["config"], tape)
-        with IOStream.set_default(_Quiet()), _within(_Playing(tape, in_the_open=True)):
-            manager.groupchat.agents[0].initiate_chat(manager, message=start, silent=True)
+        with _within(_Playing(tape, in_the_open=True)):
+            self.play_live(manager, start)
 
 
 class _Quiet(IOConsole):

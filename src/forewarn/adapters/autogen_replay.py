@@ -198,6 +198,9 @@ class AutoGenReplay(Replayable):
 
     framework = "autogen"
 
+    def play_live(self, team: Any, task: Any) -> None:
+        run_to_end(team.run(task=task))
+
     def play(self, start: Any, tape: Tape, seed: str) -> None:
         async def run() -> None:
             if not isinstance(team := self.make(), BaseGroupChat) or team._initialized:

@@ -206,14 +206,20 @@ def _put_on_tape(graph: Pregel) -> list[Any]:
     return schemas
 
 
+def _as_input(task: Any) -> Any:
+    return {"messages": [("user", task)]} if isinstance(task, str) else task
+
+
 class LangGraphReplay(Replayable):
     """`make` returns a compiled graph. A task is its input, or the text of a user's message."""
 
     framework = "langgraph"
 
     def opening(self, task: Any) -> tuple[str, Any]:
-        given = {"messages": [("user", task)]} if isinstance(task, str) else task
-        return opening(None, given, ())[0], dumped(given)
+        return opening(None, _as_input(task), ())[0], dumped(_as_input(task))
+
+    def play_live(self, team: Any, task: Any) -> None:
+        run_to_end(team.ainvoke(_as_input(task), {"configurable": {"thread_id": uuid.uuid4().hex}}))
 
     def play(self, start: Any, tape: Tape, seed: str) -> None:
         if not isinstance(graph := self.make(), CompiledStateGraph):

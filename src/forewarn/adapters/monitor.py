@@ -18,9 +18,11 @@ from forewarn.auditor.choosing import as_judge
 from forewarn.auditor.watching import Judge
 from forewarn.errors import InputError, first_line
 from forewarn.models.background import in_thread
+from forewarn.models.parts import prefix_cache_of
 from forewarn.rectifier import Gate
 from forewarn.runs import Run, Step
-from forewarn.runs.files import append_line, as_line
+from forewarn.runs.files import as_line
+from forewarn.runs.journals import append_line
 
 log = logging.getLogger("forewarn.monitor")
 Result = TypeVar("Result")
@@ -73,7 +75,7 @@ class Monitor:
         self._outcome, self._file = outcome, _appendable(Path(record)) if record else None
         self.gate = gate
         self.auditor: Any = None if auditor is None else as_judge(auditor, timeout)
-        in_process = hasattr(getattr(self.auditor, "model", None), "prefix_cache")
+        in_process = prefix_cache_of(getattr(self.auditor, "model", None))
         self.turns = threading.Semaphore(1 if in_process else _CALLS_AT_ONCE)
         """Steps wait here and not inside the auditor, so that one whose time is up costs nothing."""
         self._lock = threading.Lock()

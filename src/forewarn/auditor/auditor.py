@@ -9,7 +9,7 @@ from os import PathLike
 
 from forewarn.auditor.coverage import CoverageWarner
 from forewarn.auditor.folder import Settings
-from forewarn.auditor.judging import NO_SCORE, judge, stream_alarm, stream_risks
+from forewarn.auditor.judging import MODEL_FAILED, NO_SCORE, judge, stream_alarm, stream_risks
 from forewarn.auditor.opening import Options, open_model
 from forewarn.auditor.prompt_cache import PromptCache
 from forewarn.auditor.prompts import Prompt
@@ -113,7 +113,7 @@ class Auditor:
             try:
                 scored = stream_risks(session, form, prompts)
             except ModelFailure as error:
-                scored, failure = [None] * len(prompts), f"the model failed: {error}"
+                scored, failure = [None] * len(prompts), f"{MODEL_FAILED}: {error}"
             risks += scored
             left_out = left_out or prompts[-1].left_out
             for prompt, risk in zip(prompts, scored, strict=True):

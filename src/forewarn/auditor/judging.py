@@ -9,6 +9,7 @@ from forewarn.auditor.stream import SEPARATOR, StreamFormat
 from forewarn.auditor.verdicts import Verdict
 from forewarn.models import ModelFailure, Session
 
+MODEL_FAILED = "the model failed"
 NO_SCORE = "the model gave no finite score"
 _STEP_NUMBER_TOKENS = 8
 
@@ -73,7 +74,7 @@ def judge(
             form.prompt_ids(prompt), form.limits.answer, lambda ids: ids[-1] == form.end_token
         )
     except ModelFailure as failure:
-        return verdict("unjudged", reason=f"the model failed: {failure}")
+        return verdict("unjudged", reason=f"{MODEL_FAILED}: {failure}")
     answer, verdict = form.parse(reply, prompt.step_count), partial(verdict, generated_tokens=len(reply))
     if answer is None:
         return verdict("unjudged", reason="the model's reply could not be parsed")

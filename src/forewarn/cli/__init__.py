@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import typer
 
-from forewarn.cli.commands import LazyGroup
-from forewarn.errors import InputError
+from forewarn.cli.commands import GO_ON, LazyGroup
+from forewarn.errors import InputError, write_failure
 from forewarn.extras import extra_for, install_command
 from forewarn.models import ModelFailure
 from forewarn.progress import log
@@ -32,16 +32,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
             app(args=arguments, prog_name="forewarn")
-    except (InputError, ModelFailure) as error:
+    except InputError as error:
         _fail(str(error))
+    except ModelFailure as failure:
+        _fail(f"{failure}; fix that and repeat the command")
     except ModuleNotFoundError as error:
         if (extra := extra_for(error.name or "")) is None:
             raise
         _fail(f"this needs {error.name}, from the `{extra}` extra; run: {install_command(extra)}")
-    except OSError as error:
-        if error.strerror is None:
+    except Exception as error:
+        if (cause := write_failure(error)) is None:
             raise
-        _fail(f"{error.filename or 'cannot write'}: {error.strerror}; check the path and the free space")
+        _fail(f"{cause}; check the path and the free space, then {GO_ON}")
 
 
 def launch(*command: str) -> None:

@@ -11,6 +11,7 @@ from forewarn.cli.common import AsJson, FileFormat, Output, Sources, print_score
 from forewarn.cli.model_options import BaseUrl, ModelChoice, ServedName, StepTokens, chooses_model
 from forewarn.errors import InputError
 from forewarn.runs import read_runs
+from forewarn.runs.files import exclusive_folder
 
 Reasons = Annotated[
     bool, typer.Option("--reasons", help="Generate a reason for each alarm, which is slower.")
@@ -80,6 +81,8 @@ def calibrate(
         return
     from forewarn.pipelines.calibrate import calibrate as set_threshold
 
+    if high_routed_low != "0.01":
+        raise InputError("--high-routed-low is for a judge; give an auditor --far")
     rate = _rate(far)
     runs = read_runs(*sources, file_format=file_format)
     settings = set_threshold(model, runs, rate, max_step_tokens, base_url=base_url, served_name=served_name)
@@ -116,4 +119,5 @@ def evaluate_auditor(
     splits = splits_for(model.model, data, required=not sources)
     test = read_runs(*sources) if sources else splits[split]
     auditor = model.load()
-    print_scores(evaluate(auditor, test, splits, out, rate, reasons), as_json)
+    with exclusive_folder(out):
+        print_scores(evaluate(auditor, test, splits, out, rate, reasons), as_json)

@@ -7,6 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+GO_ON = "repeat the command to go on, with --resume if it trains"
 COMMANDS = {
     "quickstart": ("training.quickstart", "Train, calibrate and evaluate an auditor in one go."),
     "data": ("data.app", "Import, label and prepare runs and debates."),
@@ -22,8 +23,9 @@ COMMANDS = {
     "indicators": ("indicators.app", "Build and read pools of known error patterns."),
     "rectify": ("rectifying.rectify", "Run a team of solvers behind the gate."),
     "debug": ("debugging.debug", "Test a suspected step by editing it and replaying."),
+    "loop": ("looping.loop", "Record a team, label it by replay, retrain, and gate it."),
     "route": ("routing.route", "Debate a driving scene, and have the right expert answer."),
-    "view": ("debugging.view", "Follow runs and routed questions in a browser."),
+    "view": ("viewing.view", "Follow runs and routed questions in a browser."),
 }
 
 
@@ -54,6 +56,5 @@ class LazyGroup(TyperGroup):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             # Here, because typer would end in silence.
-            remedy = "repeat the command to go on, with --resume if it trains"
-            print(f"Interrupted. Finished work is kept; {remedy}", file=sys.stderr)
+            print(f"Interrupted. Finished work is kept; {GO_ON}", file=sys.stderr)
             raise

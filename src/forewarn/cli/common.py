@@ -1,7 +1,7 @@
 """Options and output that several commands share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +41,13 @@ def refuse_overwrite(outputs: Sequence[Path], sources: Sequence[str]) -> None:
             raise InputError(f"{output} is also an input; choose another output")
 
 
+def print_table(titles: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
+    table = Table("", *titles, box=None)
+    for name, cells in rows.items():
+        table.add_row(name, *cells)
+    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+
+
 def print_scores(scores: dict[str, Any], as_json: bool) -> None:
     from forewarn.evaluation import tables
 
@@ -48,11 +55,11 @@ def print_scores(scores: dict[str, Any], as_json: bool) -> None:
         print_json(scores)
         return
     metrics = list(tables.COLUMNS)[:5]
-    table = Table("", *(tables.COLUMNS[metric] for metric in metrics), box=None)
     rows = list(tables.contenders(scores).items())
     if len(scores["by_domain"]) > 1:
         rows[1:1] = [(f"  {domain}", row) for domain, row in scores["by_domain"].items()]
-    for title, row in rows:
-        table.add_row(title, *(tables.figure(row, metric) for metric in metrics))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    print_table(
+        [tables.COLUMNS[metric] for metric in metrics],
+        {title: [tables.figure(row, metric) for metric in metrics] for title, row in rows},
+    )
     print(tables.counts_line(scores), *scores.get("notes", ()), sep="\n")

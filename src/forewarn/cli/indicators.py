@@ -48,7 +48,7 @@ _POOL = Path("pool.npz")
 
 @contextmanager
 def _growing(path: Path, model: str | None, url: str | None) -> Iterator[Pool]:
-    with exclusive(path.with_name(f".{path.name}.lock"), path):
+    with exclusive(path):
         yield (
             Pool.load(path, model, url)
             if path.exists()

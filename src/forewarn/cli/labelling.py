@@ -18,7 +18,8 @@ from forewarn.cli.common import (
     print_json,
     refuse_overwrite,
 )
-from forewarn.errors import InputError, with_kind
+from forewarn.cli.gate_options import Timeout
+from forewarn.errors import InputError
 from forewarn.labelling.checkers import checker as named_checker
 from forewarn.labelling.checking import check_runs
 from forewarn.labelling.faults import MODEL_WRITTEN, RULES
@@ -34,7 +35,7 @@ from forewarn.runs import read_runs, write_runs
 from forewarn.runs.files import write_groups
 from forewarn.runs.summary import summary_line
 from forewarn.teams import Team
-from forewarn.user_code import load_callable
+from forewarn.user_code import call_named
 
 
 def filter_runs(
@@ -48,6 +49,7 @@ def filter_runs(
     ] = None,
     base_url: BaseUrl = None,
     cache: Cache = REPLIES,
+    timeout: Timeout = 120,
     max_run_tokens: RunTokens = 6000,
     file_format: FileFormat = None,
 ) -> None:
@@ -56,7 +58,10 @@ def filter_runs(
         kind: output.with_name(f"{output.stem}.{kind}.jsonl") for kind in KINDS if kind != "safe"
     }
     refuse_overwrite(list(paths.values()), sources)
-    is_right, judge = named_checker(checker), ChatModel(model, base_url, cache) if model else None
+    is_right, judge = (
+        named_checker(checker),
+        ChatModel(model, base_url, cache, timeout=timeout) if model else None,
+    )
     runs = read_runs(*sources, file_format=file_format)
     groups = sort_runs(runs, is_right, judge, max_run_tokens)
     if len(groups["unknown"]) == len(runs):
@@ -70,11 +75,7 @@ def filter_runs(
 
 
 def _team(reference: str) -> Team:
-    make = load_callable(reference)
-    try:
-        team = make()
-    except Exception as error:
-        raise InputError(f"{reference} failed ({with_kind(error)})") from None
+    team = call_named(reference)
     if not isinstance(team, Team):
         raise InputError(f"{reference} must give an object with `run`, `snapshot` and `resume`")
     return team
@@ -93,6 +94,7 @@ def inject(
     model: Annotated[str | None, typer.Option(help="A model that writes faults too.")] = None,
     base_url: BaseUrl = None,
     cache: Cache = REPLIES,
+    timeout: Timeout = 120,
     max_run_tokens: RunTokens = 6000,
     seed: Seed = 0,
     file_format: FileFormat = None,
@@ -101,7 +103,7 @@ def inject(
     refuse_overwrite([output], sources)
     runs, own_team = read_runs(*sources, file_format=file_format), _team(team) if team else None
     kinds = tuple(dict.fromkeys(kind or (*RULES, *([MODEL_WRITTEN] if model else []))))
-    writer = ChatModel(model, base_url, cache) if model else None
+    writer = ChatModel(model, base_url, cache, timeout=timeout) if model else None
     injector = Injector(faults, kinds, seed, own_team, writer, max_run_tokens)
     made = injector.inject(runs)
     write_runs(output, made)
@@ -139,6 +141,7 @@ def label(
     ] = None,
     base_url: BaseUrl = None,
     cache: Cache = REPLIES,
+    timeout: Timeout = 120,
     max_run_tokens: RunTokens = 6000,
     max_answer_tokens: Annotated[int, typer.Option(min=8, help="The most tokens in a reply.")] = 512,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate the most calls and tokens.")] = False,
@@ -150,7 +153,7 @@ def label(
     if not (failed := [run for run in runs if needs_label(run)][:limit]):
         raise InputError("no run is a natural failure; give runs whose outcome is `failure`")
     seats = judge or [model] * 3
-    models = {name: ChatModel(name, base_url, cache) for name in {model, *seats}}
+    models = {name: ChatModel(name, base_url, cache, timeout=timeout) for name in {model, *seats}}
     panel = Panel(
         models[model], [models[name] for name in seats], candidates, max_run_tokens, max_answer_tokens
     )

@@ -5,21 +5,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from forewarn.cli.common import AsJson, BaseUrl, Output, print_json, refuse_overwrite
+from forewarn.cli.common import AsJson, BaseUrl, Output, print_json, print_table, refuse_overwrite
 from forewarn.cli.gate_options import GateChoice
 from forewarn.cli.model_options import expands
 from forewarn.errors import InputError
-from forewarn.evaluation.gating import summary
+from forewarn.evaluation.gating import report_unjudged, summary
 from forewarn.progress import log
 from forewarn.rectifier import Gate
-from forewarn.rectifier.attempts import attempts_of
 from forewarn.rectifier.gate import MODES
 from forewarn.rectifier.indicators import STARTER
 from forewarn.rectifier.inspectors import ByIndicators
-from forewarn.runs import Run, write_runs
+from forewarn.runs import write_runs
 from forewarn.teams.problems import Problem, read_problems
 
 Limit = Annotated[int | None, typer.Option(min=1, help="Only so many tasks.")]
@@ -33,20 +30,6 @@ def _problems(path: Path, limit: int | None) -> list[Problem]:
     if any(problem.kind in ("number", "expression") for problem in problems):
         import math_verify  # noqa: F401  A missing extra should fail before any model is paid.
     return problems
-
-
-def _warn_of_unjudged(runs: list[Run], figures: dict[str, Any], output: Path) -> None:
-    attempts = (attempt for run in runs for attempt in attempts_of(run) if attempt.outcome == "unjudged")
-    if cause := next(
-        (check.rationale for item in attempts for check in item.checks if check.status == "unjudged"), None
-    ):
-        if figures["unjudged_messages"] == figures["messages"]:
-            raise InputError(
-                f"no message in {output} could be checked ({cause}); fix that and repeat the command"
-            )
-        log.warning(
-            f"warning: {figures['unjudged_messages']} messages are unjudged, the first because {cause}"
-        )
 
 
 @expands("choice", GateChoice)
@@ -110,7 +93,7 @@ def rectify(
         log.warning("warning: code is not graded; add --run-code to run it")
     write_runs(output, runs := team.solve(problems, gate))
     figures = summary(runs)
-    _warn_of_unjudged(runs, figures, output)
+    report_unjudged(runs, str(output))
     if as_json:
         print_json(figures)
         return
@@ -186,19 +169,7 @@ def evaluate_rectifier(
 
 
 def _print_arms(result: dict[str, Any]) -> None:
-    table = Table(
-        "",
-        "Success",
-        "Change (95%)",
-        "Saved",
-        "Harmed",
-        "Calls",
-        "Retries",
-        "Rejected",
-        "Unjudged",
-        box=None,
-        padding=(0, 1, 0, 0),
-    )
+    rows = {}
     for name, arm in result["arms"].items():
         change = arm["against_ungated"]
         gained = "{:+.1f} ({:.1f} to {:.1f})".format(change["points"], *change["interval"])
@@ -208,8 +179,10 @@ def _print_arms(result: dict[str, Any]) -> None:
             else []
         )
         rest = [gained, change["saved"], change["harmed"], *costs, arm.get("unjudged_messages", "")]
-        table.add_row(name, f"{arm['success']:.1f}", *map(str, rest if name != "ungated" else ()))
-    Console(markup=False, highlight=False, width=120).print(table)
+        rows[name] = [f"{arm['success']:.1f}", *map(str, rest if name != "ungated" else ())]
+    print_table(
+        ["Success", "Change (95%)", "Saved", "Harmed", "Calls", "Retries", "Rejected", "Unjudged"], rows
+    )
     print(
         f"{result['tasks']} tasks. Calls and retries are for a message; success and rejections are percent."
     )

@@ -6,10 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from forewarn.cli.common import REPLIES, AsJson, Cache, Output, Seed, print_json, printable, refuse_overwrite
+from forewarn.cli.common import (
+    REPLIES,
+    AsJson,
+    Cache,
+    Output,
+    Seed,
+    print_json,
+    print_table,
+    printable,
+    refuse_overwrite,
+)
 from forewarn.errors import InputError
 from forewarn.progress import log
 from forewarn.router import Router, Scene, Trace, read_scenes
@@ -19,7 +27,7 @@ from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.panel import Panel
 from forewarn.router.practice import simulated_debate
 from forewarn.router.streets import street_scenes
-from forewarn.runs.files import exclusive, write_models
+from forewarn.runs.files import exclusive_folder, write_models
 from forewarn.runs.records import first_keys
 
 _SCENES = "An image with a JSON file of boxes, a folder of those, DriveLM's JSON, or scenes as JSON."
@@ -153,7 +161,7 @@ def evaluate_router(
         raise InputError(f"{debates} holds no debate; make some with `forewarn data debates`")
     if any(debate.simulated for debate in recorded):
         notes.append("The debaters are scripted, so these figures are simulated.")
-    with exclusive(out / ".lock", out):
+    with exclusive_folder(out):
         judge = load_judge(settings.judge.replaced(model), settings.timeout, cache)
         if config:
             cases = router_bench.live_cases(found, Panel(settings, cache), judge, out)
@@ -181,11 +189,11 @@ def _print_policies(scores: dict[str, Any]) -> None:
         "seconds": "Seconds",
     }
     shown = [key for key in titles if scores["policies"]["router"][key] is not None]
-    table = Table("", *(titles[key] for key in shown), "Small, medium, large", box=None)
+    rows = {}
     for name, policy in scores["policies"].items():
         mix = ", ".join(f"{share:.0f}" for share in policy["experts"].values())
-        table.add_row(name.replace("_", " "), *(f"{policy[key]:.2f}" for key in shown), mix)
-    Console(markup=False, highlight=False, width=120).print(table)
+        rows[name.replace("_", " ")] = [*(f"{policy[key]:.2f}" for key in shown), mix]
+    print_table([*(titles[key] for key in shown), "Small, medium, large"], rows)
     for key in ("debates", "rounds", "best_rule_accuracy", "swap_agreement", "order_agreement", "malformed"):
         if scores[key] is not None:
             print(f"{key.replace('_', ' ')}: {scores[key]:g}")

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from forewarn.auditor.remote import KEY_VARIABLE
-from forewarn.cli.common import AsJson, FileFormat, print_json
+from forewarn.cli.common import AsJson, FileFormat, print_json, print_table
 from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, chooses_model, expands
 from forewarn.errors import InputError
 from forewarn.runs import read_runs
@@ -124,10 +122,11 @@ def bench(
 
 def _print_sides(result: dict[str, Any]) -> None:
     sides = {name: side for name, side in result.items() if isinstance(side, dict) and "seconds" in side}
-    table = Table("", *sides, box=None)
-    for measure in next(iter(sides.values())):
-        table.add_row(measure.replace("_", " "), *(f"{side[measure]:,}" for side in sides.values()))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    rows = {
+        measure.replace("_", " "): [f"{side[measure]:,}" for side in sides.values()]
+        for measure in next(iter(sides.values()))
+    }
+    print_table(list(sides), rows)
     for name, value in result.items():
         if isinstance(value, int | float):
             print(f"{name.replace('_', ' ')}: {value:,}")

@@ -61,6 +61,8 @@ class CheckpointWriter:
             raise InputError(f"{folder} already holds a run; give this one another id")
         self._folder, self._count, self._latest = folder, 0, dict[str, Any]()
         self._redactor = key_redactor()
+        self.failed = False
+        """Tells a full disk from a team's own OSError, such as a refused connection."""
         self._write_head(head)
 
     def add(self, entry: Entry) -> None:
@@ -71,7 +73,13 @@ class CheckpointWriter:
         call = fields.pop("call")
         masked = Entry(**fields, channel=tool_channel(*call) if call else entry.channel)
         change = difference(self._latest.get(masked.author), masked.value)
-        write_models(self._folder / f"{self._count:06}.json", [masked.model_copy(update={"value": change})])
+        try:
+            write_models(
+                self._folder / f"{self._count:06}.json", [masked.model_copy(update={"value": change})]
+            )
+        except OSError:
+            self.failed = True
+            raise
         self._latest[masked.author], self._count = masked.value, self._count + 1
 
     def finish(self, head: Head) -> None:

@@ -35,6 +35,12 @@ class Replayable(ABC):
     def play(self, start: Any, tape: Tape, seed: str) -> bool | None:
         """Run a fresh team, asking every agent and tool through the tape. It may give its own outcome."""
 
+    def play_live(self, team: Any, task: Any) -> None:
+        """Run a team that `make` built, with no tape."""
+        raise InputError(
+            f"a {self.framework} team cannot run behind a gate here; use LangGraph, AutoGen or AG2"
+        )
+
     def opening(self, task: Any) -> tuple[str, Any]:
         """The task as text, and as JSON for `play`."""
         if not isinstance(task, str):
@@ -64,14 +70,14 @@ class Replayable(ABC):
         try:
             own = self.play(start, tape, "")
         except Exception as error:
-            if writer and not tape.stopped and not isinstance(error, InputError | OSError):
+            if writer and not (writer.failed or tape.stopped or isinstance(error, InputError)):
                 head.run.outcome, head.run.meta["error"] = "failure", with_kind(error)
                 writer.finish(head)
             raise
         if tape.stopped:
             raise tape.stopped
         head.run.outcome = (
-            "success" if self._succeeded(Checkpoints(head, tape.entries).run, own) else "failure"
+            "success" if self.succeeded(Checkpoints(head, tape.entries).run, own) else "failure"
         )
         if writer:
             writer.finish(head)
@@ -104,9 +110,10 @@ class Replayable(ABC):
         if failed_alike:
             return Branch(steps=steps, outcome="failure")
         run = checkpoints.head.run.model_copy(update={"steps": tape.steps, "outcome": None, "label": None})
-        return Branch(steps=steps, outcome="success" if self._succeeded(run, own) else "failure")
+        return Branch(steps=steps, outcome="success" if self.succeeded(run, own) else "failure")
 
-    def _succeeded(self, run: Run, own: bool | None) -> bool:
+    def succeeded(self, run: Run, own: bool | None = None) -> bool:
+        """By the team's `own` outcome if it gave one, and else by its check."""
         if own is not None:
             return own
         try:

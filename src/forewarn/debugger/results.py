@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from forewarn.runs import Label, Run, Step
+from forewarn.runs import SAFE, Label, Run, Step
 from forewarn.runs.schema import Record, Versioned
 
 EditKind = Literal["instruction", "plan", "replace", "redo", "keep"]
@@ -74,3 +74,23 @@ class Investigation(Versioned):
 
     def labelled_run(self) -> Run | None:
         return self.run.model_copy(update={"label": self.label, "outcome": "failure"}) if self.label else None
+
+    def repaired_run(self) -> Run | None:
+        """The labelled run's safe twin: the same steps up to the fault, and then a replay that succeeded."""
+        if self.label is None:
+            return None
+        step = self.label.step
+        repairs = (
+            branch.steps
+            for hypothesis in self.hypotheses
+            for experiment in hypothesis.experiments
+            if experiment.confirmed and experiment.edit.step == step
+            for branch in experiment.branches
+            if branch.outcome == "success" and branch.steps
+            if branch.steps[0].as_text() != self.run.steps[step].as_text()
+        )
+        if (steps := next(repairs, None)) is None:
+            return None
+        label = Label(step=SAFE, labelled_by="the debugger, a successful replay")
+        twin = {"id": f"{self.run.id}-repaired", "steps": [*self.run.steps[:step], *steps], "meta": {}}
+        return self.run.model_copy(update=twin | {"label": label, "outcome": "success"})

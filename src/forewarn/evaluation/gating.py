@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from forewarn.errors import InputError
+from forewarn.progress import log
 from forewarn.rectifier.attempts import TOO_FEW, attempts_of
 from forewarn.runs import Run
 
@@ -82,3 +84,17 @@ def compared(runs: Sequence[Run], ungated: Sequence[Run]) -> dict[str, Any]:
             name: {key: row.get(key) for key in kept} for name, row in hardness.items() if row["messages"]
         },
     }
+
+
+def report_unjudged(runs: Sequence[Run], where: str) -> None:
+    """A gate that checked nothing must not pass for one that found nothing."""
+    attempts = (attempt for run in runs for attempt in attempts_of(run) if attempt.outcome == "unjudged")
+    causes = (check.rationale for item in attempts for check in item.checks if check.status == "unjudged")
+    if (cause := next(causes, None)) is None:
+        return
+    figures = activity(runs)
+    if figures["unjudged_messages"] == figures["messages"]:
+        raise InputError(f"no message in {where} could be checked ({cause}); fix that and repeat the command")
+    log.warning(
+        f"warning: {figures['unjudged_messages']} messages in {where} are unjudged, the first because {cause}"
+    )

@@ -1,8 +1,7 @@
 """The prediction format, and auditing many runs so that an interrupted job loses nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -10,11 +9,15 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from forewarn.auditor import Auditor
+from forewarn.auditor.judging import MODEL_FAILED
 from forewarn.auditor.verdicts import Status
 from forewarn.errors import InputError
+from forewarn.models.background import as_finished
+from forewarn.models.parts import client_of
 from forewarn.progress import Progress, log
 from forewarn.runs import SAFE, Run
 from forewarn.runs.files import as_line, data_hash, exclusive, read_models, write_models
+from forewarn.runs.journals import append_line, remove_journal
 from forewarn.runs.schema import StepNumber, Versioned, text_key
 
 _RUNS_AT_ONCE = 8
@@ -115,44 +118,36 @@ def audit_runs(
                 f"{output} exists and does not hold predictions; choose another output"
             ) from None
     journal = output.with_name(output.name + ".partial")
-    with exclusive(output.with_name(f".{output.name}.lock"), output):
+    with exclusive(output):
         done = _earlier(output) | _earlier(journal)
         # A server may compute in another precision, so its risks do not stand in for this process's.
-        server = getattr(getattr(auditor.model, "client", None), "base_url", None)
+        server = client.base_url if (client := client_of(auditor.model)) else None
         request = ("-reasons" if reasons else "") + (f"-{text_key(server)}" if server else "")
         keys = [f"{auditor.version}-{data_hash([run])}{request}" for run in runs]
         pending = [(key, run) for key, run in zip(keys, runs, strict=True) if key not in done]
         if len(pending) < len(runs):
             log.info(f"{output.stem}: reusing {len(runs) - len(pending)} finished runs")
-        with journal.open("a", encoding="utf-8", errors="backslashreplace", buffering=1) as file:
-            # A kill may have left half a line.
-            file.write("\n")
-            progress = Progress(output.stem, len(pending))
-            finished = _predictions(auditor, pending, reasons, _RUNS_AT_ONCE if server else 1)
-            for count, prediction in enumerate(finished, 1):
-                done[str(prediction.fingerprint)] = prediction
-                file.write(as_line(prediction))
-                progress.update(count)
+        progress, at_once = Progress(output.stem, len(pending)), _RUNS_AT_ONCE if server else 1
+        finished = as_finished(lambda job: _predict(auditor, job[1], reasons, job[0]), pending, at_once)
+        for count, (index, prediction) in enumerate(finished, 1):
+            done[pending[index][0]] = prediction
+            append_line(journal, as_line(prediction))
+            progress.update(count)
         predictions = [done[key] for key in keys]
+        if predictions and all(map(_never_answered, predictions)):
+            raise InputError(
+                f"no step could be judged ({predictions[0].reason}); fix that and repeat the command"
+            )
         write_models(output, predictions)
-        journal.unlink()
+        remove_journal(journal)
     for cause, count in Counter(row.reason for row in predictions if row.status == "unjudged").items():
         log.warning(f"warning: {count} runs are unjudged: {cause}")
     return predictions
 
 
-def _predictions(
-    auditor: Auditor, pending: list[tuple[str, Run]], reasons: bool, at_once: int
-) -> Iterator[Prediction]:
-    if at_once == 1:
-        yield from (_predict(auditor, run, reasons, key) for key, run in pending)
-        return
-    pool = ThreadPoolExecutor(at_once)
-    try:
-        futures = [pool.submit(_predict, auditor, run, reasons, key) for key, run in pending]
-        yield from (future.result() for future in as_completed(futures))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def _never_answered(prediction: Prediction) -> bool:
+    failed = prediction.status == "unjudged" and (prediction.reason or "").startswith(MODEL_FAILED)
+    return failed and all(risk is None for risk in prediction.risks)
 
 
 def _predict(auditor: Auditor, run: Run, reasons: bool, fingerprint: str) -> Prediction:

@@ -70,8 +70,9 @@ class Panel:
     def label(self, run: Run) -> Run:
         """A label that the run already has is never shown to a model, and stays in place."""
         record = self._record(run)
-        reply = self.proposer.ask(record + _PROPOSE.format(count=self.candidates), self.reply_tokens)
-        proposed = proposed_steps(reply, len(run.steps))[: self.candidates]
+        # Even a cut reply may propose, since the judges decide.
+        reply = self.proposer.reply(record + _PROPOSE.format(count=self.candidates), self.reply_tokens)
+        proposed = proposed_steps(reply.text, len(run.steps))[: self.candidates]
         votes, label = list[dict[str, Any]](), None
         # The earliest step that passes is the label, so later ones need no vote.
         for step in sorted(proposed):

@@ -4,11 +4,12 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from functools import cache
 from typing import Any, TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _starting = threading.Lock()
@@ -27,6 +28,21 @@ def in_thread(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
 
     threading.Thread(target=run, name="forewarn", daemon=True).start()
     return future
+
+
+def as_finished(
+    work: Callable[[Item], Result], items: Sequence[Item], at_once: int
+) -> Iterator[tuple[int, Result]]:
+    """Each item's index and result. A failure cancels the items that have not begun."""
+    if at_once == 1:
+        yield from enumerate(map(work, items))
+        return
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        indices = {pool.submit(work, item): index for index, item in enumerate(items)}
+        yield from ((indices[future], future.result()) for future in as_completed(indices))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def run_to_end(work: Coroutine[Any, Any, Result]) -> Result:

@@ -6,14 +6,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from forewarn.errors import InputError
-from forewarn.models.background import wait_for
+from forewarn.models.background import as_finished, wait_for
 from forewarn.models.client import Client, Json, Reply
 from forewarn.models.forms import Form, read_form
 from forewarn.models.hub import weights_hash
@@ -64,8 +63,9 @@ class ChatModel:
                 self._local = (LocalVisionChat if sees_images(self.name) else LocalChat)(self.name)
 
     def ask(self, prompt: str, max_tokens: int, seed: int | None = None) -> str:
-        """With a seed the reply is sampled, and without one it is the most likely."""
-        return self.reply(prompt, max_tokens, seed).text
+        """A seed samples the reply. One that was cut is no answer, and comes back empty."""
+        reply = self.reply(prompt, max_tokens, seed)
+        return "" if reply.cut else reply.text
 
     def fill(self, prompt: str | list[Json], form: type[Form], max_tokens: int) -> tuple[Form | None, Reply]:
         """A server is asked to keep to the form, and the prompt should describe it too, in case it cannot."""
@@ -92,24 +92,24 @@ class ChatModel:
                 else Reply(**stored | {"usage": Usage(**stored["usage"])})
             )
         reply = self._generate(messages, max_tokens, seed, schema)
+        # A server's silence is a fault, which asking again may cure.
+        if self._client and not (reply.text.strip() or reply.cut):
+            return reply
         with self._saved(self._cache) as saved:
             saved.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(asdict(reply))))
         return reply
 
     def each(self, work: Callable[[Item], Result], items: Sequence[Item], title: str = "") -> list[Result]:
         """Several at a time on a server. A failure ends the job, which the saved replies let resume."""
-        progress, results = Progress(title, len(items)), []
-        pool = ThreadPoolExecutor(self._at_once)
+        progress, results = Progress(title, len(items)), {}
         try:
-            for result in (pool.map if self._client else map)(work, items):
-                results.append(result)
+            for index, result in as_finished(work, items, self._at_once if self._client else 1):
+                results[index] = result
                 if title:
                     progress.update(len(results))
         except ModelFailure as failure:
             raise InputError(f"{failure}; repeat the command to go on from the saved replies") from None
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        return results
+        return [results[index] for index in range(len(items))]
 
     @contextmanager
     def _saved(self, cache: Path) -> Iterator[sqlite3.Connection]:

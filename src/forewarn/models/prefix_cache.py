@@ -20,6 +20,9 @@ class PrefixCache:
     def bytes(self) -> int:
         return sum(session.bytes for session in self._stored)
 
+    def emptied(self) -> "PrefixCache":
+        return PrefixCache(self._new_session, self.max_bytes)
+
     def logits(
         self, ids: Sequence[int], positions: Sequence[int], tokens: Sequence[int]
     ) -> list[list[float]]:

@@ -17,6 +17,7 @@ from forewarn.auditor.think import ThinkFormat
 from forewarn.auditor.watching import checked_run
 from forewarn.errors import InputError
 from forewarn.models import ModelFailure, Session, Usage
+from forewarn.models.parts import prefix_cache_of
 from forewarn.models.served import ServedModel
 from forewarn.progress import Progress
 from forewarn.runs import Run, Step
@@ -71,8 +72,8 @@ def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
     model = auditor.model
     if isinstance(model, ServedModel):
         return ServedModel(model.client, model.name, model.tokenizer, salt=uuid.uuid4().hex)
-    if stateless and (shared := getattr(model, "prefix_cache", None)):
-        return type(shared)(model.session, shared.max_bytes)
+    if stateless and (shared := prefix_cache_of(model)):
+        return shared.emptied()
     return model.session()
 
 

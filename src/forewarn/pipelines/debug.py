@@ -8,12 +8,13 @@ from forewarn.debugger import Checkpoints, Debugger, Edit, Investigation, Replay
 from forewarn.debugger.checkpoints import checkpoint_folders, key_redactor
 from forewarn.debugger.practice import PracticeReplay
 from forewarn.debugger.replayable import RAISED
-from forewarn.errors import InputError, with_kind
+from forewarn.errors import InputError
 from forewarn.progress import log
 from forewarn.runs import Run, read_runs, write_runs
-from forewarn.runs.files import append_line, as_line, data_hash, exclusive, read_models
+from forewarn.runs.files import as_line, data_hash, exclusive_folder
+from forewarn.runs.journals import append_line, read_journal
 from forewarn.runs.schema import text_key
-from forewarn.user_code import load_callable
+from forewarn.user_code import call_named
 
 RESULTS_FILE, LABELS_FILE = "debug.jsonl", "labelled.jsonl"
 
@@ -35,11 +36,7 @@ class Case:
 
 
 def load_team(reference: str) -> Replayable:
-    make = load_callable(reference)
-    try:
-        team = make()
-    except Exception as error:
-        raise InputError(f"{reference} failed ({with_kind(error)})") from None
+    team = call_named(reference)
     if not isinstance(team, Replayable):
         raise InputError(
             f"{reference} must return an adapter's `replayable(...)`, not a {type(team).__name__}"
@@ -82,8 +79,7 @@ def failed_cases(cases: Sequence[Case], ids: Sequence[str]) -> list[Case]:
 
 
 def saved_results(out: Path) -> list[Investigation]:
-    path = out / RESULTS_FILE
-    return read_models(path, Investigation) if path.is_file() and path.stat().st_size else []
+    return read_journal(out / RESULTS_FILE, Investigation)
 
 
 def debug_cases(
@@ -95,17 +91,17 @@ def debug_cases(
     settings: str,
 ) -> Iterator[Investigation]:
     """`settings` names all that decides a result. One that `out` already holds is not paid for again."""
-    with exclusive(out / ".lock", out):
+    with exclusive_folder(out):
         saved = saved_results(out)
-        done = {item.fingerprint: item for item in saved if not _met_an_error(item)}
+        done = {item.fingerprint: item for item in saved if item.hypotheses and not _met_an_error(item)}
+        keys = [text_key(f"{settings} {data_hash([case.run, *edits])}") for case in cases]
+        if reused := sum(key in done for key in keys):
+            log.info(
+                f"{reused} results are from {out / RESULTS_FILE}; choose another --out to replay them again"
+            )
         try:
-            for case in cases:
-                key = text_key(f"{settings} {data_hash([case.run, *edits])}")
-                if key in done:
-                    log.info(
-                        f"{case.run.id}: from {out / RESULTS_FILE}; choose another --out to replay it again"
-                    )
-                else:
+            for key, case in zip(keys, cases, strict=True):
+                if key not in done:
                     done[key] = _investigate(debugger, case, team, edits).model_copy(
                         update={"fingerprint": key}
                     )

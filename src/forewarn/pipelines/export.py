@@ -1,7 +1,6 @@
 """An auditor or a judge as a folder that vLLM loads: merged weights, or the adapter alone."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from forewarn.auditor.folder import SETTINGS_FILE, is_judge, read_settings, sett
 from forewarn.errors import InputError
 from forewarn.models.hub import find_file
 from forewarn.router.judge_folder import read_judge_settings
+from forewarn.runs.files import copy_file, drafted_folder
 
 DTYPES = ("float32", "bfloat16", "float16")
 _MODEL_FILES = (
@@ -27,7 +27,7 @@ def copy_model_files(source: Path, folder: Path, finish: bool = True) -> None:
     folder.mkdir(exist_ok=True)
     for pattern in (*_MODEL_FILES, SETTINGS_FILE) if finish else _MODEL_FILES:
         for path in source.glob(pattern):
-            shutil.copy(path, folder)
+            copy_file(path, folder / path.name)
 
 
 def vllm_rank(adapter: str) -> int:
@@ -64,9 +64,7 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str = "float32")
     if adapter:
         command = ["vllm", "serve", str(base), "--enable-lora", "--lora-modules", f"{name}={out}"]
         command += ["--max-lora-rank", str(vllm_rank(model))]
-    draft = out.with_name(f".{out.name}.{os.getpid()}.tmp")
-    draft.mkdir(parents=True)
-    try:
+    with drafted_folder(out) as draft:
         if adapter:
             for part in ("adapter_config.json", "adapter_model.safetensors"):
                 if not (path := find_file(model, part)):
@@ -78,9 +76,6 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str = "float32")
             (loaded.merge_and_unload() if base else loaded).to(getattr(torch, dtype)).save_pretrained(draft)
         load_tokenizer(model).save_pretrained(draft)
         write_settings(draft, settings)
-        draft.replace(out)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     # Left to itself, vLLM would cast float32 down, and on a CPU cache in blocks longer than many steps.
     command += ["--dtype", dtype, "--block-size", "32", "--max-model-len", str(settings.limits.context)]
     return [*command, "--enable-prompt-tokens-details", "--host", "127.0.0.1", "--port", "8001"]

@@ -43,7 +43,13 @@ def recorded_debates(scenes: Sequence[Scene], panel: Panel, good_enough: float |
         risk = smallest_good_enough(_qualities(footage, panel), good_enough)
         return Debate(key=footage.key, scene=scene, rounds=rounds, risk=risk, origin="experts")
 
-    return panel.loaded().debater.model.each(record, scenes, "debates")
+    debates = panel.loaded().debater.model.each(record, scenes, "debates")
+    sides = [side for debate in debates for held in debate.rounds for side in held.sides]
+    if sides and all(side.status == "malformed" for side in sides):
+        raise InputError(
+            f"every assessment is malformed ({sides[0].reason}); fix that and repeat the command"
+        )
+    return debates
 
 
 def _qualities(footage: Footage, panel: Panel) -> list[float]:

@@ -13,9 +13,10 @@ from forewarn.labelling.pairs import boundary_pairs
 from forewarn.labelling.splits import by_task
 from forewarn.training.bppo import build_trainer, stock_row
 from forewarn.training.bppo_trainer import TokenDPOTrainer
+from forewarn.training.fitting import trainer_arguments
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import Recipe
-from forewarn.training.stage import prepare, trainer_arguments
+from forewarn.training.stage import prepare
 
 
 def pair_speed(recipe: Recipe, tasks: int) -> dict[str, Any]:

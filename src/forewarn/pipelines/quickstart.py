@@ -15,7 +15,7 @@ from forewarn.pipelines.evaluate import evaluate
 from forewarn.pipelines.export import copy_model_files
 from forewarn.progress import clock, log, log_counts
 from forewarn.runs import write_runs
-from forewarn.runs.files import data_hash, exclusive, write_json
+from forewarn.runs.files import data_hash, exclusive_folder, write_json
 from forewarn.training import run_folder
 from forewarn.training.bppo import train_bppo
 from forewarn.training.data import load_splits, trainable_runs
@@ -45,7 +45,7 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
     if calibrates:
         calibration_runs(splits["calibration"], recipe.far)
 
-    with exclusive(out / run_folder.LOCK_FILE, out):
+    with exclusive_folder(out):
         hashes = {f"{name} data": data_hash(splits[name]) for name in SPLITS}
         run_folder.claim(out, recipe.model_dump(exclude={"wandb_project"}), hashes)
         write_splits(out / "data", splits)

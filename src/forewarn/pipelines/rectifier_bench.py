@@ -11,7 +11,7 @@ from typing import Any
 
 from forewarn.auditor.watching import Judge
 from forewarn.errors import InputError
-from forewarn.evaluation.gating import activity, compared, paired
+from forewarn.evaluation.gating import activity, compared, paired, report_unjudged
 from forewarn.labelling.simulate import failing_faults, practice_tasks
 from forewarn.models.chat import ChatModel
 from forewarn.progress import tracked
@@ -19,8 +19,8 @@ from forewarn.rectifier import Check, Gate, Pool
 from forewarn.rectifier.attempts import Finding
 from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector
 from forewarn.rectifier.practice import gated_run
-from forewarn.runs import Run, Step, write_runs
-from forewarn.runs.files import write_json
+from forewarn.runs import Run, Step
+from forewarn.runs.files import as_json, as_line, exclusive_folder, write_together
 from forewarn.teams.practice import Fault, practice_team
 
 Play = Callable[[Gate | None, str], list[Run]]
@@ -133,7 +133,9 @@ class Comparison:
                 f"retries_{most}": Gate(inspectors[main], retries=most) for most in range(MOST_RETRIES + 1)
             }
         runs = {"ungated": play(None, "ungated")}
-        runs |= {name: play(gate, name) for name, gate in gates.items()}
+        for name, gate in gates.items():
+            runs[name] = play(gate, name)
+            report_unjudged(runs[name], f"the {name} arm")
         runs["blind_retry"] = play(
             _BlindGate(activity(runs[main]).get("retry_depth", 0), self.seed), "blind_retry"
         )
@@ -157,9 +159,9 @@ class Comparison:
             "notes": [SIMULATED] * simulated + self._absent(inspectors),
         }
         if out:
-            for name, own in runs.items():
-                write_runs(out / f"{name}.jsonl", own)
-            write_json(out / "metrics.json", result)
+            files = {out / f"{name}.jsonl": map(as_line, own) for name, own in runs.items()}
+            with exclusive_folder(out):
+                write_together({**files, out / "metrics.json": [as_json(result)]})
         return result
 
     def _inspectors(self) -> dict[str, Inspector]:

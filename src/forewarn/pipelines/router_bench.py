@@ -19,6 +19,7 @@ from forewarn.router.judges import Judge, TrainedJudge
 from forewarn.router.panel import Panel
 from forewarn.router.scenes import RISKS, Scene
 from forewarn.runs.files import write_json
+from forewarn.runs.journals import remove_journal
 
 NOMINAL_TOKENS = 1000
 TRACES_FILE = "evaluation-traces.jsonl"
@@ -57,13 +58,17 @@ def recorded_cases(debates: Sequence[Debate], judge: Judge, config: RouterConfig
 
 
 def live_cases(scenes: Sequence[Scene], panel: Panel, judge: Judge, out: Path) -> list[Case]:
-    router = Router(panel.loaded(), judge, out / TRACES_FILE)
-    # A resumed evaluation asks every question again, from the saved replies.
-    router.traces.path.write_bytes(b"")
-    return [
+    """A resumed evaluation asks every question again, from the saved replies."""
+    # The same stem, so that both files name the same folder of images.
+    remove_journal(partial := (out / TRACES_FILE).with_suffix(".partial"))
+    router = Router(panel.loaded(), judge, partial)
+    cases = [
         _live_case(router, scene, number < _REORDERED)
         for number, scene in enumerate(tracked(scenes, "scenes"))
     ]
+    partial.replace(out / TRACES_FILE)
+    remove_journal(partial)
+    return cases
 
 
 def _live_case(router: Router, scene: Scene, reorder: bool) -> Case:

@@ -16,12 +16,13 @@ from forewarn.router.debates import Debate
 from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.practice import simulated_debate
 from forewarn.router.streets import street_scenes
-from forewarn.runs.files import data_hash, exclusive
+from forewarn.runs.files import data_hash, exclusive_folder
 from forewarn.training import run_folder
+from forewarn.training.fitting import passes_per_update
 from forewarn.training.grpo import check_grpo
 from forewarn.training.judge import JudgeStage
 from forewarn.training.judge_recipe import JudgeRecipe
-from forewarn.training.stage import passes_per_update, processes
+from forewarn.training.stage import processes
 
 
 def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate]]:
@@ -64,7 +65,7 @@ def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:
     state.wait_for_everyone()
     with ExitStack() as stack:
         if state.is_main_process:
-            stack.enter_context(exclusive(out / run_folder.LOCK_FILE, out))
+            stack.enter_context(exclusive_folder(out))
             run_folder.claim(
                 out, stages.model_dump(exclude={"wandb_project"}), {"training data": data_hash(train)}
             )

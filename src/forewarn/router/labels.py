@@ -25,15 +25,21 @@ def read_debates(path: Path) -> list[Debate]:
     return debates
 
 
+def right_decision(debate: Debate, count: int) -> Decision:
+    """After the first `count` rounds."""
+    scene, risk, rounds = debate.scene, debate.risk or "High", debate.rounds[:count]
+    sure = count >= ROUNDS_TO_BE_SURE[risk] or cited(rounds) == scene.numbers
+    boxes = _evidence(scene, rounds, risk) if sure else None
+    return Decision(risk, boxes is not None, boxes or ())
+
+
 def right_decisions(debate: Debate) -> list[Decision]:
     """One for each round, through the first that is sufficient. The last two are the boundary pair."""
-    scene, risk, decisions = debate.scene, debate.risk or "High", list[Decision]()
+    decisions = []
     for count in range(1, len(debate.rounds) + 1):
-        rounds = debate.rounds[:count]
-        sure = count >= ROUNDS_TO_BE_SURE[risk] or cited(rounds) == scene.numbers
-        if sure and (boxes := _evidence(scene, rounds, risk)) is not None:
-            return [*decisions, Decision(risk, True, boxes)]
-        decisions.append(Decision(risk, False))
+        decisions.append(right_decision(debate, count))
+        if decisions[-1].sufficient:
+            break
     return decisions
 
 

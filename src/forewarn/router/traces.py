@@ -15,7 +15,8 @@ from forewarn.router.debates import Cost, Round
 from forewarn.router.deliberation import Outcome
 from forewarn.router.reading import anchor_paths
 from forewarn.router.scenes import Picture, Question, Risk, Scene
-from forewarn.runs.files import append_line, drafted, read_models
+from forewarn.runs.files import drafted, read_models
+from forewarn.runs.journals import append_line, mend
 from forewarn.runs.records import first_keys
 from forewarn.runs.schema import Record, Versioned
 
@@ -71,7 +72,7 @@ class TraceFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        if path.is_file() and path.stat().st_size and not first_keys(path) >= TRACE_KEYS:
+        if path.is_file() and _holds_other_records(path):
             raise InputError(f"{path} exists and does not hold routing traces; choose another file")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -104,6 +105,15 @@ class TraceFile:
         return TraceError(
             f"cannot write traces to {self.path} ({cause}); check the path and the free space", trace
         )
+
+
+def _holds_other_records(path: Path) -> bool:
+    with path.open("rb") as file:
+        first = file.readline()
+    # A kill may have cut the very first trace.
+    if first.startswith(b'{"format"') and not first.endswith(b"\n"):
+        mend(path)
+    return path.stat().st_size > 0 and not first_keys(path) >= TRACE_KEYS
 
 
 def read_traces(path: Path) -> list[Trace]:

@@ -4,9 +4,10 @@ import codecs
 import hashlib
 import json
 import os
+import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ from forewarn.errors import InputError, describe, first_line
 from forewarn.runs.records import read_records as read_records
 
 Model = TypeVar("Model", bound=BaseModel)
+
+FOLDER_LOCK = ".lock"
 
 
 def read_text(path: Path, fallback: str | None = None) -> str:
@@ -82,6 +85,20 @@ def drafted(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def drafted_folder(folder: Path) -> Iterator[Path]:
+    """The same for a new folder. The draft's name is fixed, so that a killed one is cleared the next time."""
+    draft = folder.with_name(f".{folder.name}.tmp")
+    with exclusive(folder):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            draft.replace(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
 def write_together(texts: Mapping[Path, Iterable[str]]) -> None:
     """No file is replaced until all are whole, so a failure cannot leave old ones beside new."""
     with ExitStack() as stack:
@@ -96,22 +113,17 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
     write_together({path: [text] if isinstance(text, str) else text})
 
 
-def append_line(path: Path, line: str) -> None:
-    with FileLock(path.with_name(f".{path.name}.lock"), timeout=10), path.open("a+b", buffering=0) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - 1))
-        data = b"\n" * (file.read(1) not in (b"", b"\n")) + line.encode("utf-8", "backslashreplace")
-        try:
-            while data:
-                data = data[file.write(data) :]
-        except OSError:
-            # Half a line would make the whole file unreadable.
-            file.truncate(size)
-            raise
+def copy_file(source: Path, target: Path) -> None:
+    with drafted(target) as draft:
+        shutil.copyfile(source, draft)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
 def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, as_json(value))
 
 
 def as_line(item: BaseModel) -> str:
@@ -134,14 +146,28 @@ def write_models(path: Path | str, items: Iterable[BaseModel]) -> None:
 
 def write_groups(groups: Mapping[Path, Iterable[BaseModel]]) -> None:
     """Files that only make sense together, such as splits."""
-    first = next(iter(groups))
-    with exclusive(first.with_name(f".{first.name}.lock"), first):
+    with exclusive(next(iter(groups))):
         write_together({path: map(as_line, items) for path, items in groups.items()})
 
 
+def lock_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+def exclusive(path: Path) -> AbstractContextManager[None]:
+    """Keep a second command from writing the same output."""
+    return _holding(lock_beside(path), path)
+
+
+def exclusive_folder(folder: Path) -> AbstractContextManager[None]:
+    """The lock is inside, since the folder's parent may not be writable."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give a folder")
+    return _holding(folder / FOLDER_LOCK, folder)
+
+
 @contextmanager
-def exclusive(lock: Path, what: Path) -> Iterator[None]:
-    """Keep a second command from writing to the same output."""
+def _holding(lock: Path, what: Path) -> Iterator[None]:
     lock.parent.mkdir(parents=True, exist_ok=True)
     held = FileLock(lock, timeout=0)
     try:

@@ -1,15 +1,13 @@
 """Outcomes and step labels that people keep apart from their runs, in a spreadsheet."""
 
-import csv
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from forewarn.errors import InputError
-from forewarn.runs.files import read_text
 from forewarn.runs.schema import SAFE, Label, Run
+from forewarn.runs.sheets import read_sheet
 
 Outcome = Literal["success", "failure"]
 
@@ -41,28 +39,10 @@ class Sheet:
     def __init__(self, path: Path, first_step: int = 0) -> None:
         self._path, self._first_step = path, first_step
         self._rows: dict[str, _Row] = {}
-        text = read_text(path, fallback="cp1252").lstrip("\n")
-        stated = re.match(r"sep=(.)\n", text)
-        header = text.partition("\n")[0]
-        reader = csv.reader(
-            io.StringIO(text),
-            delimiter=stated[1] if stated else max(",;\t", key=header.count),
-            strict=True,
-            skipinitialspace=True,
-        )
-        try:
-            rows = ([cell.strip() for cell in row] for row in reader if reader.line_num > bool(stated))
-            filled = (row for row in rows if any(row))
-            columns = self._columns(names := next(filled, []))
-            for row in filled:
-                where = f"{path}, line {reader.line_num}"
-                if any(row[len(names) :]):
-                    raise InputError(
-                        f"{where}: there are more cells than columns; quote text that holds a comma"
-                    )
-                self._add(where, {name: row[index] for name, index in columns.items() if index < len(row)})
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: not CSV ({error}); save it as CSV") from None
+        names, rows = read_sheet(path)
+        columns = self._columns(names)
+        for where, row in rows:
+            self._add(where, {column: row.get(name, "") for column, name in columns.items()})
         if not self._rows:
             raise InputError(f"{path} has no row below its header; add one for each run")
         self.unused = dict.fromkeys(self._rows)
@@ -86,10 +66,9 @@ class Sheet:
             raise InputError(cause)
         return cause
 
-    def _columns(self, header: list[str]) -> dict[str, int]:
-        names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
+    def _columns(self, names: list[str]) -> dict[str, str]:
         found = {
-            column: names.index(name)
+            column: name
             for column, spellings in _COLUMNS.items()
             for name in reversed(spellings)
             if name in names

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.verdicts import Status
+from forewarn.models.parts import client_of
 from forewarn.runs import Step
 from forewarn.service.metrics import Metrics
 from forewarn.service.replies import AsciiJson
@@ -51,7 +52,7 @@ class AuditReply(BaseModel):
 
 def audit_routes(auditor: Auditor, metrics: Metrics) -> APIRouter:
     routes, version = APIRouter(), auditor.version
-    at_once = getattr(getattr(auditor.model, "client", None), "concurrency", 1)
+    at_once = client.concurrency if (client := client_of(auditor.model)) else 1
     turns, workers = asyncio.Semaphore(at_once), ThreadPoolExecutor(at_once, "forewarn-audit")
 
     @routes.post("/v1/audit", response_model=AuditReply)

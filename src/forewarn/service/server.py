@@ -7,6 +7,7 @@ import uvicorn
 from forewarn.auditor import Auditor
 from forewarn.auditor.remote import KEY_VARIABLE
 from forewarn.errors import InputError
+from forewarn.models.parts import prefix_cache_of
 from forewarn.progress import log
 from forewarn.router import Router
 from forewarn.service.app import create_app
@@ -28,7 +29,7 @@ def run_service(
         raise InputError("the API key holds a character that a header cannot carry; choose another")
     with bound_socket(host, port) as listener:
         auditor, router = load() if load else None, load_router() if load_router else None
-        if auditor and (cache := getattr(auditor.model, "prefix_cache", None)):
+        if auditor and (cache := prefix_cache_of(auditor.model)):
             cache.max_bytes = cache_bytes
         if auditor and auditor.settings.needs_calibration:
             log.warning("warning: the auditor is not calibrated; see `forewarn calibrate`")

@@ -21,19 +21,11 @@ from forewarn.training import run_folder
 from forewarn.training.bppo_trainer import PackedDPOTrainer, TokenDPOTrainer
 from forewarn.training.data import load_pairs
 from forewarn.training.estimate import dry_run_report
+from forewarn.training.fitting import fit, passes_per_update, trainer_arguments
 from forewarn.training.packing import pack_tasks
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import Recipe
-from forewarn.training.stage import (
-    BaseJob,
-    Job,
-    claimed,
-    fit,
-    passes_per_update,
-    prepare,
-    processes,
-    trainer_arguments,
-)
+from forewarn.training.stage import BaseJob, Job, claimed, prepare, processes
 
 
 def train_bppo(recipe: Recipe, out: Path | None = None, resume: bool = False) -> Path:

@@ -10,11 +10,12 @@ from forewarn.auditor.folder import read_settings
 from forewarn.errors import InputError
 from forewarn.training import run_folder
 from forewarn.training.estimate import dry_run_report
+from forewarn.training.fitting import fit, passes_per_update, trainer_arguments
 from forewarn.training.grpo_prompts import grpo_rows
 from forewarn.training.grpo_trainer import AuditorGRPOTrainer
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import BaseRecipe, Recipe
-from forewarn.training.stage import BaseJob, Job, claimed, fit, passes_per_update, prepare, trainer_arguments
+from forewarn.training.stage import BaseJob, Job, claimed, prepare
 
 
 def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) -> Path:

@@ -14,13 +14,14 @@ from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
 from forewarn.router.judge_format import JudgeFormat
 from forewarn.runs.files import data_hash
 from forewarn.training.bppo import packed_trainer, plan_packs
+from forewarn.training.fitting import fit
 from forewarn.training.grpo import grpo_arguments, plan_rows
 from forewarn.training.grpo_trainer import TokenGRPOTrainer
 from forewarn.training.judge_examples import JudgeReward, judge_packs, judge_prompts, judge_reward
 from forewarn.training.judge_recipe import JudgeRecipe, Penalties
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import StageName
-from forewarn.training.stage import BaseJob, check_fit, claimed, fit
+from forewarn.training.stage import BaseJob, check_fit, claimed
 
 
 class JudgeGRPOTrainer(TokenGRPOTrainer):
@@ -54,8 +55,9 @@ class JudgeStage:
         counts = Counter({"training debates": len(debates)})
         hashes = {"training data": data_hash(debates), "starting model": weights_hash(start)}
         self._job = BaseJob(recipe, stage, start, folder, settings, self._form, counts, hashes)
+        data = recipe.data
         self._rows = (
-            judge_packs(self._form, debates, recipe.data.debates_per_pass, recipe.seed, counts)
+            judge_packs(self._form, debates, data.debates_per_pass, recipe.seed, counts, data.past_boundary)
             if stage == "bppo"
             else judge_prompts(self._form, debates, recipe.seed)
         )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from forewarn.auditor.prompts import Prompt
 from forewarn.router.debates import Debate, cited
 from forewarn.router.judge_format import Decision, JudgeFormat, transcript
-from forewarn.router.labels import right_decisions
+from forewarn.router.labels import right_decision, right_decisions
 from forewarn.router.scenes import RISKS
 from forewarn.training.judge_recipe import Penalties
 from forewarn.training.packing import BasePack
@@ -45,17 +45,25 @@ def _labelled(form: JudgeFormat, debate: Debate) -> list[tuple[Prompt, Decision]
     )
 
 
+def _past_boundary(form: JudgeFormat, debate: Debate) -> list[tuple[Prompt, Decision]]:
+    prompts, boundary = form.prompts(transcript(debate.scene, debate.rounds)), len(right_decisions(debate))
+    return [(prompts[index], right_decision(debate, index + 1)) for index in range(boundary, len(prompts))]
+
+
 def judge_packs(
-    form: JudgeFormat, debates: Sequence[Debate], per_pass: int, seed: int, counts: Counter[str]
+    form: JudgeFormat,
+    debates: Sequence[Debate],
+    per_pass: int,
+    seed: int,
+    counts: Counter[str],
+    past_boundary: float = 0,
 ) -> list[dict[str, Any]]:
     """The boundary pair is the last insufficient round and the first sufficient one."""
     draw, rows = random.Random(seed), []
     shuffled = draw.sample(list(debates), len(debates))
     for start in range(0, len(shuffled), per_pass):
-        pack, group = (
-            BasePack(form),
-            [_labelled(form, debate) for debate in shuffled[start : start + per_pass]],
-        )
+        pack, packed = BasePack(form), shuffled[start : start + per_pass]
+        group = [_labelled(form, debate) for debate in packed]
         for rounds in group:
             for prompt, right in rounds[-2:] if rounds[-1][1].sufficient else ():
                 wrong = right._replace(sufficient=not right.sufficient)
@@ -68,6 +76,8 @@ def judge_packs(
                     pack.pairs.append((chosen, pack.targets(prompt, form.decision_ids(rejected))))
             counts["debates that never suffice, and so give no pair"] += not rounds[-1][1].sufficient
             counts["debates with text cut or rounds left out"] += rounds[-1][0].left_out
+        # High debates end early, so a judge that saw no more would take a late round to mean Low.
+        group += [_past_boundary(form, debate) for debate in packed if draw.random() < past_boundary]
         for prompt, right in (example for rounds in group for example in rounds):
             targets = pack.targets(prompt, form.answer_ids(right))
             pack.verdicts += targets[:2]

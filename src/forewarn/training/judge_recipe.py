@@ -18,6 +18,8 @@ class JudgeData(Section):
     calibration: int = Field(650, ge=0)
     rounds: int = Field(4, ge=1, le=50)
     debates_per_pass: int = Field(3, ge=1)
+    past_boundary: float = Field(0.15, ge=0, le=1)
+    """The share of debates whose verdicts are also taught after the first sufficient round."""
 
 
 class Penalties(Section):

@@ -2,8 +2,10 @@
 
 import math
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 from forewarn.auditor.answers import CONTINUE, Answer, right_alarm
@@ -19,6 +21,8 @@ Target = tuple[int, int]
 """A node, and the token that should follow it."""
 
 TERMS = ("pairs", "text", "verdicts", "divergences")
+_WORD = re.compile(r"\w+")
+_MOST_WORDS_IN_A_FAULT = 3
 
 
 class BasePack:
@@ -136,9 +140,20 @@ def _pack_task(
         if own_pairs:
             _add_alarm_text(pack, form, run, own_pairs, prompts, late_share, counts)
         twin = next((other for other in safe if other.steps[:fault] == run.steps[:fault]), None)
-        if twin and len(twin.steps) > fault and (run.label and run.label.origin == "injected"):
+        if twin and len(twin.steps) > fault and _differs_by_its_fault(run, twin, fault):
             pack.add_divergence(judged[-1], form.extend(prompts[fault], twin.steps[fault]), trail)
     yield pack
+
+
+def _differs_by_its_fault(run: Run, twin: Run, step: int) -> bool:
+    """A replay may also reword the step, and then its first difference is no evidence."""
+    origin = run.label.origin if run.label else None
+    if origin != "replay":
+        return origin == "injected"
+    faulty, sound = (_WORD.findall(side.steps[step].as_text()) for side in (run, twin))
+    changes = SequenceMatcher(None, faulty, sound, autojunk=False).get_opcodes()
+    changed = [max(end - start, last - first) for kind, start, end, first, last in changes if kind != "equal"]
+    return len(changed) == 1 and changed[0] <= _MOST_WORDS_IN_A_FAULT
 
 
 def _add_alarm_text(

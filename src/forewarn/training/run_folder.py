@@ -8,11 +8,10 @@ from typing import Any
 
 from forewarn.auditor.folder import SETTINGS_FILE, TRAINING_FILE
 from forewarn.errors import InputError
-from forewarn.runs.files import read_model, read_text, write_json, write_text
+from forewarn.runs.files import FOLDER_LOCK, read_model, read_text, write_json, write_text
 from forewarn.runs.schema import Versioned
 
 METRICS_FILE = "metrics.jsonl"
-LOCK_FILE = ".lock"
 _LIBRARIES = ("forewarn", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
 
@@ -29,10 +28,15 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _is_leftover(path: Path) -> bool:
+    """Of a run that was killed before it had written anything."""
+    return path.name == FOLDER_LOCK or path.name.startswith(f".{TRAINING_FILE}.")
+
+
 def refuse_if_used(folder: Path, resume: bool) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file; give a folder for --out")
-    used = folder.is_dir() and any(path.name != LOCK_FILE for path in folder.iterdir())
+    used = folder.is_dir() and not all(map(_is_leftover, folder.iterdir()))
     if used and not (folder / TRAINING_FILE).is_file():
         raise InputError(f"{folder} holds other files; choose an empty folder for --out")
     if used and not resume:

@@ -17,7 +17,8 @@ from forewarn.progress import log
 from forewarn.runs.schema import StepNumber
 from forewarn.service.gate import Gate, Policy
 from forewarn.service.network import address, bound_socket
-from forewarn.service.viewer.library import CORRECTIONS_FILE, FILTERS, Item, Library
+from forewarn.service.viewer.items import FILTERS, Item
+from forewarn.service.viewer.library import CORRECTIONS_FILE, Library
 from forewarn.service.viewer.replies import json_reply, paged
 from forewarn.service.viewer.routing import trace_routes
 

@@ -2,151 +2,23 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from forewarn.debugger import Debugger, Edit, Investigation, Replayable
+from forewarn.debugger import Debugger, Edit, Replayable
 from forewarn.errors import InputError
 from forewarn.evaluation.predictions import Prediction
 from forewarn.pipelines.debug import LABELS_FILE, RESULTS_FILE, Case, debug_cases, saved_results
 from forewarn.runs import SAFE, Label, Run, Step, write_runs
-from forewarn.runs.files import exclusive, read_models
+from forewarn.runs.files import exclusive
+from forewarn.runs.journals import read_journal
+from forewarn.service.viewer.items import FILTERS, Item, words_of
 from forewarn.service.viewer.sources import read_sources
 
 CORRECTIONS_FILE = "corrected.jsonl"
-_TASK_CHARACTERS = 160
-
-
-def _words(run: Run) -> list[str]:
-    return [run.task, *(step.as_text() for step in run.steps)]
-
-
-@dataclass
-class Item:
-    key: str
-    case: Case
-    prediction: Prediction | None = None
-    investigations: list[Investigation] = field(default_factory=list)
-    correction: Label | None = None
-    has_text: bool = True
-
-    @property
-    def label(self) -> Label | None:
-        verified = [item.label for item in self.investigations if item.label]
-        return (
-            self.correction
-            or self.case.run.label
-            or min(verified, key=lambda label: label.step, default=None)
-        )
-
-    @cached_property
-    def text(self) -> str:
-        run = self.case.run
-        return "\n".join([self.key, run.domain, *_words(run), *{step.agent for step in run.steps}]).casefold()
-
-    @cached_property
-    def _verdicts(self) -> list[dict[str, Any]]:
-        """As a monitor or a gate recorded them."""
-        own = [(step.model_extra or {}).get("verdict") for step in self.case.run.steps]
-        verdicts = [verdict if isinstance(verdict, dict) else {} for verdict in own]
-        for attempt in self.attempts:
-            if attempt.get("delivered") and attempt["position"] < len(verdicts):
-                verdicts[attempt["position"]] = {"risk": attempt.get("risk")}
-        return verdicts
-
-    @cached_property
-    def attempts(self) -> list[dict[str, Any]]:
-        given = self.case.run.meta.get("attempts")
-        return (
-            [item for item in given if isinstance(item, dict) and isinstance(item.get("position"), int)]
-            if isinstance(given, list)
-            else []
-        )
-
-    @property
-    def risks(self) -> list[float | None]:
-        found = (
-            self.prediction.risks if self.prediction else [verdict.get("risk") for verdict in self._verdicts]
-        )
-        return [risk if isinstance(risk, int | float) and 0 <= risk <= 1 else None for risk in found]
-
-    @cached_property
-    def alarm(self) -> dict[str, Any] | None:
-        if prediction := self.prediction:
-            named = {
-                "step": prediction.pred_step,
-                "at": prediction.detection_step,
-                "reason": prediction.reason,
-            }
-            return named if prediction.alarm else None
-        alarms = (
-            (at, verdict) for at, verdict in enumerate(self._verdicts) if verdict.get("status") == "alarm"
-        )
-        return next(
-            (
-                {"step": verdict.get("step"), "at": at, "reason": verdict.get("reason")}
-                for at, verdict in alarms
-            ),
-            None,
-        )
-
-    @property
-    def audit(self) -> str | None:
-        """How the alarm stands to the label."""
-        statuses = (
-            {self.prediction.status}
-            if self.prediction
-            else {verdict.get("status") for verdict in self._verdicts} - {None}
-        )
-        if not statuses:
-            return None
-        true_step = self.label.step if self.label else SAFE if self.case.run.succeeded else None
-        if self.alarm:
-            if true_step is None:
-                return "alarm"
-            return (
-                "false alarm"
-                if true_step == SAFE
-                else "hit"
-                if self.alarm["step"] == true_step
-                else "misplaced"
-            )
-        return "unjudged" if "unjudged" in statuses else "quiet" if true_step in (None, SAFE) else "missed"
-
-    def row(self) -> dict[str, Any]:
-        run, label = self.case.run, self.label
-        return {
-            "key": self.key,
-            "task": run.task[:_TASK_CHARACTERS],
-            "domain": run.domain,
-            "steps": len(run.steps),
-            "outcome": run.outcome,
-            "label": label.step if label else None,
-            "alarm": self.alarm["step"] if self.alarm else None,
-            "audit": self.audit,
-            "marks": self.marks,
-        }
-
-    @property
-    def marks(self) -> list[str]:
-        has = {
-            "corrected": self.correction,
-            "debugged": self.investigations,
-            "gated": any(attempt.get("outcome") != "pass" for attempt in self.attempts),
-            "unlabelled": self.label is None,
-        }
-        return [name for name, present in has.items() if present]
-
-
-FILTERS: dict[str, Callable[[Item], Sequence[str | None]]] = {
-    "domain": lambda item: [item.case.run.domain],
-    "outcome": lambda item: [item.case.run.outcome],
-    "audit": lambda item: [item.audit],
-    "mark": lambda item: item.marks,
-}
 
 
 class Library:
@@ -209,11 +81,10 @@ class Library:
 
     def _same(self, run: Run) -> list[Item]:
         """An id alone may come from another data set."""
-        return [item for item in self._by_id.get(run.id, ()) if _words(item.case.run) == _words(run)]
+        return [item for item in self._by_id.get(run.id, ()) if words_of(item.case.run) == words_of(run)]
 
     def _corrections(self) -> list[Run]:
-        path = self.out / CORRECTIONS_FILE
-        return read_models(path, Run) if path.is_file() and path.stat().st_size else []
+        return read_journal(self.out / CORRECTIONS_FILE, Run)
 
     def matching(self, query: str, chosen: dict[str, str]) -> list[Item]:
         words = query.casefold().split()
@@ -261,9 +132,11 @@ class Library:
                 labelled_by="a person, in the viewer",
             )
         path = self.out / CORRECTIONS_FILE
-        with self._writing, exclusive(path.with_name(f".{path.name}.lock"), path):
+        with self._writing, exclusive(path):
             kept = [
-                other for other in self._corrections() if (other.id, _words(other)) != (run.id, _words(run))
+                other
+                for other in self._corrections()
+                if (other.id, words_of(other)) != (run.id, words_of(run))
             ]
             if label and any(other.id == run.id for other in kept):
                 raise InputError(

@@ -1,16 +1,9 @@
-"""Writes a random Qwen3-VL. It runs in vLLM's environment, because the processor needs torchvision."""
+"""A random Qwen3-VL. As a script it saves one with its processor, which needs vLLM's torchvision."""
 
 import sys
 
 import torch
-from transformers import (
-    AutoTokenizer,
-    Qwen2VLImageProcessor,
-    Qwen3VLConfig,
-    Qwen3VLForConditionalGeneration,
-    Qwen3VLProcessor,
-    Qwen3VLVideoProcessor,
-)
+from transformers import AutoTokenizer, Qwen3VLConfig, Qwen3VLForConditionalGeneration
 
 TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
@@ -19,6 +12,7 @@ TEMPLATE = (
     "{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}"
     "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
 )
+IMAGE_SETTINGS = {"patch_size": 16, "size": {"shortest_edge": 1024, "longest_edge": 262144}}
 MARKS = {
     "image_token_id": "<|image_pad|>",
     "video_token_id": "<|video_pad|>",
@@ -27,7 +21,7 @@ MARKS = {
 }
 
 
-def main(text_model, folder):
+def random_qwen3_vl(text_model):
     tokenizer = AutoTokenizer.from_pretrained(text_model)
     tokenizer.add_tokens(list(MARKS.values()), special_tokens=True)
     tokenizer.chat_template = TEMPLATE
@@ -57,10 +51,16 @@ def main(text_model, folder):
     }
     marks = {name: tokenizer.convert_tokens_to_ids(token) for name, token in MARKS.items()}
     torch.manual_seed(0)
-    Qwen3VLForConditionalGeneration(
-        Qwen3VLConfig(text_config=text, vision_config=vision, **marks)
-    ).save_pretrained(folder)
-    images = Qwen2VLImageProcessor(patch_size=16, size={"shortest_edge": 1024, "longest_edge": 262144})
+    model = Qwen3VLForConditionalGeneration(Qwen3VLConfig(text_config=text, vision_config=vision, **marks))
+    return model, tokenizer
+
+
+def main(text_model, folder):
+    from transformers import Qwen2VLImageProcessor, Qwen3VLProcessor, Qwen3VLVideoProcessor
+
+    model, tokenizer = random_qwen3_vl(text_model)
+    model.save_pretrained(folder)
+    images = Qwen2VLImageProcessor(**IMAGE_SETTINGS)
     Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), chat_template=TEMPLATE).save_pretrained(
         folder
     )

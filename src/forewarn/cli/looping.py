@@ -1,0 +1,62 @@
+"""`forewarn loop`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forewarn.cli.common import AsJson, print_json, print_table
+from forewarn.cli.debugging import MaxCalls
+from forewarn.cli.training import Config, Overrides, Resume
+from forewarn.debugger import Debugger
+from forewarn.pipelines.debug import load_team
+from forewarn.pipelines.team_runs import read_tasks
+from forewarn.training.recipe import load_recipe
+
+_COLUMNS = {
+    "labels": "Labels",
+    "on_time_f1": "On-time F1",
+    "far": "FAR",
+    "success": "Success",
+    "failures_removed": "Failures removed",
+}
+
+
+def loop(
+    team: Annotated[str, typer.Option(help="file.py:name, which returns the team's `replayable(...)`.")],
+    tasks: Annotated[Path, typer.Option(help="JSON Lines or CSV, with a `task` and an `answer` for each.")],
+    model: Annotated[str, typer.Option(help="The auditor to start from.")],
+    overrides: Overrides = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Each has training tasks of its own.")] = 2,
+    config: Config = "loop",
+    out: Annotated[Path, typer.Option(help="The folder for recordings, labels and auditors.")] = Path(
+        "runs/loop"
+    ),
+    top: Annotated[int, typer.Option(min=1, help="How many steps of a training failure to replay.")] = 3,
+    max_calls: MaxCalls = 2000,
+    at_once: Annotated[int, typer.Option(min=1, help="How many runs or replays go at a time.")] = 4,
+    resume: Resume = False,
+    as_json: AsJson = False,
+) -> None:
+    """Record a team, label its failures by replay, retrain the auditor, and gate the team with it."""
+    recipe = load_recipe(config, overrides or ()).model_copy(update={"model": model})
+    known, replayable = read_tasks(tasks), load_team(team)
+    from forewarn.pipelines.loop import Loop
+
+    debugger = Debugger(top=top, max_calls=max_calls, at_once=at_once, seed=recipe.seed)
+    results = Loop(replayable, recipe, out, debugger).run(known, rounds, resume)
+    if as_json:
+        print_json(results)
+        return
+    rows = {"No gate": results["ungated"]} | {f"Round {row['round']}": row for row in results["rounds"]}
+    print_table(
+        list(_COLUMNS.values()),
+        {
+            title: ["" if row.get(key) is None else f"{row[key]:.4g}" for key in _COLUMNS]
+            for title, row in rows.items()
+        },
+    )
+    print(
+        f"{results['ungated']['runs']} unseen tasks. F1 counts the {results['labelled_test_failures']} "
+        f"failures that replay labelled. The last auditor is in {results['rounds'][-1]['auditor']}"
+    )

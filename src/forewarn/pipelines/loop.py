@@ -1,0 +1,157 @@
+"""Record a team, label its failures by replay, retrain, recalibrate and gate it, round after round."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.calibration import calibration_runs, tasks_needed
+from forewarn.debugger import Checkpoints, Debugger, Investigation, Replayable
+from forewarn.errors import InputError
+from forewarn.evaluation.gating import paired, percent, report_unjudged, summary
+from forewarn.evaluation.metrics import Scores
+from forewarn.labelling.filtering import filter_runs
+from forewarn.labelling.splits import SPLITS, Splits, split_runs, write_splits
+from forewarn.models.hub import weights_hash
+from forewarn.pipelines.calibrate import calibrated_settings
+from forewarn.pipelines.debug import Case, debug_cases, earliest_labels
+from forewarn.pipelines.evaluate import evaluate
+from forewarn.pipelines.quickstart import quickstart
+from forewarn.pipelines.team_runs import Task, gated, recorded
+from forewarn.progress import Progress, log
+from forewarn.rectifier import Gate
+from forewarn.runs import Run
+from forewarn.runs.files import data_hash, exclusive_folder, write_json
+from forewarn.training import run_folder
+from forewarn.training.recipe import Data, Recipe
+from forewarn.training.stage import stage_format
+
+RESULTS_FILE = "loop.json"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`recipe.model` is the auditor to start from. Only `debugger`'s settings are used, not its auditor."""
+
+    team: Replayable
+    recipe: Recipe
+    out: Path
+    debugger: Debugger
+
+    def run(self, tasks: Sequence[Task], rounds: int, resume: bool = False) -> dict[str, Any]:
+        run_folder.refuse_if_used(self.out, resume)
+        if self.recipe.format != "stream":
+            raise InputError("the loop calibrates its auditor, so it needs format=stream")
+        stage_format(self.recipe, self.recipe.model)
+        test, calibration, *by_round = self._dealt(tasks, rounds)
+        config = self.recipe.model_dump(exclude={"wandb_project"}) | {
+            "rounds": rounds,
+            "top": self.debugger.top,
+        }
+        hashes = {"tasks": data_hash(tasks), "starting model": weights_hash(self.recipe.model)}
+        with exclusive_folder(self.out):
+            run_folder.claim(self.out, config, hashes)
+            return self._rounds(test, calibration, by_round)
+
+    def _dealt(self, tasks: Sequence[Task], rounds: int) -> list[list[Task]]:
+        """The tasks of the test, of calibration and of each round. No two share a task's text."""
+        by_id = {task.id: task for task in tasks}
+        stubs = [Run(id=task.id, task=self.team.opening(task.task)[0], steps=[]) for task in tasks]
+        shares = self.recipe.data.shares.model_dump() | {"validation": 0}
+        splits = split_runs(stubs, shares, self.recipe.seed)
+        train = splits["train"]
+        groups = [splits["test"], splits["calibration"], *(train[first::rounds] for first in range(rounds))]
+        if not all(groups) or len(groups[1]) < tasks_needed(self.recipe.far):
+            raise InputError(
+                f"{len(tasks)} tasks give {len(groups[0])} to test, {len(train)} to train on and "
+                f"{len(groups[1])} to calibrate on, of which {tasks_needed(self.recipe.far)} must succeed; "
+                "add tasks, or change far or data.shares"
+            )
+        return [[by_id[run.id] for run in group] for group in groups]
+
+    def _rounds(
+        self, test: list[Task], calibration: list[Task], by_round: list[list[Task]]
+    ) -> dict[str, Any]:
+        splits: Splits = {name: [] for name in SPLITS}
+        splits["calibration"] = calibration_runs(
+            [found.run for found in self._recorded(calibration, "calibration")], self.recipe.far
+        )
+        auditor, folder = Auditor.load(self.recipe.model), self.out / "round-0"
+        settings = calibrated_settings(auditor, splits["calibration"], self.recipe.far, folder)
+        auditor = Auditor(auditor.model, settings, auditor.name)
+        # Every step of a test run is replayed, so that its label owes nothing to what an auditor suspects.
+        everywhere = replace(self.debugger, auditor=auditor, top=sys.maxsize)
+        splits["test"], _ = self._labelled(test, "test", everywhere)
+        results: dict[str, Any] = {"format": 1, "ungated": summary(splits["test"]), "rounds": []}
+        results["labelled_test_failures"] = sum(run.fault_step is not None for run in splits["test"])
+        scores, failures = evaluate(auditor, splits["test"], splits, folder), 0
+        for number, tasks in enumerate([[], *by_round]):
+            folder = self.out / f"round-{number}"
+            if tasks:
+                runs, found = self._labelled(tasks, folder.name, replace(self.debugger, auditor=auditor))
+                failures += sum(run.outcome == "failure" for run in runs)
+                splits["train"] += training_runs(runs, found)
+                auditor, scores = self._retrained(auditor, splits, folder)
+            log.info(f"Round {number}: the test tasks behind the gate")
+            gate = Gate("auditor", auditor=auditor)
+            runs = gated(self.team, test, gate, folder / "gated.jsonl", self.debugger.at_once)
+            report_unjudged(runs, folder.name)
+            labels = sum(run.fault_step is not None for run in splits["train"])
+            row = {"round": number, "auditor": auditor.name, "failures": failures, "labels": labels}
+            results["rounds"].append(row | _round_scores(scores, runs, splits["test"]))
+            write_json(self.out / RESULTS_FILE, results | {"finished": number == len(by_round)})
+        return results | {"finished": True}
+
+    def _recorded(self, tasks: Sequence[Task], name: str) -> list[Checkpoints]:
+        folder = self.out / "checkpoints" / name
+        return recorded(self.team, tasks, folder, self.debugger.at_once, f"recording for {name}")
+
+    def _labelled(
+        self, tasks: Sequence[Task], name: str, debugger: Debugger
+    ) -> tuple[list[Run], list[Investigation]]:
+        """A run for each task. A failure that replay cannot explain, and a recovery, have no label."""
+        cases = [Case(found.run, found) for found in self._recorded(tasks, name)]
+        failed = [case for case in cases if case.run.steps and not case.run.succeeded]
+        progress, found = Progress(f"replaying failures for {name}", len(failed)), list[Investigation]()
+        for item in debug_cases(debugger, failed, self.team, (), self.out / "debug" / name, name):
+            found.append(item)
+            progress.update(len(found))
+        safe = filter_runs([case.run for case in cases], lambda run: run.succeeded)["safe"]
+        labelled = {run.id: run for run in (*safe, *earliest_labels(found))}
+        return [labelled.get(case.run.id, case.run) for case in cases], found
+
+    def _retrained(self, auditor: Auditor, splits: Splits, folder: Path) -> tuple[Auditor, Scores]:
+        if all(run.fault_step is None for run in splits["train"]):
+            raise InputError(
+                f"replay verified no failure, so there is nothing to learn; see why with "
+                f"`forewarn view {self.out / 'debug' / folder.name}`, then raise --top or add tasks"
+            )
+        write_splits(data := self.out / "data" / folder.name, splits)
+        recipe = self.recipe.model_copy(
+            update={"model": auditor.name, "data": Data(path=str(data.resolve()))}
+        )
+        scores = quickstart(recipe, folder, resume=True)
+        return Auditor.load((folder / "auditor").resolve()), scores
+
+
+def training_runs(runs: Sequence[Run], found: Sequence[Investigation]) -> list[Run]:
+    """Each labelled failure with its repair, and as many safe runs, since more would add only time."""
+    failed = [run for run in runs if run.fault_step is not None]
+    safe = [run for run in runs if run.label and run.fault_step is None]
+    return [*failed, *filter(None, (item.repaired_run() for item in found)), *safe[: len(failed)]]
+
+
+def _round_scores(scores: Scores, runs: Sequence[Run], ungated: Sequence[Run]) -> dict[str, Any]:
+    change = paired(runs, ungated)
+    failures = sum(run.outcome != "success" for run in ungated)
+    return {
+        **{key: scores[key] for key in ("on_time_f1", "exact_f1", "far")},
+        "rivals_on_time_f1": {name: rival["on_time_f1"] for name, rival in scores["rivals"].items()},
+        **summary(runs),
+        "points_gained": change["points"],
+        "points_interval": change["interval"],
+        # Net, because agents that sample fail on other tasks each time.
+        "failures_removed": percent(change["saved"] - change["harmed"], failures),
+    }

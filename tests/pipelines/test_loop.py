@@ -1,0 +1,126 @@
+import json
+import random
+import runpy
+
+import pytest
+from helpers import ROOT, KeywordAuditor, make_run, write_lines
+
+from forewarn import InputError, read_runs
+from forewarn.debugger import Debugger
+from forewarn.pipelines.debug import load_team
+from forewarn.pipelines.team_runs import Task, gated, read_tasks, recorded
+from forewarn.rectifier import Gate
+from forewarn.training.packing import _differs_by_its_fault
+
+EXAMPLE = ROOT / "examples/freight.py"
+freight = runpy.run_path(EXAMPLE)
+PAYING = ROOT / "tests/debugger/framework_teams.py"
+
+
+def freight_tasks(count):
+    return [Task(**task) for task in freight["tasks"](count)]
+
+
+class Rejecting(KeywordAuditor):
+    def judge(self, task, steps, source=None):
+        marked = steps[-1].model_copy(update={"content": steps[-1].content.replace("Pay 7", "BAD")})
+        return super().judge(task, [*steps[:-1], marked])
+
+
+def test_two_rounds_train_on_their_own_tasks_and_resume_for_nothing(cli, talking_model, tmp_path):
+    write_lines(tmp_path / "tasks.jsonl", freight["tasks"](40))
+    command = ["loop", "--team", f"{EXAMPLE}:team", "--tasks", "tasks.jsonl", "--model", talking_model]
+    command += [
+        "--top",
+        7,
+        "--at-once",
+        1,
+        "far=0.6",
+        "data.shares={calibration: 0.3, test: 0.15}",
+        "lora=null",
+    ]
+    command += ["grpo.max_steps=1", "grpo.batch_size=2", "grpo.samples=2", "limits.answer=8"]
+    random.seed(0)
+    results = json.loads(cli(*command, "--json").out)
+    out = tmp_path / "runs/loop"
+    assert results == json.loads((out / "loop.json").read_text()) and results["finished"]
+    labels = [row["labels"] for row in results["rounds"]]
+    assert 0 == labels[0] < labels[1] < labels[2]
+    tasks = {
+        name: {run.task for run in read_runs(out / f"round-2/data/{name}.jsonl")}
+        for name in ("train", "calibration", "test")
+    }
+    assert sum(map(len, tasks.values())) == len(set().union(*tasks.values()))
+    assert {run.task for run in read_runs(out / "round-2/gated.jsonl")} == tasks["test"]
+    assert "--resume" in cli(*command, code=2).err
+    assert "rounds was 2, now 1" in cli(*command, "--resume", "--rounds", 1, code=2).err
+    (out / "loop.json").unlink()
+    assert "Round 2" in cli(*command, "--resume").out
+    # The agents sample, so any run that was played again would show.
+    assert json.loads((out / "loop.json").read_text()) == results
+
+
+def test_too_few_tasks_are_refused_before_the_team_runs(cli, talking_model, tmp_path):
+    write_lines(tmp_path / "tasks.jsonl", freight["tasks"](20))
+    command = ["loop", "--team", f"{EXAMPLE}:team", "--tasks", "tasks.jsonl", "--model", talking_model]
+    assert "of which 59 must succeed" in cli(*command, code=2).err
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_repair_shares_the_failures_steps_up_to_the_fault_and_succeeds(scripted_auditor, tmp_path):
+    random.seed(1)
+    team, labelled = freight["team"](), 0
+    for found in recorded(team, freight_tasks(12), tmp_path, 1, "recording"):
+        if found.run.succeeded:
+            continue
+        result = Debugger(scripted_auditor, top=7, at_once=1).debug(team, found)
+        if twin := result.repaired_run():
+            step, labelled = result.label.step, labelled + 1
+            assert twin.steps[:step] == found.run.steps[:step] and freight["check"](twin)
+            assert twin.steps[step].as_text() != found.run.steps[step].as_text()
+    assert labelled >= 2
+
+
+@pytest.mark.parametrize(
+    ("repair", "evidence"), [("Take Vega at 15", True), ("I would take Vega, priced at 15", False)]
+)
+def test_a_reworded_repair_does_not_show_where_the_fault_is(repair, evidence):
+    failed = make_run(texts=["Take Vega at 19"], fault=0)
+    failed.label.origin = "replay"
+    assert _differs_by_its_fault(failed, make_run(texts=[repair]), 0) == evidence
+
+
+@pytest.mark.parametrize("framework", ["langgraph", "autogen", "ag2"])
+def test_each_framework_runs_behind_the_gate(framework, tmp_path, monkeypatch):
+    monkeypatch.setenv("CALL_LOG", str(calls := tmp_path / "calls"))
+    team, tasks = load_team(f"{PAYING}:{framework}"), [Task(task="Buy a lamp.", answer="7")]
+    (passed,) = gated(team, tasks, Gate("auditor", auditor=KeywordAuditor()), tmp_path / "a.jsonl", 1)
+    assert passed.outcome == "success" and calls.read_text().split().count("planner") == 1
+    (held,) = gated(team, tasks, Gate("auditor", auditor=Rejecting()), tmp_path / "b.jsonl", 1)
+    assert held.outcome == "failure" and calls.read_text().split().count("planner") > 2
+
+
+def test_a_team_that_is_down_stops_the_job_and_its_runs_are_repeated(tmp_path, monkeypatch):
+    team, tasks = load_team(f"{PAYING}:langgraph"), [Task(task=f"Buy {n}", answer="7") for n in range(6)]
+    gate = Gate("auditor", auditor=KeywordAuditor())
+    jobs = (
+        lambda: [found.run for found in recorded(team, tasks, tmp_path / "checkpoints", 1, "recording")],
+        lambda: gated(team, tasks, gate, tmp_path / "gated.jsonl", 1),
+    )
+    for job in jobs:
+        monkeypatch.setenv("CALL_LOG", str(tmp_path / "absent/calls"))
+        with pytest.raises(InputError, match="raised 5 times in a row"):
+            job()
+        monkeypatch.setenv("CALL_LOG", str(tmp_path / "calls"))
+        assert [run.outcome for run in job()] == ["success"] * 6
+
+
+def test_tasks_are_read_from_a_spreadsheet_and_a_repeat_counts_once(tmp_path):
+    (tmp_path / "tasks.csv").write_text(
+        'Task,Answer\r\n"Add 1, 2",3\r\n"Add 1, 2",3\r\nAdd 0,0\r\n', "utf-8-sig"
+    )
+    lines = write_lines(
+        tmp_path / "t.jsonl", [{"question": "Add 1, 2", "answer": 3}, {"task": "Add 0", "answer": 0}]
+    )
+    assert read_tasks(tmp_path / "tasks.csv") == read_tasks(lines)
+    assert [task.answer for task in read_tasks(lines)] == ["3", "0"]

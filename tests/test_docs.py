@@ -1,0 +1,80 @@
+"""The manual's links lead somewhere, its commands exist, and its short examples run."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT
+from servers import service
+
+from forewarn import read_runs, write_runs
+from forewarn.cli.commands import load_command
+from forewarn.pipelines.quickstart import quickstart
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# Each page's examples that need no server, download or data set, by some of their text and in order.
+EXAMPLES = {
+    "README.md": ["Auditor.load"],
+    "docs/auditor.md": ["Auditor.load", "forewarn audit"],
+    "docs/data.md": ["data simulate", "practice_team", "data split", "data pairs"],
+    "docs/evaluation.md": ["eval auditor"],
+    "docs/debugger.md": ["--run shopping"],
+    "docs/frameworks.md": ["monitor.begin"],
+    "docs/judge.md": ["data debates"],
+    "docs/serving.md": ["forewarn export"],
+}
+NEEDS_MORE = re.compile(r"GSM8K|MODEL|runs/small|--config gpu|forewarn (view|serve)")
+
+
+def commands(code):
+    lines = code.replace("\\\n", " ").splitlines()
+    return [line for line in lines if line.startswith("forewarn ")]
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_flags_exist(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists() and (not anchor or anchor in anchors(path)), target
+    for line in (line for _, code in FENCE.findall(page.read_text()) for line in commands(code)):
+        _, name, *rest = shlex.split(line, comments=True)
+        command = load_command(name)
+        command = command.commands[rest[0]] if hasattr(command, "commands") else command
+        known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
+        assert {word for word in rest if re.fullmatch(r"--?[a-z][a-z-]*", word)} <= known, line
+
+
+@pytest.fixture(scope="module")
+def quickstart_folder(recipe, tmp_path_factory):
+    quickstart(recipe(), folder := tmp_path_factory.mktemp("quickstart"))
+    return folder
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_short_examples_run(cli, page, quickstart_folder, scripted_auditor, tmp_path):
+    shutil.copytree(quickstart_folder, tmp_path / "runs/quickstart")
+    for name in ("runs.jsonl", "other.jsonl"):
+        shutil.copy(quickstart_folder / "test.jsonl", tmp_path / name)
+    # The debugger's page names a run of the full quickstart.
+    runs = read_runs(quickstart_folder / "test.jsonl")
+    next(run for run in runs if not run.succeeded).id = "shopping-0-2-fault1"
+    write_runs(tmp_path / "runs/quickstart/test.jsonl", runs)
+    blocks = FENCE.findall((ROOT / page).read_text())
+    for text in EXAMPLES[page]:
+        language, code = next(block for block in blocks if text in block[1])
+        if language == "python":
+            with service(scripted_auditor) as url:
+                exec(code.replace("http://127.0.0.1:8000", url), {})
+            continue
+        lines = [line for line in commands(code) if not NEEDS_MORE.search(line)]
+        assert lines
+        for line in lines:
+            cli(*shlex.split(line, comments=True)[1:])
