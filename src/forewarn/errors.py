@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from forewarn.keys import without_keys
+
 _WRITE_FAILED = re.compile(r"\(os error (27|28|122)\)|file write failed|inline_container.*unexpected pos")
 
 
@@ -22,7 +24,7 @@ def first_line(error: BaseException) -> str:
 
 def with_kind(error: BaseException) -> str:
     """For an error in the user's own code, whose message alone may say little."""
-    return f"{type(error).__name__}: {first_line(error)}"
+    return without_keys(f"{type(error).__name__}: {first_line(error)}")
 
 
 def write_failure(error: BaseException) -> str | None:

@@ -1,5 +1,6 @@
 """A function or class that the user names on the command line."""
 
+import hashlib
 import importlib
 import runpy
 import sys
@@ -32,3 +33,10 @@ def call_named(reference: str) -> Any:
         return make()
     except Exception as error:
         raise InputError(f"{reference} failed ({with_kind(error)})") from None
+
+
+def code_version(reference: str) -> str:
+    """Follows the named file alone, and not what it imports."""
+    place, _, name = reference.rpartition(":")
+    file = place if place.endswith(".py") else importlib.import_module(place).__file__
+    return f"{name} {hashlib.sha256(Path(file).read_bytes() if file else b'').hexdigest()[:16]}"

@@ -7,6 +7,7 @@ from helpers import ROOT, KeywordAuditor, make_run, write_lines
 
 from forewarn import InputError, read_runs
 from forewarn.debugger import Debugger
+from forewarn.evaluation.gating import summary
 from forewarn.pipelines.debug import load_team
 from forewarn.pipelines.team_runs import Task, gated, read_tasks, recorded
 from forewarn.rectifier import Gate
@@ -55,9 +56,12 @@ def test_two_rounds_train_on_their_own_tasks_and_resume_for_nothing(cli, talking
     assert "--resume" in cli(*command, code=2).err
     assert "rounds was 2, now 1" in cli(*command, "--resume", "--rounds", 1, code=2).err
     (out / "loop.json").unlink()
-    assert "Round 2" in cli(*command, "--resume").out
+    assert "Round 2" in cli(*command, "--resume", "--top", 2).out
     # The agents sample, so any run that was played again would show.
     assert json.loads((out / "loop.json").read_text()) == results
+    changed = tmp_path / "changed.py"
+    changed.write_text(EXAMPLE.read_text().replace("0.1, 0.3", "0, 0"))
+    assert "code changed" in cli(*command, "--resume", "--team", f"{changed}:team").out
 
 
 def test_too_few_tasks_are_refused_before_the_team_runs(cli, talking_model, tmp_path):
@@ -113,6 +117,35 @@ def test_a_team_that_is_down_stops_the_job_and_its_runs_are_repeated(tmp_path, m
             job()
         monkeypatch.setenv("CALL_LOG", str(tmp_path / "calls"))
         assert [run.outcome for run in job()] == ["success"] * 6
+
+
+def test_scattered_errors_are_failures_that_no_resume_plays_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALL_LOG", str(tmp_path / "calls"))
+    team, tasks = load_team(f"{PAYING}:langgraph"), [Task(task=f"Buy {n}", answer="7") for n in range(12)]
+    make, gate, made = team.make, Gate("auditor", auditor=KeywordAuditor()), []
+
+    def flaky():
+        made.append(None)
+        if len(made) % 2 == 0:
+            raise ConnectionError("refused")
+        return make()
+
+    team.make = flaky
+    for _ in range(2):
+        ungated = [found.run for found in recorded(team, tasks, tmp_path / "checkpoints", 1, "recording")]
+        for runs in (ungated, gated(team, tasks, gate, tmp_path / "gated.jsonl", 1)):
+            assert (summary(runs)["success"], summary(runs)["errors"]) == (50, 6)
+    assert len(made) == 24
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("Request,Answer\nAdd,1", "only request, answer"), ("task,answer\n ,1", "line 2: task")],
+)
+def test_a_bad_task_is_named(tmp_path, text, cause):
+    (tmp_path / "tasks.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_tasks(tmp_path / "tasks.csv")
 
 
 def test_tasks_are_read_from_a_spreadsheet_and_a_repeat_counts_once(tmp_path):

@@ -23,6 +23,7 @@ from forewarn.rectifier import Gate
 from forewarn.runs import Run, Step
 from forewarn.runs.files import as_line
 from forewarn.runs.journals import append_line
+from forewarn.runs.redaction import without_own_keys
 
 log = logging.getLogger("forewarn.monitor")
 Result = TypeVar("Result")
@@ -123,7 +124,7 @@ class Monitor:
             self.runs.append(run)
         if self._file:
             try:
-                append_line(self._file, as_line(run))
+                append_line(self._file, as_line(without_own_keys(run)))
             except OSError as error:
                 log.error(f"Forewarn: run {run.id} is only in monitor.runs: {first_line(error)}")
 

@@ -12,13 +12,14 @@ from forewarn.debugger import Debugger
 from forewarn.pipelines.debug import load_team
 from forewarn.pipelines.team_runs import read_tasks
 from forewarn.training.recipe import load_recipe
+from forewarn.user_code import code_version
 
 _COLUMNS = {
     "labels": "Labels",
     "on_time_f1": "On-time F1",
     "far": "FAR",
     "success": "Success",
-    "failures_removed": "Failures removed",
+    "net_failures_removed": "Failures removed",
 }
 
 
@@ -44,7 +45,7 @@ def loop(
     from forewarn.pipelines.loop import Loop
 
     debugger = Debugger(top=top, max_calls=max_calls, at_once=at_once, seed=recipe.seed)
-    results = Loop(replayable, recipe, out, debugger).run(known, rounds, resume)
+    results = Loop(replayable, recipe, out, debugger, code_version(team)).run(known, rounds, resume)
     if as_json:
         print_json(results)
         return
@@ -57,6 +58,8 @@ def loop(
         },
     )
     print(
-        f"{results['ungated']['runs']} unseen tasks. F1 counts the {results['labelled_test_failures']} "
+        f"{results['ungated']['runs']} test tasks. F1 counts the {results['labelled_test_failures']} "
         f"failures that replay labelled. The last auditor is in {results['rounds'][-1]['auditor']}"
     )
+    for note in results["notes"]:
+        print(note)

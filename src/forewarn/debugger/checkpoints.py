@@ -1,6 +1,5 @@
 """A run's checkpoints: a head, and a file for each entry of its tape. Those before a step restore it."""
 
-import os
 import re
 from dataclasses import dataclass
 from os import PathLike
@@ -12,12 +11,10 @@ from forewarn.debugger.tape import Entry, tool_channel
 from forewarn.errors import InputError
 from forewarn.runs import Run
 from forewarn.runs.files import located, read_model, write_models
-from forewarn.runs.redaction import Redactor
+from forewarn.runs.redaction import key_redactor
 from forewarn.runs.schema import Versioned
 
 HEAD_FILE = "checkpoints.json"
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$")
-_SHORTEST_SECRET = 12
 
 
 class Head(Versioned):
@@ -40,15 +37,6 @@ class Checkpoints:
         return self.head.run.model_copy(
             update={"steps": [step for entry in self.entries for step in entry.steps]}
         )
-
-
-def key_redactor() -> Redactor:
-    secrets = [
-        value
-        for name, value in os.environ.items()
-        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
-    ]
-    return Redactor(known=secrets, addresses=False, remember=True)
 
 
 def is_masked(text: str) -> bool:

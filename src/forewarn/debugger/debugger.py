@@ -20,6 +20,8 @@ from forewarn.runs import Label, Run
 
 _PIECE = re.compile(r"\w+(?:[.,]\d+)*|\W")
 
+RAN_OUT = "calls ran out; raise --max-calls."
+
 
 @dataclass(frozen=True)
 class Debugger:
@@ -123,7 +125,7 @@ class Debugger:
 
 
 def _closed(found: Investigation, budget: Budget, adviser: Adviser | None) -> Investigation:
-    spent = [f"The budget of {budget.limit} calls ran out; raise --max-calls."] * budget.exceeded
+    spent = [f"The budget of {budget.limit} {RAN_OUT}"] * budget.exceeded
     found.calls, found.notes = (
         budget.spent,
         list(dict.fromkeys([*found.notes, *(adviser.notes if adviser else ()), *spent])),

@@ -61,7 +61,7 @@ def summary(runs: Sequence[Run]) -> dict[str, Any]:
     return {
         "runs": len(runs),
         "ungraded": len(runs) - len(graded),
-        "errors": sum(run.meta.get("ended") == "error" for run in runs),
+        "errors": sum(run.meta.get("ended") == "error" or "error" in run.meta for run in runs),
         "success": percent(sum(graded), len(graded)),
         "success_interval": wilson_interval(sum(graded), len(graded)) if graded else None,
         **activity(runs),

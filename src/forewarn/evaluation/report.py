@@ -15,6 +15,7 @@ from forewarn.evaluation.metrics import Scores
 from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE, Run
 from forewarn.runs.files import write_text
+from forewarn.runs.redaction import key_redactor
 
 _CURVES = {
     "bppo": ("loss", "loss/pairs", "loss/verdicts", "loss/text"),
@@ -88,7 +89,7 @@ def _examples(
         else:
             kind = "Caught" if prediction.pred_step == prediction.gt_step else "Missed or misplaced"
         if len(examples.setdefault(kind, [])) < _EXAMPLES_OF_EACH:
-            examples[kind].append((run, prediction))
+            examples[kind].append((key_redactor()(run), prediction))
     return dict(sorted(examples.items()))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forewarn.debugger import Checkpoints, Debugger, Edit, Investigation, Replayable, read_checkpoints
-from forewarn.debugger.checkpoints import checkpoint_folders, key_redactor
+from forewarn.debugger.checkpoints import checkpoint_folders
 from forewarn.debugger.practice import PracticeReplay
 from forewarn.debugger.replayable import RAISED
 from forewarn.errors import InputError
@@ -13,6 +13,7 @@ from forewarn.progress import log
 from forewarn.runs import Run, read_runs, write_runs
 from forewarn.runs.files import as_line, data_hash, exclusive_folder
 from forewarn.runs.journals import append_line, read_journal
+from forewarn.runs.redaction import key_redactor
 from forewarn.runs.schema import text_key
 from forewarn.user_code import call_named
 
@@ -89,11 +90,19 @@ def debug_cases(
     edits: Sequence[Edit],
     out: Path,
     settings: str,
+    mend: bool = True,
 ) -> Iterator[Investigation]:
-    """`settings` names all that decides a result. One that `out` already holds is not paid for again."""
+    """`settings` names all that decides a result. One that `out` already holds is not paid for again.
+
+    With `mend` it is, if it has no hypothesis or its team raised.
+    """
     with exclusive_folder(out):
         saved = saved_results(out)
-        done = {item.fingerprint: item for item in saved if item.hypotheses and not _met_an_error(item)}
+        done = {
+            item.fingerprint: item
+            for item in saved
+            if not mend or (item.hypotheses and not met_an_error(item))
+        }
         keys = [text_key(f"{settings} {data_hash([case.run, *edits])}") for case in cases]
         if reused := sum(key in done for key in keys):
             log.info(
@@ -112,7 +121,7 @@ def debug_cases(
             write_runs(out / LABELS_FILE, earliest_labels(saved))
 
 
-def _met_an_error(found: Investigation) -> bool:
+def met_an_error(found: Investigation) -> bool:
     experiments = (item for hypothesis in found.hypotheses for item in hypothesis.experiments)
     return any(
         branch.cause.startswith(RAISED) for item in experiments for branch in (*item.branches, *item.controls)

@@ -9,6 +9,7 @@ from typing import Any
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibration_runs, tasks_needed
 from forewarn.debugger import Checkpoints, Debugger, Investigation, Replayable
+from forewarn.debugger.debugger import RAN_OUT
 from forewarn.errors import InputError
 from forewarn.evaluation.gating import paired, percent, report_unjudged, summary
 from forewarn.evaluation.metrics import Scores
@@ -16,19 +17,20 @@ from forewarn.labelling.filtering import filter_runs
 from forewarn.labelling.splits import SPLITS, Splits, split_runs, write_splits
 from forewarn.models.hub import weights_hash
 from forewarn.pipelines.calibrate import calibrated_settings
-from forewarn.pipelines.debug import Case, debug_cases, earliest_labels
+from forewarn.pipelines.debug import Case, debug_cases, earliest_labels, met_an_error
 from forewarn.pipelines.evaluate import evaluate
 from forewarn.pipelines.quickstart import quickstart
-from forewarn.pipelines.team_runs import Task, gated, recorded
+from forewarn.pipelines.team_runs import ERRORS_IN_A_ROW, REPEAT, Task, gated, recorded
 from forewarn.progress import Progress, log
 from forewarn.rectifier import Gate
 from forewarn.runs import Run
-from forewarn.runs.files import data_hash, exclusive_folder, write_json
+from forewarn.runs.files import data_hash, exclusive_folder, read_text, write_json, write_text
 from forewarn.training import run_folder
 from forewarn.training.recipe import Data, Recipe
 from forewarn.training.stage import stage_format
 
 RESULTS_FILE = "loop.json"
+_CHANGED = "The team's code changed after it was recorded, so the gate may get credit for that change."
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Loop:
     recipe: Recipe
     out: Path
     debugger: Debugger
+    team_version: str = ""
+    """Changes with the team's code."""
 
     def run(self, tasks: Sequence[Task], rounds: int, resume: bool = False) -> dict[str, Any]:
         run_folder.refuse_if_used(self.out, resume)
@@ -46,10 +50,7 @@ class Loop:
             raise InputError("the loop calibrates its auditor, so it needs format=stream")
         stage_format(self.recipe, self.recipe.model)
         test, calibration, *by_round = self._dealt(tasks, rounds)
-        config = self.recipe.model_dump(exclude={"wandb_project"}) | {
-            "rounds": rounds,
-            "top": self.debugger.top,
-        }
+        config = self.recipe.model_dump(exclude={"wandb_project", "far"}) | {"rounds": rounds}
         hashes = {"tasks": data_hash(tasks), "starting model": weights_hash(self.recipe.model)}
         with exclusive_folder(self.out):
             run_folder.claim(self.out, config, hashes)
@@ -79,18 +80,23 @@ class Loop:
             [found.run for found in self._recorded(calibration, "calibration")], self.recipe.far
         )
         auditor, folder = Auditor.load(self.recipe.model), self.out / "round-0"
+        # Only now, since the recording may show that the rate must be higher.
+        run_folder.claim(folder, {"far": self.recipe.far}, {})
+        notes = self._team_changes()
         settings = calibrated_settings(auditor, splits["calibration"], self.recipe.far, folder)
         auditor = Auditor(auditor.model, settings, auditor.name)
         # Every step of a test run is replayed, so that its label owes nothing to what an auditor suspects.
         everywhere = replace(self.debugger, auditor=auditor, top=sys.maxsize)
-        splits["test"], _ = self._labelled(test, "test", everywhere)
+        splits["test"], _ = self._labelled(test, "test", everywhere, notes)
         results: dict[str, Any] = {"format": 1, "ungated": summary(splits["test"]), "rounds": []}
         results["labelled_test_failures"] = sum(run.fault_step is not None for run in splits["test"])
         scores, failures = evaluate(auditor, splits["test"], splits, folder), 0
         for number, tasks in enumerate([[], *by_round]):
             folder = self.out / f"round-{number}"
             if tasks:
-                runs, found = self._labelled(tasks, folder.name, replace(self.debugger, auditor=auditor))
+                runs, found = self._labelled(
+                    tasks, folder.name, replace(self.debugger, auditor=auditor), notes
+                )
                 failures += sum(run.outcome == "failure" for run in runs)
                 splits["train"] += training_runs(runs, found)
                 auditor, scores = self._retrained(auditor, splits, folder)
@@ -101,23 +107,33 @@ class Loop:
             labels = sum(run.fault_step is not None for run in splits["train"])
             row = {"round": number, "auditor": auditor.name, "failures": failures, "labels": labels}
             results["rounds"].append(row | _round_scores(scores, runs, splits["test"]))
+            results["notes"] = notes + scores["notes"]
             write_json(self.out / RESULTS_FILE, results | {"finished": number == len(by_round)})
         return results | {"finished": True}
+
+    def _team_changes(self) -> list[str]:
+        if not (path := self.out / "checkpoints" / "team-version").is_file():
+            write_text(path, self.team_version)
+        if read_text(path) == self.team_version:
+            return []
+        log.warning(f"warning: {_CHANGED}")
+        return [_CHANGED]
 
     def _recorded(self, tasks: Sequence[Task], name: str) -> list[Checkpoints]:
         folder = self.out / "checkpoints" / name
         return recorded(self.team, tasks, folder, self.debugger.at_once, f"recording for {name}")
 
     def _labelled(
-        self, tasks: Sequence[Task], name: str, debugger: Debugger
+        self, tasks: Sequence[Task], name: str, debugger: Debugger, notes: list[str]
     ) -> tuple[list[Run], list[Investigation]]:
         """A run for each task. A failure that replay cannot explain, and a recovery, have no label."""
         cases = [Case(found.run, found) for found in self._recorded(tasks, name)]
         failed = [case for case in cases if case.run.steps and not case.run.succeeded]
-        progress, found = Progress(f"replaying failures for {name}", len(failed)), list[Investigation]()
-        for item in debug_cases(debugger, failed, self.team, (), self.out / "debug" / name, name):
-            found.append(item)
-            progress.update(len(found))
+        found = _replayed(debugger, failed, self.team, self.out / "debug" / name)
+        if short := sum(any(RAN_OUT in note for note in item.notes) for item in found):
+            notes.append(
+                f"For {short} failures of {name}, --max-calls ran out before every step was replayed."
+            )
         safe = filter_runs([case.run for case in cases], lambda run: run.succeeded)["safe"]
         labelled = {run.id: run for run in (*safe, *earliest_labels(found))}
         return [labelled.get(case.run.id, case.run) for case in cases], found
@@ -126,7 +142,8 @@ class Loop:
         if all(run.fault_step is None for run in splits["train"]):
             raise InputError(
                 f"replay verified no failure, so there is nothing to learn; see why with "
-                f"`forewarn view {self.out / 'debug' / folder.name}`, then raise --top or add tasks"
+                f"`forewarn view {self.out / 'debug' / folder.name}`, "
+                "then --resume with a higher --top or --max-calls"
             )
         write_splits(data := self.out / "data" / folder.name, splits)
         recipe = self.recipe.model_copy(
@@ -134,6 +151,24 @@ class Loop:
         )
         scores = quickstart(recipe, folder, resume=True)
         return Auditor.load((folder / "auditor").resolve()), scores
+
+
+def _replayed(
+    debugger: Debugger, cases: Sequence[Case], team: Replayable, folder: Path
+) -> list[Investigation]:
+    """Later stages build on the labels, so a finished stage is never replayed again."""
+    final = (marker := folder / "settings").is_file()
+    settings = read_text(marker) if final else f"top {debugger.top}, calls {debugger.max_calls}"
+    progress, found = Progress(f"replaying failures for {folder.name}", len(cases)), list[Investigation]()
+    for item in debug_cases(debugger, cases, team, (), folder, settings, mend=not final):
+        found.append(item)
+        if not final and sum(map(met_an_error, found[-ERRORS_IN_A_ROW:])) == ERRORS_IN_A_ROW:
+            raise InputError(f"the team raised in the replays of {ERRORS_IN_A_ROW} runs in a row; {REPEAT}")
+        progress.update(len(found))
+    # With no label in the first round, the user will try again with other settings.
+    if earliest_labels(found) or folder.name != "round-1":
+        write_text(marker, settings)
+    return found
 
 
 def training_runs(runs: Sequence[Run], found: Sequence[Investigation]) -> list[Run]:
@@ -153,5 +188,5 @@ def _round_scores(scores: Scores, runs: Sequence[Run], ungated: Sequence[Run]) -
         "points_gained": change["points"],
         "points_interval": change["interval"],
         # Net, because agents that sample fail on other tasks each time.
-        "failures_removed": percent(change["saved"] - change["harmed"], failures),
+        "net_failures_removed": percent(change["saved"] - change["harmed"], failures),
     }

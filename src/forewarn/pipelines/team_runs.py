@@ -10,25 +10,29 @@ from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
 
 from forewarn.adapters import Monitor, TeamStopped
 from forewarn.debugger import Checkpoints, Replayable, read_checkpoints
-from forewarn.debugger.checkpoints import HEAD_FILE, key_redactor
+from forewarn.debugger.checkpoints import HEAD_FILE
 from forewarn.errors import InputError, with_kind
 from forewarn.models.background import as_finished
 from forewarn.progress import Progress, log
 from forewarn.rectifier import Gate, TooFewSurvived
-from forewarn.runs import Run, write_runs
+from forewarn.runs import Run
 from forewarn.runs.files import as_line, data_hash, located, read_records
 from forewarn.runs.journals import append_line, read_journal
+from forewarn.runs.redaction import key_redactor
 from forewarn.runs.schema import Record
 from forewarn.runs.sheets import read_sheet
 
-_ERRORS_IN_A_ROW = 5
+ERRORS_IN_A_ROW = 5
+REPEAT = "fix that, and --resume repeats those runs"
+_TASK_FIELDS = ("task", "question", "prompt")
+_KEPT = ".kept"
 
 
 class Task(Record):
     model_config = ConfigDict(extra="ignore")
 
-    task: str | dict[str, Any] = Field(
-        min_length=1, validation_alias=AliasChoices("task", "question", "prompt")
+    task: Annotated[str, Field(pattern=r"\S")] | dict[str, Any] = Field(
+        min_length=1, validation_alias=AliasChoices(*_TASK_FIELDS)
     )
     answer: Annotated[str | None, BeforeValidator(lambda given: None if given == "" else given)] = None
 
@@ -39,90 +43,86 @@ class Task(Record):
 
 def read_tasks(path: Path) -> list[Task]:
     """A task that is listed twice counts once."""
-    tasks = []
-    for where, record in (
-        read_sheet(path)[1] if path.suffix.lower() in (".csv", ".tsv") else read_records(path)
-    ):
-        with located(where):
-            tasks.append(Task.model_validate(record))
-    if not tasks:
+    records = read_sheet(path)[1] if path.suffix.lower() in (".csv", ".tsv") else read_records(path)
+    if not records:
         raise InputError(f'{path} holds no task; give a line such as {{"task": "…", "answer": "…"}} for each')
+    tasks = []
+    for where, record in records:
+        with located(where):
+            if not record.keys() & _TASK_FIELDS:
+                raise InputError(f"{where}: no field is named task, only {', '.join(record)}; rename one")
+            tasks.append(Task.model_validate(record))
+    if all(task.answer is None for task in tasks):
+        log.warning(
+            f"warning: no task has an `answer` for the team's check; the fields are {', '.join(record)}"
+        )
     return list({task.id: task for task in tasks}.values())
 
 
-def _run_each(play: Callable[[Task], Run], tasks: Sequence[Task], at_once: int, title: str) -> None:
-    """A team that raises has failed. One that keeps raising is more likely down."""
-    progress, streak = Progress(title, len(tasks)), 0
+def _run_each(
+    play: Callable[[Task], Run], keep: Callable[[Run], None], tasks: Sequence[Task], at_once: int, title: str
+) -> None:
+    """A team that raises has failed. One that keeps raising is likely down, so those runs are not kept."""
+    progress, unsure = Progress(title, len(tasks)), list[Run]()
     for count, (_, run) in enumerate(as_finished(play, tasks, at_once), 1):
+        unsure.append(run)
         if error := run.meta.get("error"):
             log.warning(f"warning: run {run.id} counts as failed, because the team raised {error}")
-        streak = streak + 1 if error else 0
-        if streak == min(_ERRORS_IN_A_ROW, max(2, len(tasks))):
-            raise InputError(
-                f"the team raised {streak} times in a row ({error}); fix that, and --resume repeats them"
-            )
+            if len(unsure) == ERRORS_IN_A_ROW:
+                raise InputError(f"the team raised {len(unsure)} times in a row ({error}); {REPEAT}")
+        while unsure and (not error or count == len(tasks)):
+            keep(unsure.pop(0))
         progress.update(count)
-
-
-def _settled(run: Run) -> bool:
-    return run.outcome is not None and "error" not in run.meta
 
 
 def recorded(
     team: Replayable, tasks: Sequence[Task], folder: Path, at_once: int, title: str
 ) -> list[Checkpoints]:
-    def saved(task: Task) -> Checkpoints | None:
-        return read_checkpoints(folder / task.id) if (folder / task.id / HEAD_FILE).is_file() else None
-
     def play(task: Task) -> Run:
-        shutil.rmtree(folder / task.id, ignore_errors=True)
+        shutil.rmtree(own := folder / task.id, ignore_errors=True)
         try:
             return team.record(task.task, folder, answer=task.answer, run_id=task.id).run
         except Exception:
             # `record` saves the team's own errors, and no others.
-            if (found := saved(task)) and "error" in found.run.meta:
-                return found.run
+            if (own / HEAD_FILE).is_file() and "error" in (run := read_checkpoints(own).run).meta:
+                return run
             raise
 
-    # Later stages build on a complete recording, so then not even a run that raised is repeated.
-    if not (folder / "complete").is_file():
-        pending = [task for task in tasks if not ((found := saved(task)) and _settled(found.run))]
-        _run_each(play, pending, at_once, title)
-        (folder / "complete").touch()
+    pending = [task for task in tasks if not (folder / task.id / _KEPT).is_file()]
+    _run_each(play, lambda run: (folder / run.id / _KEPT).touch(), pending, at_once, title)
     # From the files, in which keys are masked.
     return [read_checkpoints(folder / task.id) for task in tasks]
 
 
 def _gated_run(team: Replayable, task: Task, gate: Gate) -> Run:
-    monitor, error = Monitor(gate=gate), None
     audited = import_module(f"forewarn.adapters.{team.framework}").audited
-    try:
-        gate.restarting(lambda: team.play_live(audited(team.make(), monitor), task.task))
-    except (TeamStopped, TooFewSurvived):
-        pass
-    except InputError:
-        raise
-    except Exception as raised:
-        error = with_kind(raised)
-    unstarted = Run(id=task.id, task=team.opening(task.task)[0], steps=[], meta={"ended": "error"})
-    run = (monitor.runs[-1] if monitor.runs else unstarted).model_copy(
-        update={"id": task.id, "answer": task.answer}
-    )
-    run.outcome = "success" if run.meta["ended"] == "finished" and team.succeeded(run) else "failure"
-    run.meta |= {"error": error} if error else {}
-    return Run.model_validate(key_redactor().masked(run.model_dump()))
+
+    def play(restart: int) -> Run:
+        monitor, notes = Monitor(gate=gate), {}
+        try:
+            team.play_live(audited(team.make(), monitor), task.task)
+        except (TeamStopped, TooFewSurvived):
+            pass
+        except InputError:
+            raise
+        except Exception as error:
+            notes = {"ended": "error", "error": with_kind(error)}
+        run = monitor.runs[-1] if monitor.runs else Run(id=task.id, task=team.opening(task.task)[0], steps=[])
+        meta = {"attempts": [], **run.meta, **notes}
+        return run.model_copy(update={"id": task.id, "answer": task.answer, "meta": meta})
+
+    run = gate.restarted_run(play)
+    run.outcome = "success" if run.meta.get("ended") == "finished" and team.succeeded(run) else "failure"
+    return key_redactor()(run)
 
 
 def gated(team: Replayable, tasks: Sequence[Task], gate: Gate, path: Path, at_once: int) -> list[Run]:
-    saved = read_journal(path, Run)
-    done = {run.id: run for run in saved if _settled(run)}
-    if len(done) < len(saved):
-        write_runs(path, done.values())
+    done = {run.id: run for run in read_journal(path, Run)}
 
-    def play(task: Task) -> Run:
-        done[task.id] = run = _gated_run(team, task, gate)
+    def keep(run: Run) -> None:
         append_line(path, as_line(run))
-        return run
+        done[run.id] = run
 
-    _run_each(play, [task for task in tasks if task.id not in done], at_once, "gated runs")
+    pending = [task for task in tasks if task.id not in done]
+    _run_each(lambda task: _gated_run(team, task, gate), keep, pending, at_once, "gated runs")
     return [done[task.id] for task in tasks]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from forewarn.keys import environment_secrets, without_keys
 from forewarn.runs.schema import Run
 
 # Escapes count as boundaries, because tool results are often JSON, URLs or terminal output inside text.
@@ -81,6 +82,18 @@ class Redactor:
             self.counts[kind] += 1
             self._masks[value] = f"[{kind}_{self.counts[kind]}]"
         return self._masks[value]
+
+
+def key_redactor() -> Redactor:
+    return Redactor(known=environment_secrets(), addresses=False, remember=True)
+
+
+def without_own_keys(run: Run) -> Run:
+    """Only the environment's secrets, so that a recording still reads as the auditor saw it."""
+    whole = repr(run)
+    if not any(secret in whole for secret in environment_secrets()):
+        return run
+    return Run.model_validate(_each_text(run.model_dump(), lambda text, _: without_keys(text)))
 
 
 def _each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:

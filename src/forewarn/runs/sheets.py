@@ -18,8 +18,7 @@ def read_sheet(path: Path) -> tuple[list[str], list[tuple[str, dict[str, str]]]]
     for where, row in rows:
         if any(row[len(names) :]):
             raise InputError(f"{where}: there are more cells than columns; quote text that holds a comma")
-        # Reversed, so that the first of two columns with one name counts.
-        records.append((where, dict(reversed(list(zip(names, row, strict=False))))))
+        records.append((where, {name: row[names.index(name)] for name in names[: len(row)]}))
     return names, records
 
 
