@@ -1,9 +1,11 @@
 import json
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 from helpers import make_run
-from servers import ScriptedServer, chat_reply
+from servers import ScriptedServer, chat_reply, wait_until
 
 from forewarn import read_runs, write_runs
 from forewarn.labelling.checking import check_runs
@@ -36,7 +38,19 @@ def test_a_vote_labels_resumes_and_reports_agreement(cli, tmp_path):
         make_run("safe"),
     ]
     write_runs(tmp_path / "in.jsonl", runs)
-    with ScriptedServer(lambda body: (400, {}) if "Task other" in str(body) else panel(body)) as server:
+
+    def saved():
+        with closing(sqlite3.connect(tmp_path / "runs/replies.sqlite")) as cache:
+            return cache.execute("SELECT COUNT(*) FROM replies").fetchone()[0]
+
+    def refusing_one(body):
+        if "Task other" not in str(body):
+            return panel(body)
+        # Runs are labelled side by side, so an earlier refusal would cut the others short.
+        wait_until(lambda: saved() == 14)
+        return 400, {}
+
+    with ScriptedServer(refusing_one) as server:
         command = ["data", "label", "in.jsonl", "--model", "m", "--base-url", server.url]
         estimate = json.loads(cli(*command, "--dry-run").out)
         assert estimate["calls"] == 30 and not server.bodies
