@@ -140,7 +140,7 @@ def test_scattered_errors_are_failures_that_no_resume_plays_again(tmp_path, monk
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("Request,Answer\nAdd,1", "only request, answer"), ("task,answer\n ,1", "line 2: task")],
+    [("Request,Answer\nAdd,1", "only request, answer"), ("task,answer\n ,1", "line 2: the task is empty")],
 )
 def test_a_bad_task_is_named(tmp_path, text, cause):
     (tmp_path / "tasks.csv").write_text(text)

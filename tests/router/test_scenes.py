@@ -82,6 +82,15 @@ def test_bad_boxes_are_named(tmp_path, boxes, cause):
         load_footage(*read_scenes(tmp_path / "road.png"))
 
 
+def test_an_empty_file_of_boxes_is_not_a_clear_road(tmp_path):
+    (tmp_path / "road.png").write_bytes(png())
+    (tmp_path / "road.json").write_text("\n")
+    with pytest.raises(InputError, match="write that file"):
+        read_scenes(tmp_path / "road.png")
+    (tmp_path / "road.json").write_text("[]")
+    assert read_scenes(tmp_path / "road.png")[0].boxes == []
+
+
 def test_drivelm_reads_whole_and_its_tags_become_box_numbers():
     scenes = read_scenes(shared("drivelm"))
     questions = [question for scene in scenes for question in scene.questions]

@@ -31,9 +31,7 @@ _KEPT = ".kept"
 class Task(Record):
     model_config = ConfigDict(extra="ignore")
 
-    task: Annotated[str, Field(pattern=r"\S")] | dict[str, Any] = Field(
-        min_length=1, validation_alias=AliasChoices(*_TASK_FIELDS)
-    )
+    task: str | dict[str, Any] = Field(validation_alias=AliasChoices(*_TASK_FIELDS))
     answer: Annotated[str | None, BeforeValidator(lambda given: None if given == "" else given)] = None
 
     @property
@@ -49,8 +47,10 @@ def read_tasks(path: Path) -> list[Task]:
     tasks = []
     for where, record in records:
         with located(where):
-            if not record.keys() & _TASK_FIELDS:
+            if not (given := [record[name] for name in _TASK_FIELDS if name in record]):
                 raise InputError(f"{where}: no field is named task, only {', '.join(record)}; rename one")
+            if not str(given[0] or "").strip():
+                raise InputError(f"{where}: the task is empty; fill it in or remove it")
             tasks.append(Task.model_validate(record))
     if all(task.answer is None for task in tasks):
         log.warning(

@@ -38,7 +38,8 @@ def _folder_scenes(folder: Path) -> list[Scene]:
 
 
 def _image_scene(image: Path, boxes: Path) -> Scene:
-    if not boxes.is_file():
+    # An empty file is a failed export, and must not pass for a clear road.
+    if not (boxes.is_file() and boxes.read_bytes().strip()):
         raise InputError(f"the boxes of {image} should be in {boxes}; write that file, with [] for none")
     records = [record for _, record in read_records(boxes)]
     with located(str(boxes)):
