@@ -72,6 +72,21 @@ def test_generated_questions_cover_three_categories_and_share_one_debate(routing
     assert len(sent(server, "alpha")) == 1
 
 
+def test_a_statement_is_not_asked_as_a_question(routing):
+    router, _ = routing(question=chat_reply("Answer: box 1."))
+    *_, last = router.route_all(make_scene())
+    assert (last.question.text, last.flags) == ("What should our car do?", ["stock_question"])
+    assert router.route(make_scene(), last.question, last.outcome()).flags == []
+
+
+def test_a_measured_hazard_that_nobody_cited_is_for_review(routing):
+    router, _ = routing(alpha=says("Low", 2), beta=says("Low", 2))
+    trace = router.route(make_scene(1), "Brake?")
+    assert (trace.r_hat_k, trace.flags, trace.review) == ("Low", ["below_measurements"], True)
+    assert router.route(make_scene(1), "Again?", trace.outcome()).flags == ["below_measurements"]
+    assert router.route(make_scene(9), "Brake?").flags == []
+
+
 @pytest.mark.parametrize(
     ("reply", "flag"),
     [

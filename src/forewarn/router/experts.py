@@ -53,6 +53,13 @@ _TOPICS = dict(
         strict=True,
     )
 )
+STOCK_QUESTIONS = dict(
+    zip(
+        CATEGORIES,
+        ("What is the nearest object?", "What will the nearest object do next?", "What should our car do?"),
+        strict=True,
+    )
+)
 _ASK = (
     "Write one short question about this scene. It must ask {topic}.{earlier} Reply with the question alone."
 )
@@ -111,7 +118,9 @@ class Expert:
         if not (text := reply.text.strip()):
             raise ModelFailure(f"the model wrote no {category} question")
         first, mark, _ = text.partition("?")
-        return Question(text=(first + mark)[:1000], category=category), self._cost(reply.usage)
+        # Small models often answer where they should ask.
+        written = (first + mark)[:1000] if mark else STOCK_QUESTIONS[category]
+        return Question(text=written, category=category), self._cost(reply.usage)
 
     def answer(self, footage: Footage, question: str, handoff: str, max_tokens: int) -> tuple[Reply, Cost]:
         reply = self._reply(footage, handoff + _ANSWER.format(question=plain(question)), max_tokens)

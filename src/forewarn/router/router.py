@@ -18,14 +18,15 @@ from forewarn.models import ModelFailure
 from forewarn.router.config import TIERS, RouterConfig, load_router_config
 from forewarn.router.debates import Cost, cited
 from forewarn.router.deliberation import Outcome, deliberate
+from forewarn.router.experts import STOCK_QUESTIONS
 from forewarn.router.footage import Footage, load_footage
 from forewarn.router.judges import Judge, TrainedJudge, load_judge
 from forewarn.router.panel import Panel
-from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene
+from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene, rule_risk
 from forewarn.router.traces import ANSWER_FLAGS, Trace, TraceFile, Try
 
 _KEPT_DEBATES = 256
-_FOR_REVIEW = {"unresolved", "contradiction", "fell_back_down", "damaged_handoff"}
+_FOR_REVIEW = {"unresolved", "contradiction", "fell_back_down", "damaged_handoff", "below_measurements"}
 _PASSING_FAULTS = {"missing_assessment", "judge_failed", "deadline"}
 
 
@@ -82,6 +83,8 @@ class Router:
                     asked.append(trace.question.text)
                 outcome, reused = (outcome, True) if outcome else self._debated(footage)
                 self._answer(trace, footage, outcome, reused)
+                if not given and trace.question.text in STOCK_QUESTIONS.values():
+                    trace.flags.append("stock_question")
             yield trace
 
     def debate(self, scene: Scene) -> Outcome:
@@ -139,6 +142,9 @@ class Router:
         trace.rounds, trace.flags, trace.boxes = outcome.rounds, outcome.flags, outcome.boxes
         trace.t_s, trace.r_hat_k = outcome.sufficed_at, outcome.risk
         wanted, question = RISKS.index(outcome.risk), trace.question.text if trace.question else ""
+        # The judge sees only the cited boxes, so both debaters can hide a hazard from it.
+        if wanted < RISKS.index(rule_risk(footage.scene.boxes) or "Low"):
+            trace.flags.append("below_measurements")
         for tier in (*TIERS[wanted:], *(TIERS[:wanted][::-1] if self.config.fall_down else ())):
             try:
                 reply, cost = self.panel.answer(tier, footage, question, outcome)

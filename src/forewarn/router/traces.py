@@ -22,6 +22,7 @@ from forewarn.runs.schema import Record, Versioned
 
 TRACE_KEYS = {"t_s", "e_k", "r_hat_k"}
 ANSWER_FLAGS = ("fell_back_up", "fell_back_down", "answer_cut")
+_REQUEST_FLAGS = (*ANSWER_FLAGS, "stock_question", "below_measurements")
 
 
 class Try(Record):
@@ -52,7 +53,7 @@ class Trace(Versioned):
 
     def outcome(self) -> Outcome:
         """Its debate, to reuse for another question about the same scene."""
-        flags = [flag for flag in self.flags if flag not in ANSWER_FLAGS]
+        flags = [flag for flag in self.flags if flag not in _REQUEST_FLAGS]
         fields = {"rounds": self.rounds, "sufficed_at": self.t_s, "boxes": self.boxes, "flags": flags}
         return Outcome.model_validate(
             fields | {"scene_key": self.scene_key or "", "risk": self.r_hat_k or "High"}
