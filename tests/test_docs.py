@@ -25,7 +25,7 @@ EXAMPLES = {
     "docs/judge.md": ["data debates"],
     "docs/serving.md": ["forewarn export"],
 }
-NEEDS_MORE = re.compile(r"GSM8K|MODEL|runs/small|--config gpu|forewarn (view|serve)")
+NEEDS_MORE = re.compile(r"GSM8K|MODEL|--config gpu|forewarn (view|serve)")
 
 
 def commands(code):

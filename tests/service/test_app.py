@@ -24,7 +24,8 @@ def test_verdicts_health_metrics_and_docs(scripted_auditor):
         assert (alarm["status"], alarm["step"], alarm["agent"]) == ("alarm", 1, "worker")
         assert alarm["risk"] > 0.9 and alarm["reason"] == "agent0 used a bad value"
         assert alarm["version"] == scripted_auditor.version == httpx.get(f"{url}/healthz").json()["version"]
-        assert post(url, STEPS[:1]).json()["status"] == "continue"
+        quiet = post(url, STEPS[:1]).json()
+        assert (quiet["status"], quiet["alarm"], alarm["alarm"]) == ("continue", False, True)
         assert post(url, [{"agent": "a", "content": "CRASH"}]).json()["status"] == "unjudged"
         post(url, [])
         metrics = httpx.get(f"{url}/metrics").text

@@ -10,6 +10,7 @@ from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, Team
 from forewarn.adapters.ag2_messages import steps_of, waiting_code
 from forewarn.adapters.ag2_replay import AG2Replay
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
+from forewarn.adapters.monitor import check_monitor
 from forewarn.errors import InputError
 from forewarn.runs import Step
 
@@ -25,6 +26,7 @@ _STOP_CHECKS = (
 
 def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
     """Audit the chats of this manager, which is changed in place and returned."""
+    check_monitor(monitor)
     if not isinstance(manager, GroupChatManager):
         raise InputError(f"expected a GroupChatManager, not a {type(manager).__name__}")
     if "receive" in vars(manager):

@@ -16,6 +16,7 @@ from forewarn.adapters.autogen_drafts import GatedTurns, OrchestratorClient
 from forewarn.adapters.autogen_messages import steps_of
 from forewarn.adapters.autogen_replay import AutoGenReplay
 from forewarn.adapters.messages import task_and_history
+from forewarn.adapters.monitor import check_monitor
 from forewarn.debugger.tape import ReplayStopped
 from forewarn.errors import InputError
 from forewarn.rectifier import TooFewSurvived
@@ -83,6 +84,7 @@ class _AuditedAgent:
 
 def audited(team: Team, monitor: Monitor) -> Team:
     """Audit the runs of this team, which is changed in place and returned."""
+    check_monitor(monitor)
     if not isinstance(team, BaseGroupChat):
         raise InputError(f"expected a team, such as a SelectorGroupChat, not a {type(team).__name__}")
     conversation = _Conversation()

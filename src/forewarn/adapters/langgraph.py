@@ -18,6 +18,7 @@ from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected, Team
 from forewarn.adapters.langgraph_drafts import adraft, draft, notice_for
 from forewarn.adapters.langgraph_replay import LangGraphReplay
 from forewarn.adapters.langgraph_state import PREBUILT_NODES, Snapshot, opening, update_steps
+from forewarn.adapters.monitor import check_monitor
 from forewarn.errors import InputError
 from forewarn.runs import Step
 
@@ -141,6 +142,7 @@ def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Grap
     `keys` names the state's fields to read besides its messages. Without it, an update with no message
     is read whole.
     """
+    check_monitor(monitor)
     if not isinstance(graph, CompiledStateGraph):
         raise InputError(f"expected a StateGraph's .compile(), not a {type(graph).__name__}")
     if hasattr(graph, "forewarn_monitor"):

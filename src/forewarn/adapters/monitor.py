@@ -139,6 +139,11 @@ class Monitor:
             recording.abandon()
 
 
+def check_monitor(monitor: object) -> None:
+    if not isinstance(monitor, Monitor):
+        raise InputError(f"expected a Monitor, not a {type(monitor).__name__}; write Monitor(auditor)")
+
+
 def _appendable(path: Path) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

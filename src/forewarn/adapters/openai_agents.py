@@ -21,6 +21,7 @@ from pydantic import BaseModel
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, TeamStopped
 from forewarn.adapters.messages import USER, merged, task_and_history, tool_name
+from forewarn.adapters.monitor import check_monitor
 from forewarn.adapters.openai_agents_drafts import Turn, gate_model, gated_models
 from forewarn.errors import InputError
 from forewarn.runs import Step
@@ -124,6 +125,7 @@ class _Hooks(RunHooks[Any]):
 
 def audited(runner: type[Runner], monitor: Monitor) -> type[Runner]:
     """A Runner whose `run`, `run_sync` and `run_streamed` are audited. The one given stays as it was."""
+    check_monitor(monitor)
     if not (isinstance(runner, type) and issubclass(runner, Runner)):
         raise InputError(f"expected the SDK's Runner class, not a {type(runner).__name__}")
     if hasattr(runner, "forewarn_monitor"):

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from forewarn.auditor import Verdict
+from forewarn.auditor.watching import as_step
 from forewarn.errors import first_line
 from forewarn.runs import Run, Step
 
@@ -59,7 +60,7 @@ class Recording:
         """Set it before the end if the team is only waiting for a person, so that it gets no outcome."""
         self._monitor = monitor
         self._run = Run(id=uuid.uuid4().hex, domain=monitor.domain, task=task, steps=[], source=source)
-        self._steps = [step.model_copy() for step in history]
+        self._steps = [as_step(step, number).model_copy() for number, step in enumerate(history)]
         self._notes: dict[int, dict[str, Any]] = {}
         self._first_live = len(self._steps)
         self._lock = threading.Lock()
@@ -143,7 +144,7 @@ class Recording:
         with self._lock:
             if self.stopped:
                 raise self.stopped
-            self._steps.append(step)
+            self._steps.append(as_step(step, len(self._steps)))
             index = len(self._steps) - 1
             if not self._monitor.shadow:
                 return index

@@ -19,6 +19,7 @@ from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.models import LanguageModel, ModelFailure, Session
 from forewarn.models.hub import weights_hash
 from forewarn.runs import Run, Step
+from forewarn.runs.files import located
 
 
 class Auditor:
@@ -72,6 +73,8 @@ class Auditor:
 
     def audit(self, run: Run, *, reasons: bool = False) -> Audit:
         """What `watch` would have said of a finished run, up to its first alarm."""
+        with located("the run"):
+            run = Run.model_validate(run)
         self._warn_once(self.uncovered(run.source or "unknown", len(run.steps), finished=True))
         if not run.steps:
             return Audit([], None, False, "the run has no step")

@@ -20,15 +20,20 @@ def tasks_needed(far: float) -> int:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-far))
 
 
-def calibration_runs(runs: Sequence[Run], far: float) -> list[Run]:
+def calibration_runs(runs: Sequence[Run], far: float, advice: str = "") -> list[Run]:
     """The successful runs, recovered ones included, if they cover enough tasks for `far`."""
     successful = [run for run in runs if run.succeeded and run.steps]
     tasks = len({run.task_key for run in successful})
     if tasks < (needed := tasks_needed(far)):
+        if unknown := sum(run.outcome is None and run.label is None for run in runs):
+            advice = advice or (
+                f"{unknown} runs have no outcome, so give them one with Monitor(outcome=…) "
+                "or `forewarn data import --labels`"
+            )
+        advice = advice or f"record {needed - tasks} more or allow a higher rate"
         raise InputError(
             f"a false-alarm rate of {100 * far:g}% needs successful runs of at least {needed} "
-            "different tasks, "
-            f"and there are {tasks}; record {needed - tasks} more or allow a higher rate"
+            f"different tasks, and there are {tasks}; {advice}"
         )
     return successful
 

@@ -1,5 +1,6 @@
 """An auditor from whatever names one."""
 
+import re
 from os import PathLike
 
 from forewarn.auditor.auditor import Auditor
@@ -12,6 +13,8 @@ def as_judge(auditor: Judge | str | PathLike[str], timeout: float = 30) -> Judge
     """`auditor` is the address of `forewarn serve`, an auditor's folder, or an auditor."""
     if isinstance(auditor, str) and "://" in auditor:
         return RemoteAuditor(auditor, timeout=timeout)
+    if isinstance(auditor, str) and re.fullmatch(r"[\w.-]+:\d+(/.*)?", auditor):
+        raise InputError(f"{auditor} looks like an address; write http://{auditor}")
     if isinstance(auditor, str | PathLike):
         auditor = Auditor.load(auditor)
     if not callable(getattr(auditor, "judge", None)):

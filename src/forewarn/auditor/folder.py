@@ -103,6 +103,8 @@ class _Kind(Record):
 def settings_file(model: str) -> Path | None:
     """None for a plain language model."""
     if not (path := find_file(model, SETTINGS_FILE)) and Path(model, TRAINING_FILE).is_file():
+        if Path(model, "auditor", SETTINGS_FILE).is_file():
+            raise InputError(f"{model} is a whole training run; give {Path(model, 'auditor')}")
         raise InputError(f"{model} holds no finished model; finish it with --resume, or give a checkpoint")
     return path
 

@@ -28,14 +28,21 @@ def checked_run(task: str, steps: Steps) -> list[Step]:
     _check_task(task)
     if not steps:
         raise InputError("there is no step to judge; give at least one")
-    checked = []
-    for number, given in enumerate(steps):
-        with located(f"step {number}"):
-            checked.append(step := Step.model_validate(given))
-        # Text under a misspelt key would be judged as an empty step, and pass.
-        if not step.model_fields_set & _TEXT_FIELDS:
-            raise InputError(f"step {number} has no content, tool_calls or thought; give one of them")
-    return checked
+    return [_checked_step(given, number) for number, given in enumerate(steps)]
+
+
+def _checked_step(given: Step | Mapping[str, Any], number: int) -> Step:
+    with located(f"step {number}"):
+        step = Step.model_validate(given)
+    # Text under a misspelt key would be judged as an empty step, and pass.
+    if not step.model_fields_set & _TEXT_FIELDS:
+        raise InputError(f"step {number} has no content, tool_calls or thought; give one of them")
+    return step
+
+
+def as_step(given: Step | Mapping[str, Any], number: int) -> Step:
+    """A Step is taken as it is, since a framework's may be empty."""
+    return given if isinstance(given, Step) else _checked_step(given, number)
 
 
 class BaseWatch(ABC):

@@ -77,7 +77,9 @@ class Loop:
     ) -> dict[str, Any]:
         splits: Splits = {name: [] for name in SPLITS}
         splits["calibration"] = calibration_runs(
-            [found.run for found in self._recorded(calibration, "calibration")], self.recipe.far
+            [found.run for found in self._recorded(calibration, "calibration")],
+            self.recipe.far,
+            "add --resume and a higher rate, such as far=0.2, or give more tasks and another --out",
         )
         auditor, folder = Auditor.load(self.recipe.model), self.out / "round-0"
         # Only now, since the recording may show that the rate must be higher.

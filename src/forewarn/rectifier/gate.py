@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Literal, TypeVar
 
 from forewarn.auditor.choosing import as_judge
-from forewarn.auditor.watching import Judge
+from forewarn.auditor.watching import Judge, as_step
 from forewarn.errors import InputError
 from forewarn.labelling.rendering import one_line
 from forewarn.models.chat import ChatModel
@@ -86,6 +86,7 @@ class Gate:
         self, task: str, steps: Sequence[Step], draft: Step, retries: int = 0, last: bool = False
     ) -> Attempt:
         """`retries` is how many drafts of this message came before. With `last`, there can be no other."""
+        *steps, draft = (as_step(given, number) for number, given in enumerate([*steps, draft]))
         return self.decide(self.inspect(task, steps, draft), len(steps), draft, retries, last)
 
     def decide(

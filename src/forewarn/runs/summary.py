@@ -16,6 +16,7 @@ class Tally:
         self._lengths: list[int] = []
         self._labels, self._domains, self._faults = Counter[str](), Counter[str](), Counter[str]()
         self._problems: dict[str, str] = {}
+        self._outcomes_alone = 0
         for run in runs:
             self.add(run)
 
@@ -23,6 +24,7 @@ class Tally:
         self._tasks.add(text_key(run.task_key))
         self._lengths.append(len(run.steps))
         self._labels[{None: "unlabelled", SAFE: "safe"}.get(run.true_step, "failed")] += 1
+        self._outcomes_alone += run.true_step is None and run.outcome is not None
         self._domains[run.domain] += 1
         self._faults.update([run.label.fault] if run.label and run.label.fault else ())
         if problem := run.label_problem():
@@ -34,6 +36,7 @@ class Tally:
             "runs": len(self._lengths),
             "tasks": len(self._tasks),
             **{kind: self._labels[kind] for kind in ("safe", "failed", "unlabelled")},
+            "unlabelled_with_outcome": self._outcomes_alone,
             "median_steps": median(self._lengths or [0]),
             "domains": self._domains,
             "faults": self._faults,
@@ -51,5 +54,7 @@ def summary_line(runs: Iterable[Run] | Tally) -> str:
         "{runs} runs of {tasks} tasks ({safe} safe, {failed} failed, {unlabelled} unlabelled), "
         "median {median_steps:g} steps"
     )
+    if summary["unlabelled_with_outcome"]:
+        line += ", {unlabelled_with_outcome} of the unlabelled with an outcome"
     doubtful = len(summary["label_problems"])
     return line.format(**summary) + (f", {doubtful} labels that do not fit" if doubtful else "")

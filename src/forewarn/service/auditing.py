@@ -36,6 +36,7 @@ class AuditRequest(BaseModel):
 
 class AuditReply(BaseModel):
     status: Status
+    alarm: bool
     step: int | None = Field(description="For an alarm, the decisive step, from 0. It may be an earlier one.")
     agent: str | None
     reason: str | None = Field(description="What went wrong, or why the step is unjudged.")
@@ -68,8 +69,7 @@ def audit_routes(auditor: Auditor, metrics: Metrics) -> APIRouter:
             )
         metrics.judged(verdict, time.perf_counter() - started)
         uncovered = auditor.uncovered(run.source, len(run.steps))
-        return AsciiJson(
-            asdict(verdict) | {"left_out": verdict.left_out, "uncovered": uncovered, "version": version}
-        )
+        derived = {"alarm": verdict.alarm, "left_out": verdict.left_out}
+        return AsciiJson(asdict(verdict) | derived | {"uncovered": uncovered, "version": version})
 
     return routes
