@@ -1,6 +1,8 @@
 import logging
+import sys
 from functools import partial
 
+import absl.logging
 import pytest
 from helpers import ScriptedModel
 
@@ -11,6 +13,9 @@ from forewarn.auditor.stream import StreamFormat
 from forewarn.auditor.think import ThinkFormat
 from forewarn.cli import main
 from forewarn.training.recipe import load_recipe
+
+# rouge-score brings absl, which would close pytest's captured stream when uvicorn sets up logging.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 @pytest.fixture(scope="session")
