@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 import subprocess
 import threading
 
@@ -63,7 +64,13 @@ def on_transformers(tiny_model):
         yield server.url
 
 
-@pytest.fixture(params=["on_transformers", "on_vllm"])
+UNTRIED = pytest.mark.skipif(
+    not os.environ.get("FOREWARN_TEST_VISION"),
+    reason="no vLLM build is yet known to serve this model on a CPU; set FOREWARN_TEST_VISION=1 to try",
+)
+
+
+@pytest.fixture(params=["on_transformers", pytest.param("on_vllm", marks=UNTRIED)])
 def url(request):
     return request.getfixturevalue(request.param)
 
