@@ -140,12 +140,18 @@ def test_scattered_errors_are_failures_that_no_resume_plays_again(tmp_path, monk
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("Request,Answer\nAdd,1", "only request, answer"), ("task,answer\n ,1", "line 2: the task is empty")],
+    [("Request,Answer\nAdd,1", "only request, answer"), ("task,answer\n ,1", "line 2: task: it is empty")],
 )
 def test_a_bad_task_is_named(tmp_path, text, cause):
     (tmp_path / "tasks.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_tasks(tmp_path / "tasks.csv")
+
+
+@pytest.mark.parametrize("blank", [" \n", None, {}])
+def test_a_task_built_in_python_cannot_be_blank(blank):
+    with pytest.raises(ValueError, match="it is empty"):
+        Task(task=blank)
 
 
 def test_tasks_are_read_from_a_spreadsheet_and_a_repeat_counts_once(tmp_path):

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, field_validator
 
 from forewarn.adapters import Monitor, TeamStopped
 from forewarn.debugger import Checkpoints, Replayable, read_checkpoints
@@ -34,6 +34,13 @@ class Task(Record):
     task: str | dict[str, Any] = Field(validation_alias=AliasChoices(*_TASK_FIELDS))
     answer: Annotated[str | None, BeforeValidator(lambda given: None if given == "" else given)] = None
 
+    @field_validator("task", mode="before")
+    @classmethod
+    def _not_blank(cls, given: Any) -> Any:
+        if given in (None, {}) or not str(given).strip():
+            raise ValueError("it is empty")
+        return given
+
     @property
     def id(self) -> str:
         return data_hash([self])
@@ -47,10 +54,8 @@ def read_tasks(path: Path) -> list[Task]:
     tasks = []
     for where, record in records:
         with located(where):
-            if not (given := [record[name] for name in _TASK_FIELDS if name in record]):
+            if not any(name in record for name in _TASK_FIELDS):
                 raise InputError(f"{where}: no field is named task, only {', '.join(record)}; rename one")
-            if not str(given[0] or "").strip():
-                raise InputError(f"{where}: the task is empty; fill it in or remove it")
             tasks.append(Task.model_validate(record))
     if all(task.answer is None for task in tasks):
         log.warning(
