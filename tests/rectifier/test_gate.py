@@ -5,6 +5,7 @@ from helpers import KeywordAuditor
 from servers import chat_reply, checking, dead_address
 
 from forewarn import Auditor, InputError, Step
+from forewarn.adapters import Monitor
 from forewarn.auditor.folder import Settings
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Gate, Pool
@@ -48,6 +49,14 @@ def test_checks_run_at_once_and_differ_only_after_the_draft(parts, checker):
     assert Gate(**parts).review("Add", [GOOD] * 3, GOOD).outcome == "pass"
     assert len(set(prompts(checker))) == 6
     assert len({prompt.partition("3 solver: 2 + 3 = 5")[:2] for prompt in prompts(checker)}) == 1
+
+
+def test_steps_may_be_plain_dicts_in_a_gate_and_in_its_recording(parts):
+    gate, good = Gate(**parts), GOOD.model_dump()
+    assert gate.review("Add", [good], BAD.model_dump()).outcome == "retry"
+    with (monitor := Monitor(gate=gate)).begin("Add", [good]) as recording:
+        recording.review({"agent": "user", "content": "Go on."})
+    assert [step.content for step in monitor.runs[0].steps] == [GOOD.content, "Go on."]
 
 
 def test_without_a_pool_there_is_one_general_check(checker):

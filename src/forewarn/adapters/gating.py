@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from forewarn.adapters.messages import merged
 from forewarn.adapters.recording import Recording, TeamStopped, log
 from forewarn.auditor import Verdict
+from forewarn.auditor.watching import GivenStep, Steps, as_step
 from forewarn.rectifier import Attempt, Gate, TooFewSurvived
 from forewarn.rectifier.attempts import TOO_FEW, Finding, as_meta, too_few_survived
 from forewarn.rectifier.inspectors import bounded
@@ -53,18 +54,16 @@ def _one_step(draft: Any) -> list[Step]:
 class GatedRecording(Recording):
     """`rectify` finds a draft that may be sent. `review` then only records what was."""
 
-    def __init__(
-        self, monitor: "Monitor", gate: Gate, task: str, history: Sequence[Step], source: str
-    ) -> None:
+    def __init__(self, monitor: "Monitor", gate: Gate, task: str, history: Steps, source: str) -> None:
         super().__init__(monitor, task, history, source)
         self.attempts: list[Attempt] = []
         self._gate, self._inspect = gate, bounded(gate.inspect, monitor.timeout)
 
-    def review(self, step: Step) -> None:
-        if step.as_text() != NOTICE:
+    def review(self, step: GivenStep) -> None:
+        if as_step(step, len(self._steps)).as_text() != NOTICE:
             self._notes[self._add(step)] = {}
 
-    async def areview(self, step: Step) -> None:
+    async def areview(self, step: GivenStep) -> None:
         self.review(step)
 
     def rectify(

@@ -5,7 +5,7 @@ import inspect
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from os import PathLike
 from pathlib import Path
@@ -15,12 +15,12 @@ from weakref import WeakSet
 from forewarn.adapters.gating import GatedRecording
 from forewarn.adapters.recording import Alarm, Recording
 from forewarn.auditor.choosing import as_judge
-from forewarn.auditor.watching import Judge
+from forewarn.auditor.watching import Judge, Steps
 from forewarn.errors import InputError, first_line
 from forewarn.models.background import in_thread
 from forewarn.models.parts import prefix_cache_of
 from forewarn.rectifier import Gate
-from forewarn.runs import Run, Step
+from forewarn.runs import Run
 from forewarn.runs.files import as_line
 from forewarn.runs.journals import append_line
 from forewarn.runs.redaction import without_own_keys
@@ -84,7 +84,7 @@ class Monitor:
         self._working: set[Future[Any]] = set()
         _monitors.add(self)
 
-    def begin(self, task: str, history: Sequence[Step] = (), source: str = "live") -> Recording:
+    def begin(self, task: str, history: Steps = (), source: str = "live") -> Recording:
         """Start a run. `history` is what was said before now: the auditor reads it and does not judge it."""
         recording = (
             GatedRecording(self, self.gate, task, history, source)

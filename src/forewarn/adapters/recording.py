@@ -6,13 +6,13 @@ import logging
 import threading
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from forewarn.auditor import Verdict
-from forewarn.auditor.watching import as_step
+from forewarn.auditor.watching import GivenStep, Steps, as_step
 from forewarn.errors import first_line
 from forewarn.runs import Run, Step
 
@@ -54,7 +54,7 @@ async def _awaited(pending: Awaitable[Any]) -> Any:
 class Recording:
     """Call `review` or `areview` before each step is delivered. Leaving its `with` block ends the run."""
 
-    def __init__(self, monitor: "Monitor", task: str, history: Sequence[Step], source: str) -> None:
+    def __init__(self, monitor: "Monitor", task: str, history: Steps, source: str) -> None:
         self.stopped: Exception | None = None
         self.paused = False
         """Set it before the end if the team is only waiting for a person, so that it gets no outcome."""
@@ -78,7 +78,7 @@ class Recording:
             step for index, step in enumerate(self._steps) if "delivered" not in self._notes.get(index, ())
         ]
 
-    def review(self, step: Step) -> Verdict | None:
+    def review(self, step: GivenStep) -> Verdict | None:
         """Raises TeamStopped if the step must not be delivered. None in shadow mode."""
         index = self._add(step)
         if self._monitor.shadow:
@@ -93,7 +93,7 @@ class Recording:
                 decision = self._monitor.submit(asyncio.run, _awaited(decision)).result()
             return self._act(verdict, decision)
 
-    async def areview(self, step: Step) -> Verdict | None:
+    async def areview(self, step: GivenStep) -> Verdict | None:
         index = self._add(step)
         if self._monitor.shadow:
             return None
@@ -140,7 +140,7 @@ class Recording:
             self._notes.setdefault(index, {})["delivered"] = False
             raise
 
-    def _add(self, step: Step) -> int:
+    def _add(self, step: GivenStep) -> int:
         with self._lock:
             if self.stopped:
                 raise self.stopped

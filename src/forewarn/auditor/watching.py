@@ -9,8 +9,9 @@ from forewarn.errors import InputError
 from forewarn.runs import Step, ToolCall
 from forewarn.runs.files import located
 
+GivenStep = Step | Mapping[str, Any]
 ToolCalls = Sequence[ToolCall | Mapping[str, Any]]
-Steps = Sequence[Step | Mapping[str, Any]]
+Steps = Sequence[GivenStep]
 
 _TEXT_FIELDS = {"content", "tool_calls", "thought"}
 
@@ -31,7 +32,7 @@ def checked_run(task: str, steps: Steps) -> list[Step]:
     return [_checked_step(given, number) for number, given in enumerate(steps)]
 
 
-def _checked_step(given: Step | Mapping[str, Any], number: int) -> Step:
+def _checked_step(given: GivenStep, number: int) -> Step:
     with located(f"step {number}"):
         step = Step.model_validate(given)
     # Text under a misspelt key would be judged as an empty step, and pass.
@@ -40,7 +41,7 @@ def _checked_step(given: Step | Mapping[str, Any], number: int) -> Step:
     return step
 
 
-def as_step(given: Step | Mapping[str, Any], number: int) -> Step:
+def as_step(given: GivenStep, number: int) -> Step:
     """A Step is taken as it is, since a framework's may be empty."""
     return given if isinstance(given, Step) else _checked_step(given, number)
 

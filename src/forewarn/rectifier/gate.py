@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Literal, TypeVar
 
 from forewarn.auditor.choosing import as_judge
-from forewarn.auditor.watching import Judge, as_step
+from forewarn.auditor.watching import GivenStep, Judge, Steps, as_step
 from forewarn.errors import InputError
 from forewarn.labelling.rendering import one_line
 from forewarn.models.chat import ChatModel
@@ -83,11 +83,11 @@ class Gate:
         return cls(**load_gate_config(config, overrides).model_dump(exclude_none=True))
 
     def review(
-        self, task: str, steps: Sequence[Step], draft: Step, retries: int = 0, last: bool = False
+        self, task: str, steps: Steps, draft: GivenStep, retries: int = 0, last: bool = False
     ) -> Attempt:
         """`retries` is how many drafts of this message came before. With `last`, there can be no other."""
-        *steps, draft = (as_step(given, number) for number, given in enumerate([*steps, draft]))
-        return self.decide(self.inspect(task, steps, draft), len(steps), draft, retries, last)
+        *sent, new = (as_step(given, number) for number, given in enumerate([*steps, draft]))
+        return self.decide(self.inspect(task, sent, new), len(sent), new, retries, last)
 
     def decide(
         self, finding: Finding, position: int, draft: Step, retries: int, last: bool = False
