@@ -77,6 +77,9 @@ def test_a_statement_is_not_asked_as_a_question(routing):
     *_, last = router.route_all(make_scene())
     assert (last.question.text, last.flags) == ("What should our car do?", ["stock_question"])
     assert router.route(make_scene(), last.question, last.outcome()).flags == []
+    router, _ = routing(question=chat_reply("Answer: box 1."), answer=DOWN)
+    unanswered = next(router.route_all(make_scene()))
+    assert (unanswered.status, unanswered.flags) == ("failed", ["stock_question"])
 
 
 def test_a_measured_hazard_that_nobody_cited_is_for_review(routing):

@@ -81,10 +81,10 @@ class Router:
                         footage, generated[number], asked
                     )
                     asked.append(trace.question.text)
+                    if trace.question.text in STOCK_QUESTIONS.values():
+                        trace.flags.append("stock_question")
                 outcome, reused = (outcome, True) if outcome else self._debated(footage)
                 self._answer(trace, footage, outcome, reused)
-                if not given and trace.question.text in STOCK_QUESTIONS.values():
-                    trace.flags.append("stock_question")
             yield trace
 
     def debate(self, scene: Scene) -> Outcome:
@@ -139,7 +139,8 @@ class Router:
         if not _fits(outcome, footage):
             outcome = Outcome(scene_key=footage.key, flags=["damaged_handoff"])
         outcome = outcome.model_copy(deep=True)
-        trace.rounds, trace.flags, trace.boxes = outcome.rounds, outcome.flags, outcome.boxes
+        trace.rounds, trace.boxes = outcome.rounds, outcome.boxes
+        trace.flags += outcome.flags
         trace.t_s, trace.r_hat_k = outcome.sufficed_at, outcome.risk
         wanted, question = RISKS.index(outcome.risk), trace.question.text if trace.question else ""
         # The judge sees only the cited boxes, so both debaters can hide a hazard from it.
