@@ -25,17 +25,20 @@ def calibration_runs(runs: Sequence[Run], far: float, advice: str = "") -> list[
     successful = [run for run in runs if run.succeeded and run.steps]
     tasks = len({run.task_key for run in successful})
     if tasks < (needed := tasks_needed(far)):
-        if unknown := sum(run.outcome is None and run.label is None for run in runs):
-            advice = advice or (
-                f"{unknown} runs have no outcome, so give them one with Monitor(outcome=…) "
-                "or `forewarn data import --labels`"
-            )
-        advice = advice or f"record {needed - tasks} more or allow a higher rate"
         raise InputError(
             f"a false-alarm rate of {100 * far:g}% needs successful runs of at least {needed} "
-            f"different tasks, and there are {tasks}; {advice}"
+            f"different tasks, and there are {tasks}; {advice or _remedy(runs, needed - tasks)}"
         )
     return successful
+
+
+def _remedy(runs: Sequence[Run], missing_tasks: int) -> str:
+    if unknown := sum(run.outcome is None and run.label is None for run in runs):
+        return (
+            f"{unknown} runs have no outcome, so give them one with Monitor(outcome=…) "
+            "or `forewarn data import --labels`"
+        )
+    return f"record {missing_tasks} more or allow a higher rate"
 
 
 def bounded_threshold(scores: Sequence[float], far: float) -> float:
