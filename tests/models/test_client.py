@@ -99,14 +99,32 @@ def test_concurrency_is_bounded_across_event_loops_and_tokens_add_up():
 
 
 def test_a_setting_that_the_model_lacks_is_dropped_once():
+    causes = {
+        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "temperature": "Unsupported value: 'temperature'",
+    }
+
     def answer(body):
-        unknown = sorted(body.keys() & {"temperature", "max_completion_tokens"})
-        return (400, {"error": {"message": f"Unsupported: {unknown[0]}"}}) if unknown else chat_reply("hi")
+        unknown = sorted(body.keys() & causes)
+        return (400, {"error": {"message": causes[unknown[0]]}}) if unknown else chat_reply("hi")
 
     with ScriptedServer(answer) as server:
         client = Client(server.url)
         assert [wait_for(client.chat("m", HELLO, 5)).text for _ in range(2)] == ["hi", "hi"]
-        assert len(server.bodies) == 4 and server.bodies[-1]["max_tokens"] == 5
+        assert len(server.bodies) == 4 and server.bodies[-1]["max_completion_tokens"] == 5
+
+
+def test_the_cap_goes_by_its_older_name_even_after_one_was_too_large():
+    def answer(body):
+        refusal = {"error": {"message": "max_tokens is too large. This model supports at most 8 tokens"}}
+        return (400, refusal) if body.get("max_tokens", 0) > 8 else chat_reply("hi")
+
+    with ScriptedServer(answer) as server:
+        client = Client(server.url)
+        with pytest.raises(ModelFailure, match="too large"):
+            wait_for(client.chat("m", HELLO, 9))
+        wait_for(client.chat("m", HELLO, 5))
+        assert [body.get("max_tokens") for body in server.bodies] == [9, 5]
 
 
 def test_keys_go_only_where_they_belong(monkeypatch):

@@ -18,8 +18,10 @@ Json = dict[str, Any]
 MODEL_KEY_VARIABLE = "FOREWARN_MODEL_API_KEY"
 HEALTH_SECONDS = 3
 _LONGEST_PAUSE = 20.0
-# Reasoning models take no temperature, and older servers know neither of the others.
-_OPTIONAL = ("temperature", "max_completion_tokens", "response_format")
+# Reasoning models take neither of the first two, and older servers do not know the third.
+_OPTIONAL = ("temperature", "max_tokens", "response_format")
+_UNKNOWN = re.compile("support|unavailable|unknown|unrecognized|not permitted", re.IGNORECASE)
+_TOO_LARGE = re.compile("too large|at most|exceed", re.IGNORECASE)
 # Servers share no error code for this.
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|max(imum)?[ _]model[ _]len|(prompt|input) is too long", re.IGNORECASE
@@ -110,20 +112,16 @@ class Client:
     async def chat(self, model: str, messages: list[Json], max_tokens: int, **options: Any) -> Reply:
         body = {"model": model, "messages": messages, "temperature": 0, **options}
         while True:
-            limit = "max_tokens" if "max_completion_tokens" in self._unsupported else "max_completion_tokens"
             sent = {key: value for key, value in body.items() if key not in self._unsupported}
-            sent[limit] = max_tokens
+            # The older name goes first: a server that ignores the newer one, as Ollama does, never stops.
+            sent["max_completion_tokens" if "max_tokens" in self._unsupported else "max_tokens"] = max_tokens
             try:
                 choice = _choice(reply := await self.post("/chat/completions", sent))
                 break
             except Refused as refusal:
-                named = {key for key in _OPTIONAL if key in str(refusal)}
-                unknown = re.search(
-                    "support|unavailable|unknown|unrecognized|not permitted", str(refusal), re.IGNORECASE
-                )
-                if refusal.status not in (400, 422) or not unknown or not named & sent.keys():
+                if not (lacking := _unknown_settings(refusal) & sent.keys()):
                     raise
-                self._unsupported |= named
+                self._unsupported |= lacking
         if not isinstance(message := choice.get("message"), dict):
             raise ModelFailure("the server's reply holds no message")
         text = message.get("content") or ""
@@ -183,6 +181,13 @@ class Client:
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text
+
+
+def _unknown_settings(refusal: Refused) -> set[str]:
+    cause = str(refusal)
+    if refusal.status not in (400, 422) or not _UNKNOWN.search(cause) or _TOO_LARGE.search(cause):
+        return set()
+    return {key for key in _OPTIONAL if key in cause}
 
 
 def _choice(reply: Json) -> Json:
