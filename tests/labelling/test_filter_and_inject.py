@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 from collections import Counter
@@ -122,6 +123,32 @@ def test_rule_faults_change_one_step_into_something_that_real_runs_say():
         assert (twin.label.verified, twin.outcome, twin.task_key) == (False, None, source.task_key)
         assert re.sub(r"\d", "9", faulty.as_text()) in forms
         assert all(number in usual for number in re.findall(r"\d+\.?\d+", faulty.as_text()))
+
+
+def test_a_name_is_swapped_whole_and_for_another_of_its_kind():
+    people = [("Ada", "Moss", "New York"), ("Ben", "Roth", "Las Vegas"), ("Cyd", "Vane", "San Diego")]
+
+    def summary(first, last, city):
+        return f"The user, {first} {last}, is a Gold member on a Flight Pass to {city}."
+
+    safe = [
+        Run(
+            id=first,
+            task=f"I am a Gold member with a Flight Pass to {city}.",
+            steps=[
+                call("1", first=first, last=last),
+                result("1", "a gold member with a flight pass"),
+                call("2", summary=summary(first, last, city)),
+            ],
+            label=Label(step=-1),
+            outcome="success",
+        )
+        for first, last, city in people
+    ]
+    twins = [run for run in Injector(faults=9).inject(safe) if run.fault_step is not None]
+    sensible = {summary(*mixed) for mixed in itertools.product(*zip(*people, strict=True))}
+    assert len(twins) == 9
+    assert {twin.steps[-1].tool_calls[0].arguments["summary"] for twin in twins} <= sensible
 
 
 def test_a_replacement_touches_only_whole_values():

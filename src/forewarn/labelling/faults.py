@@ -75,7 +75,7 @@ class RuleFaults:
         reported: set[str],
         draw: random.Random,
     ) -> Iterator[Edit]:
-        earlier = {value.text for value in known}
+        earlier = {text for value in known for text in (value.text, *value.text.split())}
         for value in {value.text: value for value in own if value.text in earlier}.values():
             new = self._pool.replacement(value, known, draw)
             if new is None or mentions(step.as_text(), new):

@@ -10,10 +10,13 @@ from typing import Any
 from forewarn.runs import Run, Step
 from forewarn.runs.records import unpacked
 
+_NAME = re.compile(r"[A-Z][a-z]{2,}\b(?: [A-Z][a-z]{2,}\b){0,3}")
 _VALUE = re.compile(
     r"(?<![\w.:/-])(?:\d{4}-\d\d-\d\d(?=T|\b)|\d\d?:\d\d(?::\d\d)?|\d+(?:,\d{3})*(?:\.\d+)?(?![\w:/-]|[.,]\d)"
-    r"|(?=\w{0,40}\d)(?=\w{0,40}[A-Za-z])\w{3,41}\b|[A-Z]{3,8}\b|(?<=[a-z,] )[A-Z][a-z]{2,}\b)"
+    r"|(?=\w{0,40}\d)(?=\w{0,40}[A-Za-z])\w{3,41}\b|[A-Z]{3,8}\b"
+    rf"|(?<=[a-z,] ){_NAME.pattern})"
 )
+_SENTENCE = re.compile(r"\s[a-z]+\s")
 _CUE = re.compile(r"([$€£#]|[A-Za-z_]+)[\W_]{0,6}$")
 
 
@@ -47,13 +50,18 @@ def values_in(data: Any, key: str = "") -> Iterator[Value]:
         for name, item in data.items() if isinstance(data, dict) else ((key, item) for item in data):
             yield from values_in(item, name)
     elif isinstance(data, str | int | float) and not isinstance(data, bool):
+        # A field that holds sentences, such as a summary, says nothing about the kind of a value in it.
+        key = "" if _SENTENCE.search(str(data)) else key
         text = f"is {data}" if key else str(data)
         for found in _VALUE.finditer(text):
             before = text[max(0, found.start() - 24) : found.start()]
-            if not _numbers_an_item(found):
-                yield Value(
-                    found[0], f".{key}" if key else (cue[1].lower() if (cue := _CUE.search(before)) else "")
-                )
+            if _numbers_an_item(found):
+                continue
+            if key:
+                # Word by word, since prose may use one part of a name.
+                yield from (Value(word, f".{key}") for word in found[0].split())
+            else:
+                yield Value(found[0], cue[1].lower() if (cue := _CUE.search(before)) else "")
 
 
 def _numbers_an_item(found: re.Match[str]) -> bool:
@@ -70,7 +78,22 @@ def run_values(run: Run) -> list[list[Value]]:
         for step in run.steps
     ]
     fields = {value.text: value for own in reversed(found) for value in own if value.is_field}
-    return [[value if value.is_field else fields.get(value.text, value) for value in own] for own in found]
+    common = {word for step in run.steps for word in re.findall(r"\b[a-z]+\b", step.as_text())}
+    return [[meant for value in own for meant in _meant(value, fields, common)] for own in found]
+
+
+def _meant(value: Value, fields: Mapping[str, Value], common: set[str]) -> list[Value]:
+    if value.is_field:
+        return [value]
+    if value.text in fields:
+        return [fields[value.text]]
+    if not _NAME.fullmatch(value.text):
+        return [value]
+    words = value.text.split()
+    if held := [fields[word] for word in words if word in fields]:
+        return held
+    # What the run also writes in lower case, as in "Flight Number", is no name.
+    return [] if common.issuperset(word.lower() for word in words) else [value]
 
 
 def mentions(text: str, value: str) -> bool:
