@@ -151,6 +151,38 @@ def test_a_name_is_swapped_whole_and_for_another_of_its_kind():
     assert {twin.steps[-1].tool_calls[0].arguments["summary"] for twin in twins} <= sensible
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        ("San Diego", "Las Vegas"),
+        ("ORD-43432", "ORD-10077"),
+        ("ann@example.com", "b.roth@mail.example.org"),
+        ("a6cecc1b-78e5-1061-7311-d8a3c2ce6f44", "12345678-6ec9-d286-63ca-828dd5f4b3b2"),
+    ],
+)
+def test_a_value_in_a_field_is_swapped_whole(values):
+    def steps(value):
+        return [call("1", to=value), Step(agent="a", content=f"Sent to {value}.")]
+
+    safe = [
+        Run(id=value, task=f"Send to {value}.", steps=steps(value), label=Label(step=-1)) for value in values
+    ]
+    twins = [run for run in Injector(faults=9).inject(safe) if run.fault_step is not None]
+    assert len(twins) == 4
+    for twin in twins:
+        (other,) = (value for value in values if value not in twin.task)
+        assert twin.steps[-1] == steps(other)[twin.fault_step]
+
+
+def test_a_month_is_not_swapped_for_a_city():
+    texts = ["Stay in Boston in March.", "Stay in Paris in June."]
+    safe = [
+        Run(id=text, task=text, steps=[Step(agent="a", content=text)], label=Label(step=-1)) for text in texts
+    ]
+    faulty = {run.steps[0].content for run in Injector(faults=9).inject(safe) if run.fault_step is not None}
+    assert faulty == {"Stay in Boston in June.", "Stay in Paris in March."}
+
+
 def test_a_replacement_touches_only_whole_values():
     step = Step(agent="a", content="2. Buy 2, not 12, 2.5 or A2, by 2024-2-2.")
     assert replaced(step, "2", "7").content == "2. Buy 7, not 12, 2.5 or A2, by 2024-2-2."

@@ -31,6 +31,27 @@ def test_a_copy_changes_each_name_everywhere_and_stays_with_its_task(numbers):
         assert (copy.task_key, copy.split) == (RUNS[0].task_key, "train")
 
 
+@pytest.mark.parametrize(
+    ("field", "said"),
+    [
+        (lambda word: {"status": word}, lambda word: "Done."),
+        (lambda word: {"answer": word}, lambda word: f"It was {word.lower()}."),
+        (lambda word: {"query": f"{word} * FROM Users"}, lambda word: "Done."),
+        (
+            lambda word: {"buyer": f"{word.title()} {word.title()}son"},
+            lambda word: f"{word.title()}, it is done.",
+        ),
+    ],
+)
+def test_a_word_stays_if_changing_it_would_make_the_run_wrong(cli, tmp_path, field, said):
+    def run(word):
+        steps = [Step(agent="tool", content=json.dumps(field(word))), Step(agent="clerk", content=said(word))]
+        return Run(id=word, task=f"Case {len(word)}", steps=steps, label=Label(step=-1))
+
+    write_runs(tmp_path / "train.jsonl", [run("SELECT"), run("DELETE")])
+    assert "nothing to rename: 2" in cli("data", "rename", "train.jsonl").err
+
+
 def test_held_out_runs_are_not_copied(cli, tmp_path):
     with pytest.raises(InputError, match="test split"):
         renamed_copies([RUNS[0].model_copy(update={"split": "test"})], 1)

@@ -31,7 +31,7 @@ from forewarn.labelling.splits import read_splits
 from forewarn.labelling.voting import Panel, needs_label, summarise_votes
 from forewarn.models.chat import ChatModel
 from forewarn.progress import log_counts
-from forewarn.runs import read_runs, write_runs
+from forewarn.runs import SAFE, read_runs, write_runs
 from forewarn.runs.files import write_groups
 from forewarn.runs.summary import summary_line
 from forewarn.teams import Team
@@ -123,8 +123,12 @@ def rename(
 ) -> None:
     """Copy the safe training runs with other names and ids. The output holds the copies alone."""
     refuse_overwrite([output], sources)
-    made = renamed_copies(read_runs(*sources, file_format=file_format), copies, seed, numbers)
+    runs = read_runs(*sources, file_format=file_format)
+    made = renamed_copies(runs, copies, seed, numbers)
     write_runs(output, made)
+    copied = {copy.meta["renamed_from"] for copy in made}
+    left = [run for run in runs if run.true_step == SAFE and run.id not in copied]
+    log_counts({"safe runs with nothing to rename": len(left)})
     print(f"{output}: {summary_line(made)}")
 
 

@@ -5,10 +5,15 @@ import re
 from collections.abc import Sequence
 
 from forewarn.errors import InputError
-from forewarn.labelling.values import Value, ValuePool, run_values, substituted, substituted_text
+from forewarn.labelling.values import Value, ValuePool, run_values, substituted, substituted_text, words_in
 from forewarn.runs import SAFE, Run
 
 _DRAWS = 8
+# What follows in a run depends on the meaning of such a field's word.
+_STATE = re.compile(
+    "status|state|result|outcome|verdict|decision|error|level|priority|severity|type|kind|mode|method|action",
+    re.IGNORECASE,
+)
 
 
 def renamed_copies(runs: Sequence[Run], copies: int, seed: int = 0, numbers: bool = False) -> list[Run]:
@@ -19,8 +24,13 @@ def renamed_copies(runs: Sequence[Run], copies: int, seed: int = 0, numbers: boo
     pool, made = ValuePool(safe, inputs=True), []
     for run in safe:
         values = list(dict.fromkeys(value for own in run_values(run) for value in own))
+        text = "\n".join([run.task, run.answer or "", *(step.as_text() for step in run.steps)])
+        renamable = [
+            value for value in values if _renamable(value, numbers) and _leaves_no_trace(value, text)
+        ]
         for number in range(1, copies + 1):
-            names = _new_names(values, pool, random.Random(f"{seed}/{run.id}/{number}"), numbers)
+            draw = random.Random(f"{seed}/{run.id}/{number}")
+            names = _new_names(renamable, {value.text for value in values}, pool, draw)
             if names:
                 made.append(_copy(run, f"{run.id}-copy{number}", names))
     return made
@@ -43,15 +53,25 @@ def _renamable(value: Value, numbers: bool) -> bool:
     if not value.is_field:
         # In prose, a capital may only open a heading, and a number may be a rule of the domain.
         return value.is_entity and any(character.isdigit() for character in value.text) and value.is_code
+    if value.is_words and _STATE.search(value.cue):
+        return False
     # A single digit means too many things in one run.
     return value.is_entity or (numbers and len(value.text) > 1)
 
 
-def _new_names(values: list[Value], pool: ValuePool, draw: random.Random, numbers: bool) -> dict[str, str]:
+def _leaves_no_trace(value: Value, text: str) -> bool:
+    """A name that the run also writes in part, or in another case, would change in some places only."""
+    if not value.is_words:
+        return True
+    rest = words_in(substituted_text(text, {value.text: ""}).lower())
+    return set(value.text.lower().split()).isdisjoint(rest)
+
+
+def _new_names(values: list[Value], taken: set[str], pool: ValuePool, draw: random.Random) -> dict[str, str]:
     """One to one, and never onto a value that the run holds, so that no two things become one."""
-    names, taken = dict[str, str](), {value.text for value in values}
+    names: dict[str, str] = {}
     for value in values:
-        if value.text in names or not _renamable(value, numbers):
+        if value.text in names:
             continue
         for _ in range(_DRAWS):
             new = pool.replacement(value, [], draw) or value.text

@@ -1,5 +1,6 @@
 """The numbers, codes and names in runs, and replacements for them that look just as ordinary."""
 
+import calendar
 import random
 import re
 from collections import defaultdict
@@ -11,13 +12,23 @@ from forewarn.runs import Run, Step
 from forewarn.runs.records import unpacked
 
 _NAME = re.compile(r"[A-Z][a-z]{2,}\b(?: [A-Z][a-z]{2,}\b){0,3}")
+_FORMS = {
+    "address": re.compile(r"\w[\w.+-]{0,63}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,4}"),
+    "uuid": re.compile(r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b"),
+    "month": re.compile("|".join(calendar.month_name[1:])),
+    "weekday": re.compile("|".join(calendar.day_name)),
+}
 _VALUE = re.compile(
-    r"(?<![\w.:/-])(?:\d{4}-\d\d-\d\d(?=T|\b)|\d\d?:\d\d(?::\d\d)?|\d+(?:,\d{3})*(?:\.\d+)?(?![\w:/-]|[.,]\d)"
-    r"|(?=\w{0,40}\d)(?=\w{0,40}[A-Za-z])\w{3,41}\b|[A-Z]{3,8}\b"
-    rf"|(?<=[a-z,] ){_NAME.pattern})"
+    rf"(?<![\w.:/-])(?:{_FORMS['address'].pattern}|{_FORMS['uuid'].pattern}"
+    r"|\d{4}-\d\d-\d\d(?=T|\b)|\d\d?:\d\d(?::\d\d)?|\d+(?:,\d{3})*(?:\.\d+)?(?![\w:/-]|[.,]\d)"
+    r"|(?=[A-Z-]{1,40}\d)[A-Z][A-Z\d]{0,9}(?:-[A-Z\d]{1,12}){1,4}\b|[a-z]{2,10}-\d{3,12}\b"
+    rf"|(?=\w{{0,40}}\d)(?=\w{{0,40}}[A-Za-z])\w{{3,41}}\b|[A-Z]{{3,8}}\b|{_NAME.pattern})"
 )
 _SENTENCE = re.compile(r"\s[a-z]+\s")
 _CUE = re.compile(r"([$€£#]|[A-Za-z_]+)[\W_]{0,6}$")
+_OPENS_A_SENTENCE = "^"
+# One that stands alone, and not in an id or an address.
+_WORD = re.compile(r"(?<![\w.@])[A-Za-z]+(?![\w@]|\.\w)")
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,8 @@ class Value:
 
     @property
     def shape(self) -> str:
+        if form := next((name for name, form in _FORMS.items() if form.fullmatch(self.text)), None):
+            return form
         if self.is_code:
             return f"code{len(self.text)}"
         return re.sub("[A-Z]", "A", re.sub(r"\d", "9", re.sub("[a-z]+", "a", self.text)))
@@ -44,24 +57,35 @@ class Value:
     def is_entity(self) -> bool:
         return any(character.isalpha() for character in self.text)
 
+    @property
+    def is_words(self) -> bool:
+        return self.text.replace(" ", "").isalpha()
+
 
 def values_in(data: Any, key: str = "") -> Iterator[Value]:
     if isinstance(data, dict | list):
         for name, item in data.items() if isinstance(data, dict) else ((key, item) for item in data):
             yield from values_in(item, name)
     elif isinstance(data, str | int | float) and not isinstance(data, bool):
+        text = str(data)
         # A field that holds sentences, such as a summary, says nothing about the kind of a value in it.
-        key = "" if _SENTENCE.search(str(data)) else key
-        text = f"is {data}" if key else str(data)
+        key = "" if _SENTENCE.search(text) else key
         for found in _VALUE.finditer(text):
-            before = text[max(0, found.start() - 24) : found.start()]
             if _numbers_an_item(found):
                 continue
-            if key:
-                # Word by word, since prose may use one part of a name.
-                yield from (Value(word, f".{key}") for word in found[0].split())
+            value = Value(found[0], f".{key}")
+            # Nor does it about one word among others, such as a query's keyword.
+            if key and (value.text == text or not value.is_words):
+                yield value
             else:
-                yield Value(found[0], cue[1].lower() if (cue := _CUE.search(before)) else "")
+                yield Value(found[0], _cue(found))
+
+
+def _cue(found: re.Match[str]) -> str:
+    before = found.string[max(0, found.start() - 24) : found.start()]
+    if _NAME.fullmatch(found[0]) and not re.search(r"[a-z,] \Z", before):
+        return _OPENS_A_SENTENCE
+    return cue[1].lower() if (cue := _CUE.search(before)) else ""
 
 
 def _numbers_an_item(found: re.Match[str]) -> bool:
@@ -78,22 +102,35 @@ def run_values(run: Run) -> list[list[Value]]:
         for step in run.steps
     ]
     fields = {value.text: value for own in reversed(found) for value in own if value.is_field}
-    common = {word for step in run.steps for word in re.findall(r"\b[a-z]+\b", step.as_text())}
+    common = {word for step in run.steps for word in words_in(step.as_text()) if word.islower()}
     return [[meant for value in own for meant in _meant(value, fields, common)] for own in found]
+
+
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text)
 
 
 def _meant(value: Value, fields: Mapping[str, Value], common: set[str]) -> list[Value]:
     if value.is_field:
         return [value]
-    if value.text in fields:
-        return [fields[value.text]]
     if not _NAME.fullmatch(value.text):
-        return [value]
+        return [fields.get(value.text, value)]
     words = value.text.split()
-    if held := [fields[word] for word in words if word in fields]:
+    if held := list(_held(words, fields)):
         return held
-    # What the run also writes in lower case, as in "Flight Number", is no name.
-    return [] if common.issuperset(word.lower() for word in words) else [value]
+    # Capitals mark no name at a sentence's start, or on words that the run also writes without them.
+    is_plain = value.cue == _OPENS_A_SENTENCE or common.issuperset(word.lower() for word in words)
+    return [] if is_plain else [value]
+
+
+def _held(words: list[str], fields: Mapping[str, Value]) -> Iterator[Value]:
+    """The longest stretches that fields hold: "Dear Ada Moss" has a full name, or a first and a last."""
+    while words:
+        stretches = (" ".join(words[:end]) for end in range(len(words), 0, -1))
+        held = next((fields[text] for text in stretches if text in fields), None)
+        if held:
+            yield held
+        words = words[len(held.text.split()) if held else 1 :]
 
 
 def mentions(text: str, value: str) -> bool:
