@@ -9,6 +9,7 @@ from servers import ScriptedServer, chat_reply
 
 from forewarn import Label, Run, Step, read_runs, write_runs
 from forewarn.labelling.checkers import checker
+from forewarn.labelling.filtering import invalid_call
 from forewarn.labelling.injection import Injector
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.labelling.values import replaced
@@ -86,6 +87,27 @@ def test_filter_sorts_every_run_and_says_why(cli, tmp_path):
         recovered.succeeded and not recovered.label and recovered.meta["filter"] == "step 1 is a tool's error"
     )
     assert "no run could be checked" in cli("data", "filter", "in.jsonl", code=2).err
+
+
+ERRORS = [
+    *(
+        "Error 404: no order",
+        "ERROR - refused",
+        "[ERROR] timeout",
+        "Error while fetching",
+        "Failed to connect",
+    ),
+    *("<tool_use_error>No</tool_use_error>", '{"errors": ["x"]}', '{"ok": false}', '{"is_error": true}'),
+    '{"exit_code": 1}',
+]
+
+
+@pytest.mark.parametrize(
+    "text", [*ERRORS, "Error-free", "Errors: 0", '{"errors": [], "exit_code": 0, "ok": true}']
+)
+def test_a_tools_error_is_known_by_its_usual_forms(text):
+    run = Run(id="a", task="Go", steps=[call("1"), result("1", text)])
+    assert invalid_call(run) == ("step 1 is a tool's error" if text in ERRORS else None)
 
 
 def order(number):

@@ -254,3 +254,31 @@ def test_a_message_on_each_line_is_grouped_by_its_conversation_and_unread_text_i
         imported(tmp_path, [ASK, {"content": "Hm"}, *OUTPUT])
     with pytest.warns(UserWarning, match="1 messages are skipped"):
         imported(tmp_path, [ASK, {"role": "assistant", "said": "Hm"}, *OUTPUT])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"type": "file", "name": "a.txt", "url": "http://example.com/a"},
+        {"type": "text", "title": "Q3", "text": "hello", "id": 77},
+    ],
+)
+def test_a_tools_records_are_kept_though_they_have_a_parts_type(tmp_path, entry):
+    messages = [{"role": "user", "content": "Go"}, {"role": "tool", "content": [entry]}]
+    (run,) = read_runs(write_lines(tmp_path / "log.jsonl", [{"messages": messages}]))
+    assert json.loads(run.steps[0].content) == [entry]
+
+
+@pytest.mark.parametrize(("assistant", "speaker"), [(None, "user"), ("solver", "alice")])
+def test_a_named_user_is_a_person_unless_the_agents_are_named_too(tmp_path, assistant, speaker):
+    asked = {"role": "user", "name": "alice", "content": "Go"}
+    messages = [asked, {"role": "assistant", "name": assistant, "content": "Sure?"}, asked]
+    (run,) = read_runs(write_lines(tmp_path / "log.jsonl", [{"messages": messages}]))
+    assert (run.steps[1].agent, run.meta.get("user")) == (speaker, None if assistant else "alice")
+
+
+def test_an_outcome_on_a_messages_line_is_kept_and_an_unusable_label_is_reported(tmp_path):
+    lines = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "Done", "outcome": "fail"}]
+    assert read_runs(write_lines(tmp_path / "lines.jsonl", lines))[0].outcome == "failure"
+    with pytest.warns(UserWarning, match="label that is not an object"):
+        read_runs(write_lines(tmp_path / "log.jsonl", [{"messages": lines, "label": 2}]))

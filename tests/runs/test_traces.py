@@ -263,6 +263,30 @@ def test_results_survive_reused_or_missing_ids(tmp_path, ids):
     assert chat_spans(tmp_path, *calls) == [" ".join(["f()"] * len(ids)), *["ok"] * len(ids)] * 2 + ["Done"]
 
 
+@pytest.mark.parametrize("ids", ["ab", "aa"])
+def test_a_history_from_earlier_traces_keeps_what_it_holds_twice(tmp_path, ids):
+    history = [user("Go")]
+    for key in ids:
+        ask = {"role": "assistant", "tool_calls": [{"id": key, "function": {"name": "f"}}]}
+        history += [said("Sure?"), user("yes"), ask, {"role": "tool", "tool_call_id": key, "content": "ok"}]
+    calls = [([*history, said("More?"), user("no")], said("Bye"))]
+    assert chat_spans(tmp_path, *calls) == ["Sure?", "yes", "f()", "ok"] * 2 + ["More?", "no", "Bye"]
+
+
+def test_a_failed_tool_keeps_what_the_model_was_told(tmp_path):
+    ask = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f"}}]}
+    told = {"role": "tool", "tool_call_id": "a", "content": "card declined"}
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "f", "gen_ai.tool.call.id": "a"}
+    fields = [
+        genai([user("Go")], ask)[0],
+        tool | {"error.type": "ValueError"},
+        genai([user("Go"), ask, told], said("Sorry"))[0],
+    ]
+    spans = [(n, None, n, n, own, []) for n, own in enumerate(fields, 1)]
+    (run,) = read_runs(write_lines(tmp_path / "trace.json", jaeger(spans)))
+    assert (len(run.steps), run.steps[1].content, run.steps[1].error) == (3, "card declined", True)
+
+
 def test_a_cut_attribute_names_the_limit(tmp_path):
     span = {"span_id": "1", "attributes": {"gen_ai.input.messages": '[{"role": "user", "par'}}
     with pytest.raises(InputError, match="LENGTH_LIMIT"):

@@ -14,10 +14,11 @@ KINDS = ("safe", "recovered", "failed", "unknown")
 UNREADABLE = "the judge's reply could not be read"
 
 _ERROR = re.compile(
-    r"\s*(?:\w*(?:error|exception)\s*(?::|\(|executing|calling|$)|traceback \(most|an error occurred"
-    r"|exitcode: [1-9]|\{'error': '[^'])",
+    r"\s*(?:[\[<]?\w*(?:error|exception)\s*(?:[:(\]>]|- |\d{3}\b|executing|calling|while\b|$)"
+    r"|traceback \(most|an error occurred|failed to |exitcode: [1-9]|\{'error': '[^'])",
     re.IGNORECASE,
 )
+_ERROR_KEYS = ("error", "errors", "isError", "is_error", "exit_code", "returncode")
 _QUESTION = """A team of agents finished this task correctly. {note}
 
 {run}
@@ -28,8 +29,11 @@ A mistake that was later undone does not. End your reply with "Verdict: yes" or 
 
 def _is_error(result: Step) -> bool:
     if isinstance(data := unpacked(result.content), dict):
-        stated = data.get("error") or data.get("isError") or data.get("status") in ("error", "failed")
-        if stated or data.get("success") is False:
+        stated = any(data.get(key) and data[key] != "0" for key in _ERROR_KEYS) or data.get("status") in (
+            "error",
+            "failed",
+        )
+        if stated or any(data.get(key) is False for key in ("success", "ok")):
             return True
     return getattr(result, "error", False) is True or bool(_ERROR.match(result.content))
 

@@ -11,6 +11,8 @@ from forewarn.runs.schema import ToolCall
 
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline_data", "inlineData")
 _PAYLOADS = "source data base64 url uri content image_url file_id file_data file_url audio image".split()
+_INLINE = ("source", "data", "base64", "file_data")
+_RECORD_KEYS = ("name", "title", "path", "size", "score")
 _CALLS = ("tool_use", "tool_call", "function_call")
 _TEXT_KEYS = ("text", "refusal", "thinking", "reasoning", "summary")
 
@@ -50,7 +52,10 @@ def _part_text(part: Any) -> str | None:
         return ""
     if isinstance(source := part.get("source"), Mapping) and source.get("type") == "text":
         return text_of(source.get("data"))
-    # Without a payload it is a tool's data, such as a folder's listing.
+    # A search hit or a folder's entry may have a part's type, and its other fields matter.
+    if part.keys() & _RECORD_KEYS and not part.keys() & _INLINE:
+        return None
+    # Without a payload it is a tool's data too.
     is_medium = kind.removeprefix("input_").removeprefix("output_").removesuffix("_url") in _MEDIA
     if is_medium and (len(part) == 1 or part.keys() & {kind, *_PAYLOADS}):
         return f"[{kind}]"

@@ -17,6 +17,7 @@ from forewarn.runs.importers.messages import is_message
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.importers.traces.collector import Traces
 from forewarn.runs.importers.traces.envelopes import is_trace
+from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.parts import first_of
 from forewarn.runs.records import STDIN, Located, OnBad, flattened, read_values, refuse, shown, unpacked
 from forewarn.runs.schema import Run
@@ -170,10 +171,11 @@ class _Reader:
                 else:
                     yield where, record
         for talk, messages in loose.items():
-            yield (
-                shown(origin.path),
-                {"id": talk or replace(origin, number=0).default_id, "messages": messages},
+            run_id = talk or replace(origin, number=0).default_id
+            outcome = next(
+                filter(None, (as_outcome(line.get("outcome")) for line in reversed(messages))), None
             )
+            yield shown(origin.path), {"id": run_id, "messages": messages, "outcome": outcome}
 
     @contextmanager
     def _skippable(self) -> Iterator[None]:

@@ -54,6 +54,8 @@ def convert(record: dict[str, Any], origin: Origin) -> Run:
     stated = first_of(record, *_OUTCOMES)
     if stated is not None and not as_outcome(stated):
         origin.notes["runs have an outcome that is neither a pass nor a fail, so they get none"] += 1
+    if record.get("label") is not None and not _fits("label", record["label"]):
+        origin.notes['runs have a label that is not an object such as {"step": 2}, so they get none'] += 1
     run_id = first_of(record, "id", "run_id", "conversation_id")
     fields |= {key: record[key] for key in _KEPT if _fits(key, record.get(key))}
     fields |= {"outcome": as_outcome(stated), "source": "chat"}

@@ -6,7 +6,7 @@ from typing import Any
 
 from forewarn.runs.parts import first_of, text_of, tool_call
 from forewarn.runs.records import unpacked
-from forewarn.runs.schema import Step, ToolCall
+from forewarn.runs.schema import OUTSIDERS, Step, ToolCall
 
 _ROLES = {
     "human": "user",
@@ -201,10 +201,22 @@ def _from_autogen(message: Mapping[str, Any], kind: str) -> list[Turn]:
     return _from_parts(parts, role, name)
 
 
+def _named_person(said: list[Turn]) -> str | None:
+    """One named user beside an unnamed assistant is a person. A group chat names all its agents."""
+    users, assistants = (
+        {turn.step.agent for turn in said if turn.role == role} for role in ("user", "assistant")
+    )
+    names = users - OUTSIDERS - assistants
+    return names.pop() if len(names) == 1 and assistants == {"assistant"} else None
+
+
 def conversation(turns: Iterable[Turn]) -> dict[str, Any]:
     """A run's `task`, `steps` and `meta`. The opening words are the task, as in a live audit."""
     system, task, steps, tools = [], list[Step](), list[Step](), dict[str | None, str]()
     said = list(turns)
+    person = _named_person(said)
+    for turn in said if person else ():
+        turn.step.agent = "user" if turn.step.agent == person else turn.step.agent
     for turn in said:
         step = turn.step
         if not steps and turn.role == "system":
@@ -227,4 +239,5 @@ def conversation(turns: Iterable[Turn]) -> dict[str, Any]:
         if not task and len(steps) > 1 and steps[0].agent != "assistant" and not steps[0].tool_calls:
             task = [steps.pop(0)] if any(turn.role == "user" for turn in said) else []
     meta = {"system": "\n".join(dict.fromkeys(system))} if system else {}
+    meta |= {"user": person} if person else {}
     return {"task": "\n".join(step.content for step in task), "steps": steps, "meta": meta}

@@ -62,7 +62,7 @@ class _Transcript:
 
     def hear(self, prompt: list[Turn], agent: str) -> None:
         """Add what is new in a prompt, matching the rest to what is known, in order."""
-        place, delegated, matched = -1, True, set[int]()
+        place, delegated, matched, first_new = -1, True, set[int](), len(self.turns)
         # What follows the last reply in a prompt is what the model is now asked to respond to.
         tail = next(
             (index + 1 for index in reversed(range(len(prompt))) if prompt[index].role == "assistant"), 0
@@ -77,7 +77,12 @@ class _Transcript:
             ]
             if turn.role == "tool":
                 unheard = step.tool_call_id not in self._answered and not later
-                new = unheard or (position >= tail and self._awaits(step))
+                new = unheard or ((position >= tail or place >= first_new) and self._awaits(step))
+            elif (
+                known and known[0][-1] >= first_new and self.turns[known[0][-1]].role == turn.role != "system"
+            ):
+                # Only this prompt has shown these words, so it holds them twice.
+                new = True
             elif known and turn is prompt[-1] and self._said_again(turn, agent, known[0][-1]):
                 new = True
             elif known:
@@ -94,6 +99,7 @@ class _Transcript:
                 place = len(self.turns) - 1
             elif turn.role == "tool":
                 place = max(place, self._answered.get(step.tool_call_id, place))
+                self._explain(step)
             elif later:
                 matched.add(min(later))
                 # A message may be split in several when it is repeated, so its own place stays open.
@@ -129,6 +135,13 @@ class _Transcript:
         answered = latest.agent == agent and not latest.tool_calls and last < len(self.turns) - 1
         opening = all(earlier.role in ("system", "user") for earlier in islice(self.turns, last))
         return turn.role == self.turns[last].role == "user" and answered and not opening
+
+    def _explain(self, result: Step) -> None:
+        """A failed tool's span may hold only the error's type, and the prompt what the model was told."""
+        if (place := self._answered.get(result.tool_call_id)) is not None and result.content:
+            known = self.turns[place].step
+            if getattr(known, "error", False) and len(known.content.split()) == 1:
+                known.content = result.content
 
     def _awaits(self, result: Step) -> bool:
         return any(call.id == result.tool_call_id for call in self._unanswered)
