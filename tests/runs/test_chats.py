@@ -282,3 +282,14 @@ def test_an_outcome_on_a_messages_line_is_kept_and_an_unusable_label_is_reported
     assert read_runs(write_lines(tmp_path / "lines.jsonl", lines))[0].outcome == "failure"
     with pytest.warns(UserWarning, match="label that is not an object"):
         read_runs(write_lines(tmp_path / "log.jsonl", [{"messages": lines, "label": 2}]))
+
+
+def test_a_table_of_messages_gives_the_same_runs_as_lines_and_as_one_list(tmp_path):
+    rows = [
+        {"session_id": key, "role": role, "content": f"{role} {key}"}
+        for role in ("user", "assistant")
+        for key in "ab"
+    ]
+    runs = read_runs(write_lines(tmp_path / "list.json", [rows]))
+    assert [(run.id, run.task, len(run.steps)) for run in runs] == [("a", "user a", 1), ("b", "user b", 1)]
+    assert runs == read_runs(write_lines(tmp_path / "lines.jsonl", rows))

@@ -17,7 +17,6 @@ from forewarn.runs.importers.messages import is_message
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.importers.traces.collector import Traces
 from forewarn.runs.importers.traces.envelopes import is_trace
-from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.parts import first_of
 from forewarn.runs.records import STDIN, Located, OnBad, flattened, read_values, refuse, shown, unpacked
 from forewarn.runs.schema import Run
@@ -161,21 +160,18 @@ class _Reader:
         loose: dict[str | None, list[Any]] = {}
         for place, value in read_values(origin.path, broken):
             for where, record in (
-                [(place, value)] if chats.is_conversation(value) else flattened(place, value)
+                [(place, value)] if chats.is_one_conversation(value) else flattened(place, value)
             ):
                 if chats.is_conversation(record):
                     yield where, {"messages": record}
                 elif is_message(record) and not _detect(record):
-                    talk = first_of(record, "conversation_id", "session_id", "thread_id", "run_id")
+                    talk = first_of(record, *chats.CONVERSATION_IDS, "run_id")
                     loose.setdefault(None if talk is None else str(talk), []).append(record)
                 else:
                     yield where, record
         for talk, messages in loose.items():
             run_id = talk or replace(origin, number=0).default_id
-            outcome = next(
-                filter(None, (as_outcome(line.get("outcome")) for line in reversed(messages))), None
-            )
-            yield shown(origin.path), {"id": run_id, "messages": messages, "outcome": outcome}
+            yield shown(origin.path), {"id": run_id, "messages": messages}
 
     @contextmanager
     def _skippable(self) -> Iterator[None]:

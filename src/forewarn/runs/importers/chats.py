@@ -10,6 +10,7 @@ from forewarn.runs.parts import first_of
 from forewarn.runs.records import unpacked
 from forewarn.runs.schema import Run
 
+CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id")
 _LISTS = ("messages", "chat_history", "message_thread", "conversation", "conversations", "contents")
 _OUTCOMES = ("outcome", "success", "passed", "resolved", "is_correct", "reward")
 _KEPT = ("domain", "label", "answer", "group", "split")
@@ -28,6 +29,14 @@ def messages_in(record: Mapping[str, Any]) -> list[Any] | None:
 
 def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and is_message(value[0])
+
+
+def is_one_conversation(value: Any) -> bool:
+    """A table of messages that is saved as one list holds several."""
+    if not is_conversation(value):
+        return False
+    ids = [first_of(item, *CONVERSATION_IDS) if isinstance(item, Mapping) else None for item in value]
+    return None in ids or len(set(map(str, ids))) == 1
 
 
 def convert(record: dict[str, Any], origin: Origin) -> Run:
@@ -52,6 +61,8 @@ def convert(record: dict[str, Any], origin: Origin) -> Run:
     if not fields["task"] and isinstance(record.get("task"), str):
         fields["task"] = record["task"]
     stated = first_of(record, *_OUTCOMES)
+    if stated is None:
+        stated = next(filter(None, (as_outcome(message.get("outcome")) for message in objects[::-1])), None)
     if stated is not None and not as_outcome(stated):
         origin.notes["runs have an outcome that is neither a pass nor a fail, so they get none"] += 1
     if record.get("label") is not None and not _fits("label", record["label"]):
