@@ -177,6 +177,8 @@ def test_a_name_is_swapped_whole_and_for_another_of_its_kind():
     "values",
     [
         ("San Diego", "Las Vegas"),
+        ("Ana García", "Émile Nguyễn"),
+        ("Нижний Новгород", "Νέα Σμύρνη"),
         ("ORD-43432", "ORD-10077"),
         ("ann@example.com", "b.roth@mail.example.org"),
         ("a6cecc1b-78e5-1061-7311-d8a3c2ce6f44", "12345678-6ec9-d286-63ca-828dd5f4b3b2"),

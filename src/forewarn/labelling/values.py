@@ -11,7 +11,11 @@ from typing import Any
 from forewarn.runs import Run, Step
 from forewarn.runs.records import unpacked
 
-_NAME = re.compile(r"[A-Z][a-z]{2,}\b(?: [A-Z][a-z]{2,}\b){0,3}")
+# Latin, Greek and Cyrillic letters, since `re` has no class for a letter's case.
+_LETTERS = [chr(code) for code in (*range(0x530), *range(0x1E00, 0x2000)) if chr(code).isalpha()]
+_UPPER, _LOWER = ("".join(filter(case, _LETTERS)) for case in (str.isupper, str.islower))
+_CAPITALISED = rf"[{_UPPER}][{_LOWER}]{{2,}}\b"
+_NAME = re.compile(rf"{_CAPITALISED}(?: {_CAPITALISED}){{0,3}}")
 _FORMS = {
     "address": re.compile(r"\w[\w.+-]{0,63}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,4}"),
     "uuid": re.compile(r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b"),
@@ -24,11 +28,13 @@ _VALUE = re.compile(
     r"|(?=[A-Z-]{1,40}\d)[A-Z][A-Z\d]{0,9}(?:-[A-Z\d]{1,12}){1,4}\b|[a-z]{2,10}-\d{3,12}\b"
     rf"|(?=\w{{0,40}}\d)(?=\w{{0,40}}[A-Za-z])\w{{3,41}}\b|[A-Z]{{3,8}}\b|{_NAME.pattern})"
 )
-_SENTENCE = re.compile(r"\s[a-z]+\s")
-_CUE = re.compile(r"([$€£#]|[A-Za-z_]+)[\W_]{0,6}$")
+_SENTENCE = re.compile(rf"\s[{_LOWER}]+\s")
+_CUE = re.compile(rf"([$€£#]|[{_UPPER}{_LOWER}_]+)[\W_]{{0,6}}$")
+_MID_SENTENCE = re.compile(rf"[{_LOWER},] \Z")
 _OPENS_A_SENTENCE = "^"
 # One that stands alone, and not in an id or an address.
-_WORD = re.compile(r"(?<![\w.@])[A-Za-z]+(?![\w@]|\.\w)")
+_WORD = re.compile(rf"(?<![\w.@])[{_UPPER}{_LOWER}]+(?![\w@]|\.\w)")
+_FORM_OF_LETTER = str.maketrans(dict.fromkeys(_UPPER, "A") | dict.fromkeys(_LOWER, "a"))
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Value:
             return form
         if self.is_code:
             return f"code{len(self.text)}"
-        return re.sub("[A-Z]", "A", re.sub(r"\d", "9", re.sub("[a-z]+", "a", self.text)))
+        return re.sub("a+", "a", re.sub(r"\d", "9", self.text.translate(_FORM_OF_LETTER)))
 
     @property
     def is_code(self) -> bool:
@@ -83,7 +89,7 @@ def values_in(data: Any, key: str = "") -> Iterator[Value]:
 
 def _cue(found: re.Match[str]) -> str:
     before = found.string[max(0, found.start() - 24) : found.start()]
-    if _NAME.fullmatch(found[0]) and not re.search(r"[a-z,] \Z", before):
+    if _NAME.fullmatch(found[0]) and not _MID_SENTENCE.search(before):
         return _OPENS_A_SENTENCE
     return cue[1].lower() if (cue := _CUE.search(before)) else ""
 
