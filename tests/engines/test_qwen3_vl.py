@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import subprocess
 import threading
 
@@ -64,13 +63,7 @@ def on_transformers(tiny_model):
         yield server.url
 
 
-UNTRIED = pytest.mark.skipif(
-    not os.environ.get("FOREWARN_TEST_VISION"),
-    reason="no vLLM build is yet known to serve this model on a CPU; set FOREWARN_TEST_VISION=1 to try",
-)
-
-
-@pytest.fixture(params=["on_transformers", pytest.param("on_vllm", marks=UNTRIED)])
+@pytest.fixture(params=["on_transformers", "on_vllm"])
 def url(request):
     return request.getfixturevalue(request.param)
 
