@@ -59,7 +59,7 @@ class _Suggestion(BaseModel):
 
 
 class _Milestones(BaseModel):
-    milestones: list[Title] = Field(json_schema_extra={"maxItems": MOST_MILESTONES})
+    milestones: list[Title] = Field(json_schema_extra={"minItems": 1, "maxItems": MOST_MILESTONES})
 
 
 class _Followed(BaseModel):

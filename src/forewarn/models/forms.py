@@ -42,6 +42,13 @@ def read_form(reply: str, form: type[Form]) -> Form | None:
     return found
 
 
+def _options(schema: dict[str, Any]) -> list[str]:
+    """Every value that fits, as JSON, or none if they cannot be listed."""
+    truths = [True, False] if schema.get("type") == "boolean" else []
+    values = [schema["const"]] if "const" in schema else schema.get("enum", truths)
+    return [json.dumps(value) for value in values]
+
+
 class FormFiller:
     """Writes the JSON's skeleton itself and leaves only the values to the model, which may be very small."""
 
@@ -56,9 +63,8 @@ class FormFiller:
     def _write(self, schema: dict[str, Any], named: dict[str, Any]) -> None:
         if "$ref" in schema:
             self._write(named[schema["$ref"].rpartition("/")[2]], named)
-        elif "enum" in schema or "const" in schema or schema["type"] == "boolean":
-            options = [schema["const"]] if "const" in schema else schema.get("enum", [True, False])
-            self._choose([json.dumps(option) for option in options])
+        elif options := _options(schema):
+            self._text += self._likeliest(options)
         elif schema["type"] == "object":
             for number, (name, field) in enumerate(schema["properties"].items()):
                 self._text += f"{', ' if number else '{'}{json.dumps(name)}: "
@@ -66,9 +72,12 @@ class FormFiller:
             self._text += "}"
         elif schema["type"] == "array":
             self._text += "["
+            openings = _options(schema["items"]) or ['"' if schema["items"].get("type") == "string" else '{"']
             for number in range(schema["maxItems"]):
-                if number and self._choose([", ", "]"]) == "]":
-                    return
+                may_end = number >= schema.get("minItems", 0)
+                if may_end and self._likeliest([*([", "] if number else openings), "]"]) == "]":
+                    break
+                self._text += ", " * bool(number)
                 self._write(schema["items"], named)
             self._text += "]"
         else:
@@ -88,7 +97,7 @@ class FormFiller:
         text = self._tokenizer.decode(answer, skip_special_tokens=True).partition('"')[0].partition("\n")[0]
         self._text += json.dumps(text.strip()[:limit], ensure_ascii=False)
 
-    def _choose(self, options: list[str]) -> str:
+    def _likeliest(self, options: list[str]) -> str:
         """Token by token, among the options that still fit."""
         spelt = {option: [*self._ids(option), self._tokenizer.eos_token_id] for option in options}
         while len(spelt) > 1:
@@ -100,8 +109,7 @@ class FormFiller:
             (scores,) = self._session.logits(next(iter(spelt.values()))[:place], [place - 1], column)
             best = column[scores.index(max(scores))]
             spelt = {option: ids for option, ids in spelt.items() if ids[place] == best}
-        self._text += (chosen := next(iter(spelt)))
-        return chosen
+        return next(iter(spelt))
 
     def _ids(self, more: str) -> list[int]:
         return self._prompt + self._tokenizer.encode(self._text + more, add_special_tokens=False)
