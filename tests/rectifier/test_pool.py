@@ -170,3 +170,10 @@ def test_mining_resumes_after_a_kill_without_paying_twice(cli, tmp_path):
         assert "30 indicators" in cli(*mining(server.url)).out
         asked = [body for body in server.bodies if "messages" in body]
     assert len(asked) == 5 and all(str(body).count("When: ") == 21 for body in asked)
+
+
+def test_two_files_that_number_their_runs_alike_are_mined_together(cli, tmp_path):
+    for file, name in (("runs.jsonl", "signs"), ("more.jsonl", "units")):
+        write_runs(tmp_path / file, [make_run(name, fault=1).model_copy(update={"id": "0"})])
+    with ScriptedServer(teacher) as server:
+        assert "2 indicators" in cli(*mining(server.url), "more.jsonl").out

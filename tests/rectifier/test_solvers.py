@@ -71,7 +71,21 @@ def test_each_kind_of_task_is_read_and_graded(tmp_path, record, right, wrong):
                 "Answer:\n\\[\n18\n\\]",
                 "Answer: 18\nThis answer is helpful.",
                 "Not \\boxed{20}.\nAnswer: 18",
+                "**Answer:**\n$$\n18\n$$",
+                "Answer: 18 cm^2",
+                r"\boxed{18 \text{ m}^{3}}",
+                "\\boxed{18}\nThe answer is not 20, because it uses 3 eggs.",
+                "Answer: 18\nThe solver's answer: 20",
+                "The answer is 18.\nYour first answer is 20, which is wrong.",
+                "The solver's answer is 18.\nIt took 3 steps.",
             ],
+        ),
+        ("number", "70000", [r"\boxed{70,\!000}", r"\boxed{70\,000}", r"\boxed{\$70{,}000}"]),
+        ("number", "16", ["Answer: 4^2"]),
+        (
+            "choice",
+            "B",
+            ["Answer: The correct option is B", "Answer: I choose B", "The right choice is (B)."],
         ),
         ("choice", "B", ["Answer: B because y", r"Answer: \(B\)", "Answer: [B]", "Answer: b", "Answer: `B`"]),
     ],
@@ -190,6 +204,30 @@ def test_a_dead_server_ends_the_job_and_an_overflow_only_its_task(cli, solving, 
     overflow = (400, {"error": {"message": "over the maximum context length"}})
     checker.answer = lambda body: overflow if "hopeless" in str(body) else team(body)
     assert "1 of 2 solved, 0 not graded, 1 too long" in cli(*solving).out
+
+
+def test_flags_apply_to_a_gate_from_a_file_and_its_checks_are_saved(cli, solving, checker, tmp_path):
+    (tmp_path / "gate.yaml").write_text(f"model: judge\nbase_url: {checker.url}\nretries: 0\nrestarts: 0\n")
+    command = [*solving, "--gate", "gate.yaml", "--retries", 3, "--options", '{"top_p": 0.5}', "--json"]
+    figures = json.loads(cli(*command).out)
+    assert (len(figures["messages_by_retries"]), figures["restarts"]) == (4, 0)
+    assert {body["top_p"] for body in checker.bodies if body["model"] == "judge"} == {0.5}
+    checker.bodies.clear()
+    assert json.loads(cli(*command).out) == figures and not checker.bodies
+
+
+def test_a_cascade_says_that_its_auditor_was_down(cli, solving, checker):
+    checker.answer = lambda body: (401, {"error": {"message": "no entry"}}) if "steps" in body else team(body)
+    result = cli(*solving, "--mode", "cascade", "--auditor", checker.url.removesuffix("/v1"))
+    assert "could not screen 19 of 19 drafts" in result.err and "1 of 2 solved" in result.out
+
+
+def test_replies_that_were_cut_are_counted_and_a_team_that_never_spoke_is_an_error(cli, solving, checker):
+    checker.answer = lambda body: chat_reply("Answer: 5", finish="length")
+    result = cli(*solving, "--mode", "none", "--json")
+    assert json.loads(result.out)["cut_replies"] == 6 and "--max-answer-tokens" in result.err
+    checker.answer = lambda body: chat_reply("<think>Let me see", finish="length")
+    assert "before they said a word" in cli(*solving, "--mode", "none", "--cache", "new.sqlite", code=2).err
 
 
 def test_generated_code_runs_only_when_asked(cli, solving, checker, tmp_path):

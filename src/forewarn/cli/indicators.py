@@ -91,7 +91,9 @@ def mine(
 ) -> None:
     """Write indicators from failed runs. The same command resumes after a kill."""
     refuse_overwrite([output], sources)
-    if not (runs := failed_runs(read_runs(*sources, file_format=file_format))[:limit]):
+    # One source at a time, because two of them may number their runs alike.
+    given = [run for source in sources for run in read_runs(source, file_format=file_format)]
+    if not (runs := failed_runs(given)[:limit]):
         raise InputError("no run is known to have failed; join outcomes with `forewarn data import --labels`")
     teacher = ChatModel(
         model, base_url, cache, timeout=timeout, at_once=at_once, options=request_options(options)
@@ -103,7 +105,8 @@ def mine(
     if miner.counts[UNREAD]:
         log.warning(
             "warning: runs with an unread step are left for the next time. If replies were cut, raise "
-            "--max-answer-tokens; if runs were too long for the model, lower --max-run-tokens"
+            "--max-answer-tokens; if runs were too long for the model, lower --max-run-tokens; to ask the "
+            "same question afresh, give another --cache"
         )
     print(f"{output}: {len(pool)} indicators, and {len(pool.indicators) - len(pool)} duplicates")
 

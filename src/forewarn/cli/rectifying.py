@@ -10,9 +10,10 @@ from forewarn.cli.common import AsJson, BaseUrl, Output, print_json, print_table
 from forewarn.cli.gate_options import GateChoice
 from forewarn.cli.model_options import expands
 from forewarn.errors import InputError
-from forewarn.evaluation.gating import report_unjudged, summary
+from forewarn.evaluation.gating import report_cut, report_unjudged, summary
 from forewarn.progress import log
 from forewarn.rectifier import Gate
+from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.gate import MODES
 from forewarn.rectifier.indicators import STARTER
 from forewarn.rectifier.inspectors import ByIndicators
@@ -32,8 +33,22 @@ def _problems(path: Path, limit: int | None) -> list[Problem]:
     return problems
 
 
+def _was_typed(context: typer.Context, setting: str) -> bool:
+    source = context.get_parameter_source("max_check_tokens" if setting == "max_answer_tokens" else setting)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _gate(choice: GateChoice, auditor: str | None = None, pool: str | None = None, **settings: Any) -> Gate:
+    return Gate(
+        auditor=choice.judge(auditor) if auditor else None,
+        pool=choice.open_pool(pool) if pool else None,
+        **settings,
+    )
+
+
 @expands("choice", GateChoice)
 def rectify(
+    context: typer.Context,
     tasks: Annotated[Path, typer.Argument(help="Maths or code tasks, as JSON, JSON Lines or Parquet.")],
     model: Annotated[
         str, typer.Option(help="The agents' model. It is the checker too, unless one is given.")
@@ -47,7 +62,7 @@ def rectify(
     ] = None,
     gate_config: Annotated[
         str | None,
-        typer.Option("--gate", help="The whole gate: a YAML file, or a name in configs/rectifier."),
+        typer.Option("--gate", help="A gate's YAML file, or a name in configs/rectifier."),
     ] = None,
     min_messages: Annotated[int, typer.Option(min=0, help="The team restarts if fewer survive.")] = 1,
     restarts: Annotated[int, typer.Option(min=0, help="The most restarts for a task.")] = 1,
@@ -66,33 +81,35 @@ def rectify(
     if mode == "none" and (auditor or choice.pool or choice.checker):
         raise InputError("--mode none uses no --auditor, --pool or --checker; leave them out")
     if gate_config and (mode != "indicators" or auditor or choice.pool or choice.checker):
-        raise InputError("--gate sets the whole gate; leave out --mode, --auditor, --pool and --checker")
+        raise InputError("--gate names the gate's parts; leave out --mode, --auditor, --pool and --checker")
     problems, agents, gate = _problems(tasks, limit), choice.chat_model(model, base_url), None
     team = choice.team(agents)
+    settings: dict[str, Any] = {
+        "top_k": choice.top_k,
+        "retries": choice.retries,
+        "min_messages": min_messages,
+        "restarts": restarts,
+        "screen_risk": choice.screen_risk,
+        "on_unjudged": on_unjudged,
+        "max_run_tokens": choice.max_run_tokens,
+        "max_answer_tokens": choice.max_check_tokens,
+    }
     if gate_config:
-        gate = Gate.load(gate_config)
+        filed = load_gate_config(gate_config).model_dump(exclude_none=True)
+        typed = {key: value for key, value in settings.items() if _was_typed(context, key)}
+        checker, url = filed.pop("model", None), filed.pop("base_url", None)
+        parts: dict[str, Any] = {"model": checker and choice.chat_model(checker, choice.checker_url or url)}
+        gate = _gate(choice, **filed | typed | parts)
     elif mode != "none":
         checker = None if mode == "auditor" else agents
         if choice.checker or choice.checker_url:
             checker = choice.chat_model(choice.checker or model, choice.checker_url or base_url)
-        gate = Gate(
-            mode,
-            auditor=choice.judge(auditor) if auditor else None,
-            model=checker,
-            pool=choice.open_pool(choice.pool) if choice.pool else None,
-            top_k=choice.top_k,
-            retries=choice.retries,
-            min_messages=min_messages,
-            restarts=restarts,
-            screen_risk=choice.screen_risk,
-            on_unjudged=on_unjudged,  # type: ignore[arg-type]
-            max_run_tokens=choice.max_run_tokens,
-            max_answer_tokens=choice.max_check_tokens,
-        )
+        gate = _gate(choice, auditor, choice.pool, mode=mode, model=checker, **settings)
     if not choice.run_code and any(problem.kind == "code" for problem in problems):
         log.warning("warning: code is not graded; add --run-code to run it")
     write_runs(output, runs := team.solve(problems, gate))
     figures = summary(runs)
+    report_cut(runs, str(output))
     report_unjudged(runs, str(output))
     if as_json:
         print_json(figures)

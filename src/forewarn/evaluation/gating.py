@@ -62,6 +62,7 @@ def summary(runs: Sequence[Run]) -> dict[str, Any]:
         "runs": len(runs),
         "ungraded": len(runs) - len(graded),
         "errors": sum(run.meta.get("ended") == "error" or "error" in run.meta for run in runs),
+        "cut_replies": sum(run.meta.get("team", {}).get("cut_replies", 0) for run in runs),
         "success": percent(sum(graded), len(graded)),
         "success_interval": wilson_interval(sum(graded), len(graded)) if graded else None,
         **activity(runs),
@@ -88,8 +89,14 @@ def compared(runs: Sequence[Run], ungated: Sequence[Run]) -> dict[str, Any]:
 
 def report_unjudged(runs: Sequence[Run], where: str) -> None:
     """A gate that checked nothing must not pass for one that found nothing."""
-    attempts = (attempt for run in runs for attempt in attempts_of(run) if attempt.outcome == "unjudged")
-    causes = (check.rationale for item in attempts for check in item.checks if check.status == "unjudged")
+    drafts = [attempt for run in runs for attempt in attempts_of(run)]
+    if missed := [item.screen for item in drafts if item.screen and item.screen.status == "unjudged"]:
+        log.warning(
+            f"warning: the auditor could not screen {len(missed)} of {len(drafts)} drafts in {where}, which "
+            f"went to the indicators; the first because {missed[0].rationale}"
+        )
+    unjudged = (item for item in drafts if item.outcome == "unjudged")
+    causes = (check.rationale for item in unjudged for check in item.checks if check.status == "unjudged")
     if (cause := next(causes, None)) is None:
         return
     figures = activity(runs)
@@ -98,3 +105,13 @@ def report_unjudged(runs: Sequence[Run], where: str) -> None:
     log.warning(
         f"warning: {figures['unjudged_messages']} messages in {where} are unjudged, the first because {cause}"
     )
+
+
+def report_cut(runs: Sequence[Run], where: str) -> None:
+    """A team that had no room to answer must not pass for one that answered wrongly."""
+    if not (cut := summary(runs)["cut_replies"]):
+        return
+    remedy = "raise --max-answer-tokens, or turn the model's reasoning off"
+    if not any(step.content.strip() for run in runs for step in run.steps):
+        raise InputError(f"the agents in {where} reached their token limit before they said a word; {remedy}")
+    log.warning(f"warning: {cut} of the agents' replies in {where} were cut at their token limit; {remedy}")

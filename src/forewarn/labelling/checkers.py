@@ -14,6 +14,7 @@ Checker = Callable[[Run], bool | None]
 _NUMBER = re.compile(
     r"(?:(?<![\w.)])-\$?)?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?(?:/[1-9]\d*)?"
 )
+_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,?\\[!,; ] ?|[\u2009\u202f])(?=\d{3}(?!\d))")
 
 
 def final_answer(run: Run) -> str:
@@ -32,7 +33,7 @@ def _exact(given: str, right: str) -> bool:
 
 
 def _last_number(text: str) -> Fraction | None:
-    if not (numbers := _NUMBER.findall(text.replace("\N{MINUS SIGN}", "-").replace("{,}", ","))):
+    if not (numbers := _NUMBER.findall(_THOUSANDS.sub(",", text.replace("\N{MINUS SIGN}", "-")))):
         return None
     top, _, bottom = re.sub("[,$]", "", numbers[-1]).partition("/")
     return Fraction(top[:400]) / int(bottom[:400] or 1)

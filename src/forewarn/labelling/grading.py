@@ -7,7 +7,10 @@ from forewarn.labelling.checkers import COMPARISONS
 from forewarn.labelling.sandbox import Sandbox
 from forewarn.teams.problems import Kind, Problem, last_boxed
 
-_STATED = re.compile(r"\banswer\b[ *]*(?::|is\b:?)(?:[\s*]|\\\[)*(.+)", re.IGNORECASE)
+_STATED = re.compile(r"\banswer\b[ *]*(:|is\b:?)(?:[\s*]|\\\[|\$\$)*(.+)", re.IGNORECASE)
+_OTHERS = re.compile(r"(?:['\u2019]s|\b(?:your|their|his|her))(?: \w+)? $", re.IGNORECASE)
+_OPTION = re.compile(r"\b(?i:option|choice|choose)(?: is)?[ :(*]+([A-Z])(?![\w'])")
+_UNIT_POWER = re.compile(r"(?<=[a-z}])\^\{?[23]\}?")
 _LETTER = re.compile(r"(?:(?:option|choice)\b|\\text\w*|[\s\\$(*`\[{])*([a-z])(?![\w'])(.*)", re.IGNORECASE)
 _FENCED = re.compile(r"```[ \t]*(\w*)[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
 _DEFINED = re.compile(r"^(?:def|class) (\w+)", re.MULTILINE)
@@ -23,6 +26,8 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
     stated = _stated(reply, problem.kind)
     if problem.kind == "choice":
         return _letter(stated or reply.strip()) == problem.answer
+    if problem.kind == "number" and stated:
+        stated = _UNIT_POWER.sub("", stated)
     if problem.kind == "number" and not re.search(r"\\(?!text|boxed)[a-z]{2}|\^", stated or ""):
         return COMPARISONS["numeric"](stated or reply, problem.answer)
     bare = re.sub(r"\\[$()\[\]]|[$*]{2}|\$", "", stated or "").strip(" .")
@@ -39,21 +44,25 @@ def _stated(reply: str, kind: Kind) -> str | None:
         found
         for found in _STATED.finditer(reply)
         if (
-            _letter(found[1])
+            _letter(found[2])
             if kind == "choice"
-            else re.search(r"[\d\\$]", found[1]) or (kind == "expression" and ":" in found[0])
+            else re.search(r"[\d\\$]", found[2]) or (kind == "expression" and ":" in found[1])
         )
     ]
-    if lines and lines[-1].start() > reply.rfind("\\boxed{"):
-        return lines[-1][1]
-    return last_boxed(reply) or (lines[-1][1] if lines else None)
+    # A decider also discusses others' answers, so "the answer is" counts only if nothing firmer is stated.
+    own = [found for found in lines if not _OTHERS.search(reply[: found.start()][-40:])]
+    firm = [found for found in own if ":" in found[1]]
+    if firm and firm[-1].start() > reply.rfind("\\boxed{"):
+        return firm[-1][2]
+    return last_boxed(reply) or ((own or lines)[-1][2] if lines else None)
 
 
 def _letter(text: str) -> str | None:
     found = _LETTER.match(text)
     # "A good guess" and "I think" name no option.
     if not found or (found[1] in "AaIi" and re.match(r" (?!is\b|because\b|since\b|as\b)[a-z]", found[2])):
-        return None
+        named = set(_OPTION.findall(text))
+        return named.pop() if len(named) == 1 else None
     return found[1].upper()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from forewarn.auditor.watching import Judge
 from forewarn.errors import InputError
-from forewarn.evaluation.gating import activity, compared, paired, report_unjudged
+from forewarn.evaluation.gating import activity, compared, paired, report_cut, report_unjudged
 from forewarn.labelling.simulate import failing_faults, practice_tasks
 from forewarn.models.chat import ChatModel
 from forewarn.progress import tracked
@@ -77,7 +77,8 @@ def _remembered(inspect: Inspector) -> Inspector:
     findings: dict[str, Finding] = {}
 
     def remembering(task: str, steps: Sequence[Step], draft: Step) -> Finding:
-        if (key := _situation(task, steps, draft)) not in findings:
+        # One timeout must not carry into every later arm.
+        if (key := _situation(task, steps, draft)) not in findings or findings[key].status == "unjudged":
             findings[key] = inspect(task, steps, draft)
         return findings[key]
 
@@ -133,6 +134,7 @@ class Comparison:
                 f"retries_{most}": Gate(inspectors[main], retries=most) for most in range(MOST_RETRIES + 1)
             }
         runs = {"ungated": play(None, "ungated")}
+        report_cut(runs["ungated"], "the ungated arm")
         for name, gate in gates.items():
             runs[name] = play(gate, name)
             report_unjudged(runs[name], f"the {name} arm")

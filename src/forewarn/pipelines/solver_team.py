@@ -77,7 +77,7 @@ class _Meeting:
     """One start on one problem. A failure is kept for its end, since AutoGen would turn it into text."""
 
     def __init__(self, model: ChatModel, max_tokens: int, seed: str) -> None:
-        self.usage = Usage()
+        self.usage, self.cut_replies = Usage(), 0
         self.failure: Exception | None = None
         self._model, self._max_tokens, self._seed = model, max_tokens, seed
         self._turns = {name: count() for name in (*ROLES, DECIDER)}
@@ -90,6 +90,7 @@ class _Meeting:
             self.failure = failure
             return ""
         self.usage += reply.usage
+        self.cut_replies += reply.cut
         return reply.text
 
     def select(self, prompt: str, names: Sequence[str]) -> str:
@@ -177,6 +178,7 @@ class SolverTeam:
             "calls": usage.calls,
             "prompt_tokens": usage.prompt_tokens,
             "generated_tokens": usage.generated_tokens,
+            "cut_replies": meeting.cut_replies,
         }
         return Run(
             id=problem.id,

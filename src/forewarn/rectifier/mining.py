@@ -85,19 +85,19 @@ class Miner:
             steps = [(run, index) for run in batch for index in self._suspects(run)]
             lessons = self.teacher.each(self._learn, steps)
             # Half a run would be mined twice when the rest is tried again.
-            unread = {run.id for (run, _), lesson in zip(steps, lessons, strict=True) if lesson is None}
+            unread = {_key(run) for (run, _), lesson in zip(steps, lessons, strict=True) if lesson is None}
             self.counts.update({"steps read": len(steps) - lessons.count(None), UNREAD: len(unread)})
             kept = [
                 item
                 for (run, _), lesson in zip(steps, lessons, strict=True)
-                if run.id not in unread
+                if _key(run) not in unread
                 for item in lesson or ()
             ]
             try:
                 self._admit(kept)
             except ModelFailure as failure:
                 raise InputError(f"{failure}; repeat the command to go on from the saved replies") from None
-            self.pool.contents.mined_runs += [_key(run) for run in batch if run.id not in unread]
+            self.pool.contents.mined_runs += [key for key in map(_key, batch) if key not in unread]
             progress.update(start + len(batch), f", {len(self.pool)} indicators")
             if time.monotonic() - saved > _SAVE_SECONDS:
                 save()
