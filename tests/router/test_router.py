@@ -114,6 +114,21 @@ def test_a_debate_that_failed_is_not_kept_for_the_next_request(routing):
     assert router.route(make_scene(), "Brake?").flags == []
 
 
+def test_a_scenes_failed_debate_is_held_again_but_not_for_every_question(routing):
+    router, server = routing(alpha=DOWN, beta=DOWN)
+    reused = [trace.debate_reused for trace in router.route_all(make_scene(), list("abcde"))]
+    assert reused == [False, False, False, True, True]
+    traces = router.route_all(make_scene(), list("abc"))
+    assert "unresolved" in next(traces).flags
+    server.answer = Parts()
+    assert [(trace.flags, trace.debate_reused) for trace in traces] == [([], False), ([], True)]
+
+
+def test_a_fixed_question_is_asked_when_none_can_be_written(routing):
+    trace = next(routing(question=DOWN)[0].route_all(make_scene()))
+    assert (trace.status, trace.flags) == ("answered", ["stock_question"])
+
+
 def test_boxes_that_do_not_exist_are_dropped(routing):
     trace = routing(alpha=says("High", 1, 7))[0].route(make_scene(), "Brake?")
     assert (trace.boxes, trace.rounds[0].alpha.dropped, trace.flags) == ([1], [7], ["unknown_box"])
@@ -238,7 +253,7 @@ def test_a_trace_that_cannot_be_written_is_the_callers_error(routing):
 
 
 def test_every_request_that_fails_leaves_one_record(routing, monkeypatch):
-    router, _ = routing(question=DOWN)
+    router, _ = routing(answer=DOWN)
     with pytest.raises(InputError, match="cannot read the image"):
         router.route(make_scene(images=[{"data": "bm90IGFuIGltYWdl"}]), "Brake?")
     with pytest.raises(InputError, match="question is empty"):

@@ -10,7 +10,7 @@ from routers import make_scene, png
 
 from forewarn import InputError
 from forewarn.router import Box, Scene, read_scenes
-from forewarn.router.footage import load_footage
+from forewarn.router.footage import decoded, load_footage
 from forewarn.router.scenes import rule_risk
 from forewarn.router.streets import HEIGHT, WIDTH, street_scenes
 from forewarn.router.views import view_of
@@ -130,3 +130,8 @@ def test_a_turned_photograph_is_read_as_it_is_displayed():
     image.save(data := io.BytesIO(), "JPEG", exif=exif)
     scene = Scene(images=[{"data": "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()}])
     assert load_footage(scene).images["camera"].size == (100, 200)
+
+
+def test_sixteen_bit_grey_keeps_its_shades():
+    Image.new("I;16", (4, 4), 0x4000).save(file := io.BytesIO(), "PNG")
+    assert decoded(file.getvalue(), "deep.png").getpixel((0, 0)) == (64, 64, 64)

@@ -60,9 +60,8 @@ def router_scores(cases: Sequence[Case], seed: int = 0) -> dict[str, Any]:
             f"The judge failed in {len(failures)} of {len(rulings)} rounds, first because {failures[0]}."
         )
     for name, policy in policies.items():
-        notes += [f"{policy['unanswered']} questions got no answer under {name}."] * bool(
-            policy["unanswered"]
-        )
+        if lost := policy["unanswered"]:
+            notes.append(f"{lost} questions got no answer under {name}, so its scores and cost are too low.")
     if "classifier" not in policies:
         notes.append("No box is measured, so the risk rule and the classifier are left out.")
     confusion = Counter((case.scene.risk, case.outcome.risk) for case in cases)

@@ -72,7 +72,8 @@ def live_cases(scenes: Sequence[Scene], panel: Panel, judge: Judge, out: Path) -
 
 
 def _live_case(router: Router, scene: Scene, reorder: bool) -> Case:
-    footage, asked, traces = load_footage(scene), [], list(router.route_all(scene))
+    # A case is one debate, which every policy is scored on.
+    footage, asked, traces = load_footage(scene), [], list(router.route_all(scene, redebates=0))
     for trace in traces:
         if trace.question is None or all(
             side.status == "missing" for held in trace.rounds for side in held.sides

@@ -115,7 +115,8 @@ def _guarded(ruling: Ruling, scene: Scene, rounds: Sequence[Round], threshold: f
         "no box that the judge named had been cited": lower and bool(named) and not ruling.boxes,
         "both debaters, or a cited box, say High": low and alarming,
         # Calibration follows a debate no further than a higher ruling, so a later Low would escape its limit.
-        "an earlier round was ruled higher, or not at all": low and any(map(_bars_low, rounds[:-1])),
+        "an earlier round would have ended higher, or had no ruling": low
+        and any(map(_bars_low, rounds[:-1])),
         # Last, so that calibration can tell the rulings which only the threshold would stop.
         DOUBTED: low and doubted,
     }

@@ -65,7 +65,11 @@ def decoded(data: bytes, name: str) -> "Image":
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
         # Boxes are drawn on a photograph as it is displayed.
-        return ImageOps.exif_transpose(image).convert("RGB")
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            # Pillow clips 16-bit grey to white where it should scale it.
+            upright = upright.convert("I").point(lambda level: level / 256)
+        return upright.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else first_line(error)
         raise InputError(f"cannot read the image {name} ({cause}); give a JPEG, PNG, WebP or BMP") from None

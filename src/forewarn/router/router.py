@@ -65,8 +65,13 @@ class Router:
             )
         return trace
 
-    def route_all(self, scene: Scene, questions: Sequence[Question | str] | Question = ()) -> Iterator[Trace]:
-        """One debate for all the questions: those given, or else the scene's, or else generated ones."""
+    def route_all(
+        self, scene: Scene, questions: Sequence[Question | str] | Question = (), *, redebates: int = 2
+    ) -> Iterator[Trace]:
+        """One debate for all the questions: those given, or else the scene's, or else generated ones.
+
+        A debate that a failed call or the deadline marred is held again for the next, `redebates` times.
+        """
         given: list[Question | str] = (
             [questions] if isinstance(questions, str | Question) else [*(questions or scene.questions)]
         )
@@ -77,12 +82,12 @@ class Router:
                 trace.question = _question(given[number]) if given else None
                 files |= (footage := footage or load_footage(scene)).files
                 if trace.question is None:
-                    trace.question, trace.costs["question"] = self.panel.debater.ask(
-                        footage, generated[number], asked
-                    )
+                    trace.question, trace.costs["question"] = self._written(footage, generated[number], asked)
                     asked.append(trace.question.text)
                     if trace.question.text in STOCK_QUESTIONS.values():
                         trace.flags.append("stock_question")
+                if outcome and number <= redebates and _PASSING_FAULTS & set(outcome.flags):
+                    outcome = None
                 outcome, reused = (outcome, True) if outcome else self._debated(footage)
                 self._answer(trace, footage, outcome, reused)
             yield trace
@@ -106,6 +111,13 @@ class Router:
             trace.seconds = round(time.perf_counter() - started, 3)
             trace.review = trace.status == "failed" or bool(_FOR_REVIEW & set(trace.flags))
             self.traces.add(trace, files)
+
+    def _written(self, footage: Footage, category: str, earlier: Sequence[str]) -> tuple[Question, Cost]:
+        """A larger expert can still answer when the debaters' model is down."""
+        try:
+            return self.panel.debater.ask(footage, category, earlier)
+        except ModelFailure:
+            return Question(text=STOCK_QUESTIONS[category], category=category), Cost(calls=1)
 
     def _debated(self, footage: Footage) -> tuple[Outcome, bool]:
         """The outcome, and whether another request paid for it."""
