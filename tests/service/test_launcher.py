@@ -87,11 +87,13 @@ def launch(tmp_path):
     program.write_text(STAND_IN)
     program.chmod(0o755)
 
-    def start(*models, seconds=60):
+    def start(*models, seconds=60, on_hang_up=signal.SIG_DFL):
         engines = {model: {"model": model, "port": free_port()} for model in models}
         (tmp_path / "fleet.yaml").write_text(json.dumps({"engines": engines, "start_seconds": seconds}))
         command = [sys.executable, "-m", "forewarn", "launch", "--config", "fleet.yaml", "--vllm", program]
+        own = signal.signal(signal.SIGHUP, on_hang_up)
         started.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True))
+        signal.signal(signal.SIGHUP, own)
         return started[-1]
 
     yield start
@@ -134,3 +136,12 @@ def test_a_failed_engine_shows_its_log_and_stops_the_rest(launch, tmp_path, mode
     assert shown in launcher.communicate(timeout=90)[1] and launcher.returncode == 2
     assert "never" not in str(events(tmp_path))
     wait_until(lambda: all_ended(tmp_path), 10)
+
+
+def test_under_nohup_a_hang_up_stops_nothing(launch, tmp_path):
+    launcher = launch("first", on_hang_up=signal.SIG_IGN)
+    assert any("All engines are healthy" in line for line in launcher.stderr)
+    launcher.send_signal(signal.SIGHUP)
+    with pytest.raises(subprocess.TimeoutExpired):
+        launcher.wait(2)
+    assert not all_ended(tmp_path)

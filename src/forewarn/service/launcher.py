@@ -108,7 +108,10 @@ def _stop(children: list[_Child]) -> None:
 
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
-    earlier = {number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS}
+    # `nohup` ignores a hang-up so that the engines outlive the terminal.
+    ignored = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) == signal.SIG_IGN)
+    heeded = [number for number in _STOP_SIGNALS if number not in ignored]
+    earlier = {number: signal.signal(number, signal.default_int_handler) for number in heeded}
     try:
         yield
     except KeyboardInterrupt:
