@@ -128,3 +128,15 @@ def test_a_trained_auditor_takes_no_template(servable_adapter):
 def test_estimated_tokens_lose_nothing():
     text = "Zero\0 bytes,  tabs\t, 12345, emoji 🙂 and extraordinarily long words\n"
     assert EstimatingTokenizer().decode(EstimatingTokenizer().encode(text)) == text
+
+
+def test_an_engines_old_risks_are_not_reused_once_it_may_run_other_weights(cli, listed, tmp_path):
+    write_runs(tmp_path / "runs.jsonl", [make_run()])
+    risks = []
+    with ScriptedServer(None, listed) as server:
+        for wrong in (0.1, 0.3):
+            top = {" correct": math.log(1 - wrong), " wrong": math.log(wrong)}
+            server.answer = lambda body, top=top: scores(top)
+            cli("audit", "runs.jsonl", "--model", "plain", "--base-url", server.url, "-o", "out.jsonl")
+            risks.append(json.loads((tmp_path / "out.jsonl").read_text())["risks"][0])
+    assert risks == pytest.approx([0.1, 0.3])

@@ -14,6 +14,7 @@ from forewarn.auditor.verdicts import Status
 from forewarn.errors import InputError
 from forewarn.models.background import as_finished
 from forewarn.models.parts import client_of
+from forewarn.models.served import ServedModel
 from forewarn.progress import Progress, log
 from forewarn.runs import SAFE, Run
 from forewarn.runs.files import as_line, data_hash, exclusive, read_models, write_models
@@ -119,9 +120,13 @@ def audit_runs(
             ) from None
     journal = output.with_name(output.name + ".partial")
     with exclusive(output):
-        done = _earlier(output) | _earlier(journal)
         # A server may compute in another precision, so its risks do not stand in for this process's.
         server = client.base_url if (client := client_of(auditor.model)) else None
+        if isinstance(auditor.model, ServedModel):
+            # An engine can be restarted on other weights, so only an interrupted job's risks are reused.
+            done, server = _earlier(journal), f"{server} {auditor.model.name}"
+        else:
+            done = _earlier(output) | _earlier(journal)
         request = ("-reasons" if reasons else "") + (f"-{text_key(server)}" if server else "")
         keys = [f"{auditor.version}-{data_hash([run])}{request}" for run in runs]
         pending = [(key, run) for key, run in zip(keys, runs, strict=True) if key not in done]
