@@ -163,3 +163,15 @@ def test_misuse_is_named(stopping):
         audited(StateGraph(MessagesState), stopping)
     with pytest.raises(InputError, match="already"):
         audited(audited(chain(a=says("x")), stopping), stopping)
+
+
+def test_no_message_of_a_stopped_update_is_recorded_as_delivered(invoke, stopping):
+    graph = chain(first=says("sent"), second=lambda state: {"messages": [("ai", "one"), ("ai", "BAD")]})
+    with pytest.raises(TeamStopped):
+        invoke(audited(graph, stopping), TASK)
+    assert [getattr(step, "delivered", True) for step in stopping.runs[0].steps] == [True, False, False]
+
+
+def test_an_interrupt_without_a_checkpointer_is_no_finished_run(invoke, stopping):
+    invoke(audited(chain(first=says("one"), asks=lambda state: interrupt("Go on?")), stopping), TASK)
+    assert stopping.runs[0].meta["ended"] == "paused"

@@ -161,3 +161,25 @@ def team():
 threading.Thread(target=team).start()
 """
         assert run_script("-c", script, cwd=tmp_path).stdout == "alarm\n"
+
+
+def test_a_step_that_was_held_back_is_not_read_again(review):
+    def refuse(alarm):
+        raise ValueError("try again")
+
+    auditor = KeywordAuditor()
+    with Monitor(auditor, on_alarm=refuse).begin("t") as recording:
+        for text in ("BAD", "still BAD"):
+            with pytest.raises(ValueError, match="try again"):
+                review(recording, text)
+        assert review(recording, "good").judged_step == 2
+    assert auditor.shown[-1] == ("t", [("a", "good")])
+
+
+def test_a_step_cancelled_before_its_verdict_is_not_recorded_as_delivered():
+    monitor = Monitor(slow := HeldAuditor())
+    with monitor.begin("t") as recording, pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(recording.areview(step("late")), 0.05))
+    slow.release.set()
+    (late,) = monitor.runs[0].steps
+    assert (late.delivered, late.verdict["status"]) == (False, "unjudged")

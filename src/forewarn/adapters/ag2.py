@@ -58,8 +58,7 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
         message: Any, sender: Any, request_reply: bool | None = None, silent: Any = False
     ) -> None:
         if current:
-            for step in steps_of(message, sender.name, current.delivered):
-                current.review(step)
+            current.review_together(steps_of(message, sender.name, current.delivered))
         with chat(message, sender, request_reply):
             receive(message, sender, request_reply, silent)
 
@@ -67,8 +66,7 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
         message: Any, sender: Any, request_reply: bool | None = None, silent: Any = False
     ) -> None:
         if current:
-            for step in steps_of(message, sender.name, current.delivered):
-                await current.areview(step)
+            await current.areview_together(steps_of(message, sender.name, current.delivered))
         with chat(message, sender, request_reply):
             await a_receive(message, sender, request_reply, silent)
 

@@ -47,8 +47,7 @@ class _Conversation:
         # A nested team's messages come by twice.
         if self.running and self.recording and message.id not in self.seen:
             self.seen.add(message.id)
-            for step in steps_of(message, thought):
-                await self.recording.areview(step)
+            await self.recording.areview_together(steps_of(message, thought))
 
 
 class _AuditedAgent:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.constants import START
+from langgraph.errors import GraphInterrupt
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
@@ -85,6 +86,11 @@ class _AuditedNode(Runnable[Any, Any]):
         token = _running.set(_Scope(outer.recording, outer.keys, name, outer) if outer else None)
         try:
             yield _running.get()
+        except GraphInterrupt:
+            # Without a checkpointer, nothing else shows that the run is unfinished.
+            if outer:
+                outer.recording.paused = True
+            raise
         finally:
             _running.reset(token)
 
@@ -103,8 +109,7 @@ class _AuditedNode(Runnable[Any, Any]):
                     )
                 except Rejected as rejected:
                     update = notice_for(rejected, state, scope.recording)
-        for step in scope.new_steps(state, update):
-            scope.recording.review(step)
+        scope.recording.review_together(scope.new_steps(state, update))
         return update
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
@@ -122,8 +127,7 @@ class _AuditedNode(Runnable[Any, Any]):
                     )
                 except Rejected as rejected:
                     update = notice_for(rejected, state, scope.recording)
-        for step in scope.new_steps(state, update):
-            await scope.recording.areview(step)
+        await scope.recording.areview_together(scope.new_steps(state, update))
         return update
 
 
@@ -170,7 +174,7 @@ def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Grap
             recording, config = begin(saved, input, config)
             with recording, closing(super().stream(input, config, **options)) as chunks:
                 yield from chunks
-                recording.paused = bool(thread and self.get_state(_latest(thread)).next)
+                recording.paused |= bool(thread and self.get_state(_latest(thread)).next)
 
         async def astream(
             self, input: Any, config: RunnableConfig | None = None, **options: Any
@@ -186,7 +190,7 @@ def audited(graph: Graph, monitor: Monitor, *, keys: Sequence[str] = ()) -> Grap
                     async for chunk in chunks:
                         yield chunk
                 if thread:
-                    recording.paused = bool((await self.aget_state(_latest(thread))).next)
+                    recording.paused |= bool((await self.aget_state(_latest(thread))).next)
 
     Audited.__name__ = type(graph).__name__
     graph.__class__ = Audited

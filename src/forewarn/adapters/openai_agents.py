@@ -67,8 +67,7 @@ class _Hooks(RunHooks[Any]):
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         self.turn = None
-        for step in _reply_steps(agent.name, response.output):
-            await self._review(context, step)
+        await self._review(context, *_reply_steps(agent.name, response.output))
         await self._own.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
@@ -100,9 +99,9 @@ class _Hooks(RunHooks[Any]):
             self.recording = self._monitor.begin(task, history, "live/openai-agents")
         return self.recording
 
-    async def _review(self, context: Any, step: Step) -> None:
+    async def _review(self, context: Any, *steps: Step) -> None:
         try:
-            await self._begin(context.turn_input).areview(step)
+            await self._begin(context.turn_input).areview_together(steps)
         except TeamStopped as stop:
             raise _Stopped(stop.verdict, stop.run) from None
 

@@ -6,7 +6,7 @@ import logging
 import threading
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -47,6 +47,10 @@ def _describe(verdict: Verdict) -> str:
     return f"{where} looks wrong (risk {verdict.risk or 0:.2f}): {verdict.reason!r}"
 
 
+def _awaiting(index: int) -> dict[str, Any]:
+    return {"verdict": asdict(Verdict("unjudged", index, reason="the verdict had not come yet"))}
+
+
 async def _awaited(pending: Awaitable[Any]) -> Any:
     return await pending
 
@@ -74,20 +78,18 @@ class Recording:
 
     @property
     def delivered(self) -> list[Step]:
-        return [
-            step for index, step in enumerate(self._steps) if "delivered" not in self._notes.get(index, ())
-        ]
+        return [self._steps[index] for index in self._delivered_before(len(self._steps))]
 
     def review(self, step: GivenStep) -> Verdict | None:
         """Raises TeamStopped if the step must not be delivered. None in shadow mode."""
         index = self._add(step)
         if self._monitor.shadow:
             return None
-        try:
-            verdict = self._monitor.submit(self._judge, index).result(self._monitor.timeout)
-        except TimeoutError:
-            verdict = self._late(index)
-        with self._undelivered_on_error(index):
+        with self._undelivered_on_error([index]):
+            try:
+                verdict = self._monitor.submit(self._judge, index).result(self._monitor.timeout)
+            except TimeoutError:
+                verdict = self._late(index)
             decision = self._decide(verdict)
             if inspect.isawaitable(decision):
                 decision = self._monitor.submit(asyncio.run, _awaited(decision)).result()
@@ -97,14 +99,27 @@ class Recording:
         index = self._add(step)
         if self._monitor.shadow:
             return None
-        try:
-            future = asyncio.wrap_future(self._monitor.submit(self._judge, index))
-            verdict = await asyncio.wait_for(future, self._monitor.timeout)
-        except TimeoutError:
-            verdict = self._late(index)
-        with self._undelivered_on_error(index):
+        with self._undelivered_on_error([index]):
+            try:
+                future = asyncio.wrap_future(self._monitor.submit(self._judge, index))
+                verdict = await asyncio.wait_for(future, self._monitor.timeout)
+            except TimeoutError:
+                verdict = self._late(index)
             decision = self._decide(verdict)
             return self._act(verdict, await decision if inspect.isawaitable(decision) else decision)
+
+    def review_together(self, steps: Iterable[GivenStep]) -> None:
+        """For steps that are delivered all or not at all, as the parts of one reply are."""
+        with self._undelivered_on_error(passed := list[int]()):
+            for step in steps:
+                if verdict := self.review(step):
+                    passed.append(verdict.judged_step)
+
+    async def areview_together(self, steps: Iterable[GivenStep]) -> None:
+        with self._undelivered_on_error(passed := list[int]()):
+            for step in steps:
+                if verdict := await self.areview(step):
+                    passed.append(verdict.judged_step)
 
     def end(self, error: BaseException | None = None) -> None:
         broken = "error" if isinstance(error, Exception) else "interrupted"
@@ -133,12 +148,16 @@ class Recording:
             raise self.stopped from None
 
     @contextmanager
-    def _undelivered_on_error(self, index: int) -> Iterator[None]:
+    def _undelivered_on_error(self, indices: list[int]) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            self._notes.setdefault(index, {})["delivered"] = False
+            for index in indices:
+                self._notes.setdefault(index, _awaiting(index))["delivered"] = False
             raise
+
+    def _delivered_before(self, end: int) -> list[int]:
+        return [index for index in range(end) if "delivered" not in self._notes.get(index, ())]
 
     def _add(self, step: GivenStep) -> int:
         with self._lock:
@@ -180,7 +199,10 @@ class Recording:
         if not monitor.turns.acquire(timeout=None if monitor.shadow else monitor.timeout):
             return self._late(index)
         try:
-            return monitor.auditor.judge(self.task, self._steps[: index + 1], source=self._run.source)
+            # A step that nobody received cannot be the cause of this one.
+            shown = [*self._delivered_before(index), index]
+            steps = [self._steps[number] for number in shown]
+            return monitor.auditor.judge(self.task, steps, source=self._run.source).renumbered(shown)
         except Exception as error:
             return Verdict("unjudged", index, reason=f"the auditor failed: {first_line(error)}")
         finally:
@@ -216,8 +238,7 @@ class Recording:
 
     def _as_run(self, size: int | None = None) -> Run:
         def notes(index: int) -> dict[str, Any]:
-            unjudged = Verdict("unjudged", index, reason="the verdict had not come yet")
-            return self._notes.get(index, {"verdict": asdict(unjudged)} if index >= self._first_live else {})
+            return self._notes.get(index, _awaiting(index) if index >= self._first_live else {})
 
         steps = [step.model_copy(update=notes(index)) for index, step in enumerate(self._steps[:size])]
         return self._run.model_copy(update={"steps": steps, "meta": {}})

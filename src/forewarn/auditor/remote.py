@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -10,7 +11,7 @@ from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.models import ModelFailure
 from forewarn.models.background import wait_for
-from forewarn.models.client import Client
+from forewarn.models.client import Client, Json, Refused
 from forewarn.runs import Step
 
 KEY_VARIABLE = "FOREWARN_API_KEY"
@@ -50,14 +51,14 @@ class RemoteAuditor:
             {"agent": _sendable(step.agent), "content": _sendable(step.as_text())}
             for step in checked_run(task, steps)
         ]
-        body = {"task": _sendable(task), "steps": sent, "source": source, "reasons": reasons}
+        body = {"task": _sendable(task), "source": source, "reasons": reasons}
         try:
             async with asyncio.timeout(self._timeout):
-                reply = await self.client.post("/audit", body)
-            verdict = _VERDICT.validate_python(reply)
+                reply, dropped = await self._post_what_fits(body, sent)
+            verdict = _VERDICT.validate_python(reply).renumbered(range(dropped, len(sent)))
             self.version = reply.get("version")
             self._warn_once(map(str, reply.get("uncovered") or ()))
-            return verdict
+            return replace(verdict, steps_left_out=verdict.steps_left_out + dropped)
         except TimeoutError:
             cause = f"{self.client.base_url} gave no verdict in {self._timeout:g} seconds"
         except ValidationError:
@@ -65,6 +66,17 @@ class RemoteAuditor:
         except ModelFailure as failure:
             cause = str(failure)
         return Verdict("unjudged", len(sent) - 1, reason=cause)
+
+    async def _post_what_fits(self, body: Json, steps: list[Json]) -> tuple[Json, int]:
+        """The reply, and how many early steps were left out. Else a long run would never be judged again."""
+        kept = len(steps)
+        while True:
+            try:
+                return await self.client.post("/audit", body | {"steps": steps[-kept:]}), len(steps) - kept
+            except Refused as refusal:
+                if refusal.status != 413 or kept == 1:
+                    raise
+                kept //= 2
 
 
 class RemoteWatch(BaseWatch):

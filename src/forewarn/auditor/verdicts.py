@@ -1,6 +1,7 @@
 """An auditor's judgement of one step, and of a whole run."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Status = Literal["continue", "alarm", "unjudged"]
@@ -29,6 +30,11 @@ class Verdict:
     @property
     def left_out(self) -> bool:
         return self.steps_left_out > 0 or self.tokens_cut > 0
+
+    def renumbered(self, numbers: Sequence[int]) -> "Verdict":
+        """For a verdict on a part of a run, whose steps have these numbers in the whole."""
+        step = dict(enumerate(numbers)).get(self.step, numbers[-1]) if self.step is not None else None
+        return replace(self, judged_step=numbers[-1], step=step)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,14 @@ class Reply:
     usage: Usage = field(default=Usage(), compare=False)
 
 
+@dataclass(frozen=True)
+class _Line:
+    """One process's connections to a server."""
+
+    http: Any
+    slots: asyncio.Semaphore
+
+
 def api_root(url: str) -> str:
     """A bare address means its /v1."""
     try:
@@ -79,8 +87,6 @@ class Client:
         retries: int = 3,
         backoff: float = 0.5,
     ) -> None:
-        import openai
-
         if concurrency < 1 or not timeout > 0 or retries < 0:
             raise InputError("concurrency and timeout must be above 0, and retries 0 or more")
         self.base_url, self.concurrency, self.usage = api_root(base_url), concurrency, Usage()
@@ -88,11 +94,22 @@ class Client:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError("the API key holds a character that a header cannot carry; copy it again")
         self._timeout, self._retries, self._backoff = timeout, retries, backoff
-        self._slots = asyncio.Semaphore(concurrency)
         self._unsupported: set[str] = set()
-        self._openai = openai.AsyncOpenAI(
-            base_url=self.base_url, api_key=self._key or "none", max_retries=0, timeout=None
-        )
+        self._lines = {os.getpid(): self._new_line()}
+
+    def _new_line(self) -> _Line:
+        import openai
+
+        key = self._key or "none"
+        http = openai.AsyncOpenAI(base_url=self.base_url, api_key=key, max_retries=0, timeout=None)
+        return _Line(http, asyncio.Semaphore(self.concurrency))
+
+    @property
+    def _line(self) -> _Line:
+        """On its parent's connections, a forked process would swap replies with it."""
+        if (process := os.getpid()) not in self._lines:
+            self._lines[process] = self._new_line()
+        return self._lines[process]
 
     async def models(self, timeout: float | None = None) -> list[Json]:
         """With a timeout it is a health check, which neither queues nor retries."""
@@ -134,7 +151,7 @@ class Client:
         attempt = 0
         while True:
             try:
-                async with self._slots:
+                async with self._line.slots:
                     return await self._attempt(path, body, self._timeout)
             except Refused as refusal:
                 if attempt == self._retries or not (refusal.status == 429 or refusal.status >= 500):
@@ -151,9 +168,9 @@ class Client:
             # One deadline for the whole exchange, because a server may drip its reply.
             async with asyncio.timeout(timeout):
                 if body is None:
-                    reply = await self._openai.get(path, cast_to=object)
+                    reply = await self._line.http.get(path, cast_to=object)
                 else:
-                    reply = await self._openai.post(path, cast_to=object, body=body)
+                    reply = await self._line.http.post(path, cast_to=object, body=body)
         except TimeoutError:
             raise ModelFailure(f"{self.base_url} gave no reply in {timeout:g} seconds") from None
         except openai.APIStatusError as error:
