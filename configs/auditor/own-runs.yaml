@@ -4,7 +4,8 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 format: stream
 seed: 0
 far: 0.05
-limits: {context: 3584, task: 96, step: 192, answer: 32}
+# Shorter steps hide the source of many a value, and a sound step then looks like a fault.
+limits: {context: 6144, task: 96, step: 384, answer: 32}
 lora: {rank: 16, alpha: 128, top_layers: 20}
 data:
   source: runs
