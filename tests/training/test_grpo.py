@@ -60,11 +60,14 @@ def test_sharing_the_prompt_gives_stock_trls_loss_and_gradients(recipe, talking_
     job = prepare(
         recipe("lora=null", "grpo.temperature=0.8", "grpo.kl=0.5"), "grpo", str(talking_model), tmp_path
     )
-    trainer = grpo.build_trainer(job, grpo.prompt_rows(job))
+    rows = grpo.prompt_rows(job)
+    trainer = grpo.build_trainer(job, rows)
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1
     torch.manual_seed(0)
-    batch = trainer._generate_and_score_completions([{"prompt": "0"}] * 4 + [{"prompt": "1"}] * 4)
+    # Every prompt, because which of them get mixed rewards depends on the processor's rounding.
+    prompts = [{"prompt": str(number)} for number in range(len(rows)) for _ in range(4)]
+    batch = trainer._generate_and_score_completions(prompts)
     assert batch["advantages"].abs().max() > 0
     for weight in trainer.model.parameters():
         weight.data += 0.01 * torch.randn_like(weight)
@@ -77,13 +80,28 @@ def test_sharing_the_prompt_gives_stock_trls_loss_and_gradients(recipe, talking_
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
+def distance_from_reference(model, batch):
+    """Over every sampled token, because two models may both be certain of any one."""
+    gaps = []
+    for row, used in enumerate(batch["ref_per_token_logps"]):
+        prompt, answer = (
+            batch[f"{part}_ids"][row][batch[f"{part}_mask"][row].bool()] for part in ("prompt", "completion")
+        )
+        logits = model(torch.cat([prompt, answer])[None]).logits[0, len(prompt) - 1 : -1]
+        own = logits.log_softmax(-1).gather(1, answer[:, None])[:, 0]
+        gaps.append((own - used[: len(answer)]).abs().max().item())
+    return max(gaps)
+
+
 @pytest.mark.parametrize("first", ["lora.rank=8", "lora=null"])
 @pytest.mark.parametrize("second", ["lora.rank=8", "lora=null"])
 def test_the_anchor_is_stage_one_even_after_a_resume(
     recipe, talking_model, tmp_path, monkeypatch, first, second
 ):
     stage_one = train_bppo(recipe(f"model={talking_model}", first), tmp_path / "one")
-    settings = recipe(second, f"grpo.start={stage_one}", "grpo.max_steps=4", "grpo.save_every=2")
+    # Few prompts get mixed rewards, and smaller updates can miss them all and learn nothing.
+    updates = ("grpo.batch_size=9", "grpo.max_steps=4", "grpo.save_every=2")
+    settings = recipe(second, f"grpo.start={stage_one}", *updates)
     anchor, base = (load_model(str(folder), torch.float32) for folder in (stage_one, talking_model))
     distances, generate = [], AuditorGRPOTrainer._generate_and_score_completions
 
@@ -91,11 +109,7 @@ def test_the_anchor_is_stage_one_even_after_a_resume(
         if len(distances) == 3 and trainer.state.global_step == 3:
             raise KeyboardInterrupt
         batch = generate(trainer, inputs)
-        prompt = batch["prompt_ids"][0][batch["prompt_mask"][0].bool()]
-        used, token = batch["ref_per_token_logps"][0, 0], batch["completion_ids"][0, 0]
-        distances.append(
-            [abs(m(prompt[None]).logits[0, -1].log_softmax(0)[token] - used).item() for m in (anchor, base)]
-        )
+        distances.append([distance_from_reference(model, batch) for model in (anchor, base)])
         return batch
 
     monkeypatch.setattr(AuditorGRPOTrainer, "_generate_and_score_completions", spy)
