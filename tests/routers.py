@@ -83,6 +83,8 @@ class RuleJudge:
 
 
 def router_config(url, **settings):
+    """Most tests are of the debate, so it is held even though their scenes are measured."""
+    settings["debate"] = {"always": True} | settings.get("debate", {})
     experts = {
         tier: {"model": f"zq-{tier}", "base_url": url, "price": price}
         for tier, price in (("small", 1), ("medium", 2), ("large", 4))

@@ -436,3 +436,18 @@ def test_any_run_is_checked_with_finite_measures_and_no_trace_of_a_candidate(tas
         assert checker.check(step) == found
         assert all(abs(value) < 1e30 for value in (found.measures.values() if found else ()))
         checker.keep(step)
+
+
+@pytest.mark.parametrize(
+    ("draft", "traits"),
+    [
+        ("Take Hazel at 14.", []),
+        ("Take Hazel at 15.", ['it states "15", which is in no message or result']),
+        ("Take Alder at 14.", ['it states "Alder", which is in no message or result']),
+        ("Take Rowan at 14.", ['it states "Rowan" with "14", which the last result lists apart']),
+    ],
+)
+def test_a_value_that_is_new_or_from_another_item_is_noted(draft, traits):
+    steps = [call("listRooms"), result("listRooms", "Rowan: 20 a day; Hazel: 14 a day"), says(draft)]
+    *_, found = check_run(Run(id="r", task="Find a room.", steps=steps))
+    assert [text for text in found.traits.values() if text.startswith("it states")] == traits

@@ -3,12 +3,13 @@ import random
 import runpy
 
 import pytest
-from helpers import ROOT, KeywordAuditor, make_run, write_lines
+from helpers import ROOT, KeywordAuditor, make_run, run_script, write_lines
 
-from forewarn import InputError, read_runs
+from forewarn import Auditor, InputError, read_runs
 from forewarn.debugger import Debugger
 from forewarn.evaluation.gating import summary
 from forewarn.pipelines.debug import load_team
+from forewarn.pipelines.loop import recommendation
 from forewarn.pipelines.team_runs import Task, gated, read_tasks, recorded
 from forewarn.rectifier import Gate
 from forewarn.training.packing import _differs_by_its_fault
@@ -163,3 +164,36 @@ def test_tasks_are_read_from_a_spreadsheet_and_a_repeat_counts_once(tmp_path):
     )
     assert read_tasks(tmp_path / "tasks.csv") == read_tasks(lines)
     assert [task.answer for task in read_tasks(lines)] == ["3", "0"]
+
+
+def test_with_no_model_the_loop_learns_a_scorer_and_needs_no_torch(cli, tmp_path):
+    write_lines(tmp_path / "tasks.jsonl", freight["tasks"](70))
+    command = ["loop", "--team", f"{EXAMPLE}:team", "--tasks", "tasks.jsonl", "--rounds", 1, "--at-once", 1]
+    command += ["far=0.3", "data.shares={calibration: 0.25, test: 0.15}"]
+    assert "no use for bppo.epochs=2" in cli(*command, "bppo.epochs=2", code=2).err
+    script = "import random, sys, forewarn.cli as cli; random.seed(0); cli.main(); sys.exit('torch' in sys.modules)"
+    run_script("-c", script, *map(str, command), cwd=tmp_path)
+    out = tmp_path / "runs/loop"
+    results = json.loads((out / "loop.json").read_text())
+    first, last = results["rounds"]
+    assert results["finished"] and first["labels"] == 0 < last["labels"]
+    assert results["recommendation"]["auditor"] == last["auditor"]
+    assert results["blind_retry"]["rejection_rate"] == 0 < results["blind_retry"]["retry_depth"]
+    auditor = Auditor.load(last["auditor"])
+    tested = read_runs(out / "round-1/gated.jsonl")
+    assert auditor.scorer.kind == "learned" and auditor.settings.held_out(tested) == tested
+    assert json.loads(cli(*command, "--resume", "--json").out) == results
+    assert "Blind retries" in cli(*command, "--resume").out
+
+
+@pytest.mark.parametrize(
+    ("gated_solved", "blind_solved", "unbeaten"),
+    [(35, 20, None), (22, 10, "no gate"), (35, 34, "blind retries"), (5, 20, "no gate")],
+)
+def test_a_gate_is_recommended_only_if_it_beats_both_rivals(gated_solved, blind_solved, unbeaten):
+    def solving(count):
+        return [make_run(outcome="success" if number < count else "failure") for number in range(40)]
+
+    found = recommendation("folder", solving(gated_solved), solving(20), solving(blind_solved))
+    assert found["gate"] == (unbeaten is None) == found["reason"].startswith("The gate helped")
+    assert f"against {unbeaten or 'no gate'}" in found["reason"]

@@ -115,7 +115,8 @@ def test_the_model_folders_work_with_weights_beside_them(tiny_model, tmp_path):
 def test_the_checks_find_what_stored_trees_and_prompts_were_trained_on():
     runs = read_runs(V1 / "learned/checked.jsonl")
     for run in runs:
-        *_, found = check_run(run)
+        (*_, found), (*_, newest) = check_run(run, version=1), check_run(run)
+        assert newest.evidence == found.evidence, "prompts hold it, and name no version of the checks"
         now = {"evidence": [item.text for item in found.evidence], "traits": sorted(found.traits)}
         stored = run.meta["found"]
         assert now | {"measures": pytest.approx(found.measures)} == stored, (

@@ -196,6 +196,29 @@ def test_eval_compares_solvers_on_the_same_seeds(cli, solving, checker):
     assert result["arms"]["blind_retry"]["rejection_rate"] == 0 < result["arms"]["blind_retry"]["retry_depth"]
 
 
+def test_each_arm_is_set_against_its_best_first_draft(cli, solving, checker):
+    served = ["--team-url", checker.url, "--checker-url", checker.url, "--embedding-url", checker.url]
+    command = ["eval", "rectifier", "--tasks", "tasks.jsonl", "--team-model", "m", "--checker", "m", *served]
+    command += ["--turns", 2, "--arm", "votes"]
+
+    def stubborn(body):
+        """The analyst is right, and the decider follows the solver."""
+        return (
+            chat_reply("Answer: 5")
+            if "You are the analyst" in str(body["messages"][0] if "messages" in body else "")
+            else team(body)
+        )
+
+    checker.answer = stubborn
+    arms = json.loads(cli(*command, "--json").out)["arms"]
+    told = {
+        name: [arm["collaboration"][key] for key in ("best_proposal", "kept", "lost")]
+        for name, arm in arms.items()
+    }
+    assert told["ungated"] == told["majority_vote"] == [100, 0, 100] and told["indicators"][1] >= 50
+    assert "Best first proposal" in cli(*command).out
+
+
 def test_a_dead_server_ends_the_job_and_an_overflow_only_its_task(cli, solving, checker, caplog):
     checker.answer = lambda body: (401, {"error": {"message": "no entry"}})
     assert "no entry" in cli(*solving, code=2).err and "Traceback" not in caplog.text

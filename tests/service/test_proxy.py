@@ -442,3 +442,14 @@ def test_a_key_that_is_quoted_reaches_no_log_or_recording(tmp_path, caplog):
 def test_options_that_make_no_sense_are_refused(cli, options, cause):
     with dead_address() as nowhere:
         assert cause in cli("proxy", "--upstream", nowhere, "--port", 0, *options, code=2).err
+
+
+@pytest.mark.parametrize("gives_feedback", [True, False])
+def test_each_retry_has_a_seed_of_its_own_and_feedback_only_if_wanted(gives_feedback, caplog):
+    options = {"gives_feedback": gives_feedback, "retries": 3}
+    with StandIn("stubborn") as upstream, guarding(upstream, "retry", **options) as url:
+        assert WITHHELD in post(url, seed=7).text
+    first, *retries = (json.loads(sent[3]) for sent in upstream.requests)
+    assert first["seed"] == 7 and len({body["seed"] for body in (first, *retries)}) == 4
+    assert [body["messages"] != first["messages"] for body in retries] == [gives_feedback] * 3
+    assert "4 of the last 4 drafts were flagged" in caplog.text

@@ -1,6 +1,5 @@
 """The same tasks and seeds under each kind of gate."""
 
-import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from forewarn.auditor.votes import solution_risk, vote
 from forewarn.auditor.watching import AnyAuditor
 from forewarn.errors import InputError
 from forewarn.evaluation.gating import activity, compared, paired, report_cut, report_unjudged
@@ -16,8 +16,9 @@ from forewarn.files.storage import as_json, as_line, exclusive_folder, write_tog
 from forewarn.labelling.simulate import failing_faults, practice_tasks
 from forewarn.models.chat import ChatModel
 from forewarn.progress import tracked
-from forewarn.rectifier import Check, Gate, Pool
+from forewarn.rectifier import Gate, Pool
 from forewarn.rectifier.attempts import Finding
+from forewarn.rectifier.blind import BlindGate
 from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector
 from forewarn.rectifier.practice import gated_run
 from forewarn.runs import Run, Step
@@ -27,6 +28,7 @@ Play = Callable[[Gate | None, str], list[Run]]
 """Every task under one gate, or none. It also takes the arm's name."""
 
 MOST_RETRIES = 4
+_ALWAYS_POSSIBLE = ("retries", "votes")
 ARMS = (
     "auditor",
     "indicators",
@@ -34,7 +36,7 @@ ARMS = (
     "general_check",
     "random_indicators",
     "without_deduplication",
-    "retries",
+    *_ALWAYS_POSSIBLE,
 )
 SIMULATED = (
     "These runs are simulated: scripted teams with seeded faults. A retry repeats a fault with probability "
@@ -85,24 +87,15 @@ def _remembered(inspect: Inspector) -> Inspector:
     return remembering
 
 
-class _BlindGate(Gate):
-    """Asks for `rate` retries a message on average, whatever the message says, and rejects nothing."""
-
-    def __init__(self, rate: float, seed: int) -> None:
-        def luck(task: str, steps: Sequence[Step], draft: Step) -> Finding:
-            """The risk is a draw that all drafts of one message share."""
-            risk = random.Random(f"{seed}/{task!a}/{len(steps)}/{draft.agent!a}").random()
-            return Finding(checks=[Check(indicator="blind retry", status="clear")], risk=risk)
-
-        super().__init__(luck, retries=math.ceil(rate))
-        self._rate = rate
-
-    def decide(self, finding: Finding, position: int, draft: Step, retries: int, last: bool = False) -> Any:
-        if not last and retries + (finding.risk or 0) < self._rate:
-            finding = Finding(
-                checks=[Check(indicator="blind retry", status="flagged", rationale="Go over it again.")]
-            )
-        return super().decide(finding.model_copy(update={"risk": None}), position, draft, retries, last)
+def _voted(run: Run, auditor: AnyAuditor | None) -> Run:
+    """A team's run, as if a vote among its first proposals had given the last word."""
+    if not (proposals := run.meta["proposals"]):
+        return run.model_copy(update={"outcome": "failure"})
+    said = [next(step for step in run.steps if step.agent == item["agent"]) for item in proposals]
+    risks = [solution_risk(auditor, run.task, [step]) for step in said] if auditor else None
+    place = vote([item["answer"] for item in proposals], risks)
+    outcome = "success" if proposals[place]["solved"] else "failure"
+    return run.model_copy(update={"outcome": outcome, "meta": run.meta | {"voted_for": said[place].agent}})
 
 
 @dataclass(frozen=True)
@@ -122,7 +115,7 @@ class Comparison:
         if not inspectors:
             raise InputError("there is no gate to test; give an auditor as --model, a --checker, or both")
         main = next(iter(inspectors))
-        if missing := set(chosen) - {*inspectors, "retries"}:
+        if missing := set(chosen) - {*inspectors, *_ALWAYS_POSSIBLE}:
             raise InputError(f"the arm {min(missing)} {self._needs(min(missing))}")
         gates = {
             name: Gate(inspect, retries=self.retries)
@@ -135,12 +128,20 @@ class Comparison:
             }
         runs = {"ungated": play(None, "ungated")}
         report_cut(runs["ungated"], "the ungated arm")
+        has_solvers = all("proposals" in run.meta for run in runs["ungated"])
+        if "votes" in chosen and not has_solvers:
+            raise InputError("the arm votes needs a team of solvers; add --tasks and --team-model")
         for name, gate in gates.items():
             runs[name] = play(gate, name)
             report_unjudged(runs[name], f"the {name} arm")
         runs["blind_retry"] = play(
-            _BlindGate(activity(runs[main]).get("retry_depth", 0), self.seed), "blind_retry"
+            BlindGate(activity(runs[main]).get("retry_depth", 0), self.seed), "blind_retry"
         )
+        if has_solvers and "votes" in (chosen or ARMS):
+            for name, auditor in (
+                {"majority_vote": None} | ({"risk_vote": self.auditor} if self.auditor else {})
+            ).items():
+                runs[name] = [_voted(run, auditor) for run in runs["ungated"]]
         arms = {name: compared(own, runs["ungated"]) for name, own in runs.items()}
         simulated = (runs["ungated"][0].source or "").startswith("simulated")
         for arm in arms.values() if simulated else ():
@@ -201,4 +202,8 @@ class Comparison:
         )
 
     def _absent(self, inspectors: dict[str, Inspector]) -> list[str]:
-        return [f"Not run: {arm} {self._needs(arm)}." for arm in ARMS if arm not in (*inspectors, "retries")]
+        return [
+            f"Not run: {arm} {self._needs(arm)}."
+            for arm in ARMS
+            if arm not in (*inspectors, *_ALWAYS_POSSIBLE)
+        ]

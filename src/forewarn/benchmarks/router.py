@@ -39,17 +39,22 @@ def _case(debate: Debate, outcome: Outcome, judge: Judge, rules: DebateLimits, r
     )
 
 
+def nominal_cost(config: RouterConfig, tier: Tier) -> Cost:
+    """Where no vision model runs, each call that one would get is priced at a nominal size."""
+    return Cost.of(Usage(1, NOMINAL_TOKENS), config.expert(tier).price)
+
+
+def priced(debate: Debate, config: RouterConfig) -> Debate:
+    debate = debate.model_copy(deep=True)
+    for side in (side for held in debate.rounds for side in held.sides):
+        side.cost = nominal_cost(config, config.debaters)
+    return debate
+
+
 def recorded_cases(debates: Sequence[Debate], judge: Judge, config: RouterConfig) -> list[RoutedScene]:
-    """No vision model runs, so each call that one would get is priced at a nominal size."""
-
-    def nominal(tier: Tier) -> Cost:
-        return Cost.of(Usage(1, NOMINAL_TOKENS), config.expert(tier).price)
-
-    cases, direct = [], {tier: ExpertAnswer(tier, None, nominal(tier)) for tier in TIERS}
-    for number, debate in enumerate(tracked(debates, "debates")):
-        debate = debate.model_copy(deep=True)
-        for side in (side for held in debate.rounds for side in held.sides):
-            side.cost = nominal(config.debaters)
+    """The judge rules on each, whatever its measurements say."""
+    cases, direct = [], {tier: ExpertAnswer(tier, None, nominal_cost(config, tier)) for tier in TIERS}
+    for number, debate in enumerate(tracked([priced(debate, config) for debate in debates], "debates")):
         case = _case(debate, replay(debate, judge, config.debate), judge, config.debate, number < _REORDERED)
         routed = direct[TIERS[RISKS.index(case.outcome.risk)]]
         case.asked = [Asked(None, routed, direct)] * max(1, len(debate.scene.questions))
@@ -75,15 +80,16 @@ def _live_case(router: Router, scene: Scene, reorder: bool) -> RoutedScene:
     # A case is one debate, which every policy is scored on.
     footage, asked, traces = load_footage(scene), [], list(router.route_all(scene, redebates=0))
     for trace in traces:
-        if trace.question is None or all(
-            side.status == "missing" for held in trace.rounds for side in held.sides
-        ):
+        is_silent = all(side.status == "missing" for held in trace.rounds for side in held.sides)
+        if trace.question is None or (is_silent and trace.t_s != 0):
             cause = trace.rounds[0].alpha.reason if trace.rounds else trace.error
             raise InputError(f"the debaters failed ({cause}); fix that and repeat the command to go on")
         routed = ExpertAnswer(trace.e_k, trace.answer or "", trace.costs.get("expert", Cost()))
         direct = {tier: _direct(router.panel, tier, footage, trace.question.text) for tier in TIERS}
         asked.append(Asked(trace.question.answer, routed, direct))
     outcome = traces[0].outcome()
+    if outcome.sufficed_at == 0:
+        return RoutedScene(scene, outcome, outcome, [], asked=asked)
     debate = Debate(key=footage.key, scene=scene, rounds=outcome.rounds, risk=scene.risk)
     return replace(_case(debate, outcome, router.judge, router.config.debate, reorder), asked=asked)
 
@@ -97,9 +103,16 @@ def _direct(panel: Panel, tier: Tier, footage: Footage, question: str) -> Expert
 
 
 def report(
-    cases: Sequence[RoutedScene], judge: Judge, out: Path, notes: Sequence[str], seed: int = 0
+    cases: Sequence[RoutedScene],
+    judge: Judge,
+    out: Path,
+    notes: Sequence[str],
+    seed: int = 0,
+    savings: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     scores = router_scores(cases, seed)
+    if savings:
+        scores["savings"] = savings
     scores["notes"] = [*notes, *scores["notes"]]
     if not (isinstance(judge, TrainedJudge) and judge.settings.calibration):
         scores["notes"].append(
@@ -112,7 +125,12 @@ def report(
             scores["notes"].append(
                 f"{seen} of these scenes trained or calibrated the judge, so the scores are too good."
             )
-        causes = {cause for case in cases for cause in judge.settings.uncovered(case.scene.source, rounds)}
+        causes = {
+            cause
+            for case in cases
+            for cause in judge.settings.uncovered(case.scene.source, rounds)
+            if case.outcome.rounds
+        }
         scores["notes"] += [f"The limit on High scenes does not cover {cause}." for cause in sorted(causes)]
     if not plot_quality(scores["policies"], out / "quality.png"):
         (out / "quality.png").unlink(missing_ok=True)

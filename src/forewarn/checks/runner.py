@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from forewarn.checks.claims import check_claims
 from forewarn.checks.dates import check_dates
 from forewarn.checks.evidence import Findings
+from forewarn.checks.handovers import check_handovers
 from forewarn.checks.loops import check_loops
 from forewarn.checks.memory import MOST_CHARACTERS, Memory
 from forewarn.checks.origins import check_origins
@@ -21,7 +22,7 @@ from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
 
-CHECKS_VERSION = 1
+CHECKS_VERSION = 2
 """A stored scorer's weights fit the checks of one version."""
 _CHECKS = (
     describe_step,
@@ -37,14 +38,20 @@ _CHECKS = (
     check_requests,
     check_undone,
 )
+_CHECKS_OF_VERSION = {1: _CHECKS, 2: (*_CHECKS, check_handovers)}
 
 
 class CheckRunner:
     """`writes` names the tools that change something, if the user has listed them."""
 
     def __init__(
-        self, briefing: Briefing, rules: Rules | None = None, writes: Collection[str] | None = None
+        self,
+        briefing: Briefing,
+        rules: Rules | None = None,
+        writes: Collection[str] | None = None,
+        version: int = CHECKS_VERSION,
     ) -> None:
+        self._checks = _CHECKS_OF_VERSION[version]
         self._memory, self._rules = Memory(briefing, Writes(briefing.tools, writes)), rules
         self.size = _size(briefing.task)
         """About how many characters it has indexed."""
@@ -59,7 +66,7 @@ class CheckRunner:
         found.writes = [call.name for call in draft.writes]
         for broken in self._rules.broken(step, memory.briefing.run(memory.steps)) if self._rules else ():
             found.flag(broken.kind, broken.text)
-        for check in _CHECKS:
+        for check in self._checks:
             check(draft, memory, found)
         found.measure("kinds of evidence", len({item.kind for item in found.evidence}))
         return found
@@ -75,9 +82,9 @@ def _size(text: str) -> int:
 
 
 def check_run(
-    run: Run, rules: Rules | None = None, writes: Collection[str] | None = None
+    run: Run, rules: Rules | None = None, writes: Collection[str] | None = None, version: int = CHECKS_VERSION
 ) -> Iterator[Findings | None]:
-    runner = CheckRunner(Briefing.of(run), rules, writes)
+    runner = CheckRunner(Briefing.of(run), rules, writes, version)
     for step in run.steps:
         yield runner.check(step)
         runner.keep(step)

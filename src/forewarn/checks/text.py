@@ -10,6 +10,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
 _ESCAPE = re.compile(r"(?:\x1b|\\u001b|\\x1b)\[[0-9;]*m|\\+[ntr]|\\u([0-9a-fA-F]{4})")
 _HASH = re.compile(r"\b[0-9a-f]{8,128}\b")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w", re.ASCII)
+# A capital that only opens a sentence marks no name.
+NAME = re.compile(r"(?<![.!?:\n] )(?<!\n)(?<!^)\b[A-Z][a-z]+")
 NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}(?!\d))(?:\.\d+)?|(?<![\w.])\.\d+")
 ADMITS = re.compile(
     r"\b(unable|unfortunately|sorry|apolog\w+|cannot|can[’']t|could ?n[o’']t"

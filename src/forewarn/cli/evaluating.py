@@ -12,6 +12,7 @@ from forewarn.cli import (
     routing,
     scanning,
     serving,
+    team_evaluating,
     training,
 )
 
@@ -20,6 +21,8 @@ app.command("auditor")(auditing.evaluate_auditor)
 app.command("real")(learning.evaluate_real)
 app.command("scan")(scanning.evaluate_scan)
 app.command("rectifier")(rectifying.evaluate_rectifier)
+app.command("checker")(team_evaluating.evaluate_checker)
+app.command("vote")(team_evaluating.evaluate_vote)
 app.command("debugger")(debugging.evaluate_debugger)
 app.command("router")(routing.evaluate_router)
 

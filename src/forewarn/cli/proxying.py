@@ -33,6 +33,7 @@ def proxy(
     ] = "continue",
     upstream_timeout: Annotated[float, option("Seconds that the upstream may be silent.", min=0.01)] = 600,
     port: Port = 8080,
+    feedback: Annotated[bool, option("Tell the model what was wrong when it is asked again.")] = True,
 ) -> None:
     """Record and audit an agent through its model's address. Only its base URL changes."""
     is_judged = bool(model.model or rules)
@@ -68,7 +69,18 @@ def proxy(
         reporter = network.reporter()
         recorder = Recorder(record, guard.version if guard else None) if record else None
         app = create_proxy(
-            Proxy(target, metrics, guard, recorder, reporter, on_alarm, on_unjudged, retries), policy
+            Proxy(
+                target,
+                metrics,
+                guard,
+                recorder,
+                reporter,
+                on_alarm,
+                on_unjudged,
+                retries,
+                gives_feedback=feedback,
+            ),
+            policy,
         )
         listen(app, listener, network.host, f"The proxy to {target.address}", auditor, is_proxy=True)
 

@@ -11,7 +11,7 @@ from forewarn.cli.gate_options import GateChoice
 from forewarn.cli.model_options import expands
 from forewarn.cli.options import AsJson, BaseUrl, Limit, Output, option, out_option
 from forewarn.errors import InputError
-from forewarn.evaluation.gating import report_cut, report_unjudged, summary
+from forewarn.evaluation.gating import report_cut, report_unjudged, summary, told_change
 from forewarn.progress import log
 from forewarn.rectifier import Gate
 from forewarn.rectifier.config import load_gate_config
@@ -113,6 +113,11 @@ def rectify(
         f"{output}: {solved} of {graded} solved, {figures['ungraded']} not graded, "
         f"{figures['errors']} too long for the model"
     )
+    if together := figures.get("collaboration"):
+        print(
+            "A first proposal was right in {best_proposal:g}% of the tasks. The team kept one in {kept:g}%, "
+            "lost it in {lost:g}%, and improved on them all in {improved:g}%".format(**together)
+        )
     if figures["messages"]:
         print(
             "{messages} messages: {retry_depth:.2f} retries and {calls_per_message} checking calls each, "
@@ -173,7 +178,7 @@ def _print_arms(result: dict[str, Any]) -> None:
     rows = {}
     for name, arm in result["arms"].items():
         change = arm["against_ungated"]
-        gained = "{:+.1f} ({:.1f} to {:.1f})".format(change["points"], *change["interval"])
+        gained = told_change(change)
         costs = (
             [f"{arm[key]:.2f}" for key in ("calls_per_message", "retry_depth", "rejection_rate")]
             if arm["messages"]
@@ -187,4 +192,12 @@ def _print_arms(result: dict[str, Any]) -> None:
     print(
         f"{result['tasks']} tasks. Calls and retries are for a message; success and rejections are percent."
     )
+    if teams := {
+        name: arm["collaboration"] for name, arm in result["arms"].items() if "collaboration" in arm
+    }:
+        keys = ("best_proposal", "gain", "kept", "improved", "lost")
+        print_table(
+            ["Best first proposal", "Team's gain", "Kept", "Improved", "Lost"],
+            {name: [f"{own[key]:.1f}" for key in keys] for name, own in teams.items()},
+        )
     print(*result["notes"], sep="\n")

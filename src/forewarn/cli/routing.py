@@ -19,11 +19,13 @@ from forewarn.router.judges import load_judge
 from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.panel import Panel
 from forewarn.router.practice import simulated_debate
-from forewarn.router.streets import street_scenes
+from forewarn.router.streets import doubtful_scenes, street_scenes
 
 _SCENES = "An image with a JSON file of boxes, a folder of those, DriveLM's JSON, or scenes as JSON."
 _CONFIG = "A YAML file, or a name in configs/router."
 _TEST_SCENES, _LIVE_SCENES = 600, 12
+# Most of those scenes need no debate.
+_SAVINGS_SCALE = 5
 
 Scenes = Annotated[Path | None, option(f"{_SCENES} Default: generated streets.")]
 Questions = Annotated[int | None, option("A sample of so many of each scene's questions.", min=1)]
@@ -60,7 +62,7 @@ def route(
 
 
 def _told(trace: Trace) -> str:
-    ended = f"after round {trace.t_s}" if trace.t_s else "unresolved"
+    ended = {None: "unresolved", 0: "by the measurements"}.get(trace.t_s, f"after round {trace.t_s}")
     decision = f"{trace.r_hat_k} ({ended}), boxes {trace.boxes}, {trace.e_k or 'no'} expert"
     marks = [*trace.flags, *["for review"] * trace.review]
     lines = [
@@ -91,7 +93,11 @@ def debates(
     if good_enough is not None and not config:
         raise InputError("--good-enough needs real experts; add --config")
     settings = load_router_config(config or "cpu", overrides or ())
-    found = read_scenes(scenes)[:limit] if scenes else street_scenes(limit or _TEST_SCENES, f"data{seed}")
+    found = (
+        read_scenes(scenes)[:limit]
+        if scenes
+        else street_scenes(limit or _TEST_SCENES, f"data{seed}", poorly_measured=0.5)
+    )
     from forewarn.pipelines.judge_data import recorded_debates, true_risk
 
     if config:
@@ -121,13 +127,17 @@ def evaluate_router(
     import rouge_score  # noqa: F401  A missing extra should fail before any work.
 
     from forewarn.benchmarks import router as router_bench
+    from forewarn.benchmarks.routing_savings import routing_savings
     from forewarn.pipelines.judge_data import true_risk
 
     if debates and (config or scenes):
         raise InputError("--debates replays a recording, so leave out --config and --scenes")
     settings, notes = load_router_config(config or "cpu", overrides or ()), []
     count = limit or (_LIVE_SCENES if config else _TEST_SCENES)
-    found = read_scenes(scenes)[:limit] if scenes else [] if debates else street_scenes(count, f"test{seed}")
+    streets = (
+        [] if scenes or debates else (doubtful_scenes if config else street_scenes)(count, f"test{seed}")
+    )
+    found = read_scenes(scenes)[:limit] if scenes else streets
     found = [
         scene.model_copy(update={"risk": true_risk(scene)}) for scene in _sampled(found, questions, seed)
     ]
@@ -148,7 +158,12 @@ def evaluate_router(
                 f"No vision model ran. Costs take a call to one as {router_bench.NOMINAL_TOKENS:,} tokens, "
                 "and seconds are the judge's alone."
             )
-        scores = router_bench.report(cases, judge, out, notes, seed)
+        savings = (
+            routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
+            if streets and not config
+            else None
+        )
+        scores = router_bench.report(cases, judge, out, notes, seed, savings)
     print_result(scores, as_json, _print_policies)
 
 
@@ -173,4 +188,25 @@ def _print_policies(scores: dict[str, Any]) -> None:
             print(f"{key.replace('_', ' ')}: {scores[key]:g}")
     if scores["follows"]["debates"]:
         print("follows: alpha {alpha:g}, beta {beta:g}, neither {neither:g}".format(**scores["follows"]))
+    if savings := scores.get("savings"):
+        _print_savings(savings)
     print(*scores["notes"], sep="\n")
+
+
+def _print_savings(savings: dict[str, Any]) -> None:
+    print(
+        "\nOf {scenes} streets, {poorly_measured:g}% are poorly measured and {debated:g}% debated. At the "
+        "`{prices}` prices a question costs {cost:g}, and {always_largest:g} with the largest expert alone. "
+        "{high_routed_low:g}% of High scenes go to the smallest.".format(**savings)
+    )
+    if even := savings["stops_paying_at"]:
+        print(f"Routing stops paying when {even:.0f}% of the scenes are debated.")
+    if doubt := savings["in_doubt"]:
+        rows = {
+            name.replace("_", " "): [
+                f"{policy[key] or 0:.2f}" for key in ("risk_accuracy", "high_routed_low")
+            ]
+            for name, policy in doubt["policies"].items()
+        }
+        print(f"On the {doubt['scenes']} scenes in doubt:")
+        print_table(["Accuracy", "High to small"], rows)

@@ -10,6 +10,7 @@ from forewarn.errors import InputError
 from forewarn.evaluation.intervals import Z, wilson
 from forewarn.progress import log
 from forewarn.rectifier.attempts import TOO_FEW, attempts_of
+from forewarn.rectifier.fitness import contradictions
 from forewarn.runs import Run
 
 
@@ -22,15 +23,20 @@ def wilson_interval(hits: int, total: int) -> list[float]:
 
 
 def paired(runs: Sequence[Run], others: Sequence[Run]) -> dict[str, Any]:
-    """The difference in success, with Agresti and Min's interval, which stays wide when few runs differ."""
-    changes = Counter(
-        (run.outcome == "success") - (other.outcome == "success")
-        for run, other in zip(runs, others, strict=True)
-    )
-    gained, lost, total = changes[1], changes[-1], len(runs) + 2
+    return paired_hits(*([run.outcome == "success" for run in own] for own in (runs, others)))
+
+
+def paired_hits(hits: Sequence[bool], others: Sequence[bool]) -> dict[str, Any]:
+    """The difference in success, with Agresti and Min's interval, which stays wide when few pairs differ."""
+    changes = Counter(hit - other for hit, other in zip(hits, others, strict=True))
+    gained, lost, total = changes[1], changes[-1], len(hits) + 2
     spread = Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / total)
     ends = [round(100 * max(-1, min(1, (gained - lost + side * spread) / total)), 2) for side in (-1, 1)]
-    return {"points": percent(gained - lost, len(runs)), "interval": ends, "saved": gained, "harmed": lost}
+    return {"points": percent(gained - lost, len(hits)), "interval": ends, "saved": gained, "harmed": lost}
+
+
+def told_change(change: dict[str, Any]) -> str:
+    return "{:+.1f} ({:.1f} to {:.1f})".format(change["points"], *change["interval"])
 
 
 def activity(runs: Sequence[Run]) -> dict[str, Any]:
@@ -49,6 +55,7 @@ def activity(runs: Sequence[Run]) -> dict[str, Any]:
         "messages_by_retries": [depths[depth] for depth in range(max(depths) + 1)],
         "rejection_rate": percent(sum(attempt.outcome == "reject" for attempt in last), len(last)),
         "unjudged_messages": sum(attempt.outcome == "unjudged" for attempt in last),
+        "contradictions": sum(len(contradictions(attempt)) for attempt in attempts),
         "restarts": sum(run.meta.get("restarts", 0) for run in runs),
         "runs_silenced": sum(run.meta.get("ended") == TOO_FEW for run in runs),
     }
@@ -64,6 +71,26 @@ def summary(runs: Sequence[Run]) -> dict[str, Any]:
         "success": percent(sum(graded), len(graded)),
         "success_interval": wilson_interval(sum(graded), len(graded)) if graded else None,
         **activity(runs),
+        **({"collaboration": figures} if (figures := _collaboration(runs)) else {}),
+    }
+
+
+def _collaboration(runs: Sequence[Run]) -> dict[str, Any] | None:
+    graded = [run for run in runs if run.outcome and "proposals" in run.meta]
+    best = [any(proposal["solved"] for proposal in run.meta["proposals"]) for run in graded]
+    return collaboration([run.outcome == "success" for run in graded], best) if graded else None
+
+
+def collaboration(team: Sequence[bool], best_proposal: Sequence[bool]) -> dict[str, Any]:
+    """For each task, whether the team was right, and whether any of its first proposals was."""
+    change, total = paired_hits(team, best_proposal), len(team)
+    return {
+        "best_proposal": percent(sum(best_proposal), total),
+        "gain": change["points"],
+        "gain_interval": change["interval"],
+        "kept": percent(sum(team) - change["saved"], total),
+        "improved": percent(change["saved"], total),
+        "lost": percent(change["harmed"], total),
     }
 
 

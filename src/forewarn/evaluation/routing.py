@@ -46,6 +46,7 @@ class RoutedScene:
 
 def router_scores(cases: Sequence[RoutedScene], seed: int = 0) -> dict[str, Any]:
     outcomes, notes = [case.outcome for case in cases], list[str]()
+    debated = [case for case in cases if case.outcome.sufficed_at != 0]
     own = [Choice(outcome.risk, outcome.cost) for outcome in outcomes]
     policies = {"router": _policy(cases, own, notes, routed=True)}
     for name, choices in rival_choices([case.scene for case in cases], outcomes, seed).items():
@@ -70,16 +71,17 @@ def router_scores(cases: Sequence[RoutedScene], seed: int = 0) -> dict[str, Any]
         "risk_accuracy": policies["router"]["risk_accuracy"],
         "best_rule_accuracy": _best_rule(cases),
         "high_routed_low": policies["router"]["high_routed_low"],
-        "swap_agreement": _agreement([(case.outcome, case.swapped) for case in cases]),
+        "swap_agreement": _agreement([(case.outcome, case.swapped) for case in debated]),
         "order_agreement": _agreement([(case.outcome, case.reordered) for case in cases if case.reordered]),
-        "debates": len(cases),
+        "scenes": len(cases),
+        "debates": len(debated),
         "questions": sum(len(case.asked) for case in cases),
         "confusion": {
             truth: {risk: confusion[truth, risk] for risk in RISKS}
             for truth in RISKS
             if any(case.scene.risk for case in cases)
         },
-        "rounds": round(fmean(len(outcome.rounds) for outcome in outcomes), 2),
+        "rounds": round(fmean([len(case.outcome.rounds) for case in debated] or [0]), 2),
         "follows": _follows(outcomes),
         "debaters_right": _debaters_right(cases),
         "assessments": len(said),

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forewarn.router.debates import Cost, Round, cited
+from forewarn.router.debates import Cost, Debate, Round, cited, tally
 from forewarn.router.deliberation import Outcome
-from forewarn.router.scenes import RISKS, Box, Risk, Scene, rule_risk
-from forewarn.router.streets import street_scenes
+from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks, rule_risk
+from forewarn.router.streets import doubtful_scenes, street_scenes
 
 _BOXES_SEEN, _TRAINING_SCENES, _NEVER = 5, 3000, 1000.0
 
@@ -28,7 +28,7 @@ def rival_choices(
         "always_smallest": [Choice("Low") for _ in scenes],
         "always_largest": [Choice("High") for _ in scenes],
         "random": [Choice(draw.choice(RISKS)) for _ in scenes],
-        "higher_risk": [_higher(outcome.rounds[:1]) for outcome in outcomes],
+        "higher_risk": [_higher(outcome) for outcome in outcomes],
     }
     if any(rule_risk(scene.boxes) for scene in scenes):
         choices["rule_on_cited_boxes"] = [_ruled(*both) for both in zip(scenes, outcomes, strict=True)]
@@ -40,14 +40,36 @@ def _debaters_cost(rounds: Sequence[Round]) -> Cost:
     return sum((held.debaters_cost for held in rounds), Cost())
 
 
-def _higher(rounds: Sequence[Round]) -> Choice:
-    stated = [side.risk for held in rounds for side in held.sides if side.risk]
-    return Choice(max(stated, key=RISKS.index, default="High"), _debaters_cost(rounds))
+def _higher(outcome: Outcome) -> Choice:
+    """Like the next rival, it takes the measurements' word where they spared the router a debate."""
+    return Choice(
+        max(
+            tally(first := outcome.rounds[:1]), key=RISKS.index, default=outcome.risk if not first else "High"
+        ),
+        _debaters_cost(first),
+    )
 
 
 def _ruled(scene: Scene, outcome: Outcome) -> Choice:
     """It gets every round that the judge asked for."""
-    return Choice(rule_risk(scene.among(cited(outcome.rounds))) or "High", _debaters_cost(outcome.rounds))
+    boxes = scene.among(cited(outcome.rounds)) if outcome.rounds else scene.boxes
+    return Choice(rule_risk(boxes) or "High", _debaters_cost(outcome.rounds))
+
+
+def doubt_rivals(debates: Sequence[Debate], outcomes: Sequence[Outcome]) -> dict[str, list[Risk]]:
+    """For scenes in doubt. The vote hears the rounds that the judge asked for."""
+    scenes = [debate.scene for debate in debates]
+
+    def voted(scene: Scene, outcome: Outcome) -> Risk:
+        return max(possible_risks(scene.boxes)[::-1], key=tally(outcome.rounds).__getitem__)
+
+    return {
+        "rule": [rule_risk(scene.boxes) or "High" for scene in scenes],
+        "rule_at_its_worst": [possible_risks(scene.boxes)[-1] for scene in scenes],
+        "rule_on_cited_boxes": [_ruled(*both).risk for both in zip(scenes, outcomes, strict=True)],
+        "classifier": _classified(scenes),
+        "debaters_vote": [voted(*both) for both in zip(scenes, outcomes, strict=True)],
+    }
 
 
 def _features(scene: Scene) -> list[float]:
@@ -56,18 +78,25 @@ def _features(scene: Scene) -> list[float]:
     def seconds(box: Box) -> float:
         return _NEVER if box.seconds_to_collision is None else min(box.seconds_to_collision, _NEVER)
 
-    boxes = sorted(scene.boxes, key=seconds)[:_BOXES_SEEN]
-    rows = [(seconds(box), box.distance, box.speed, box.in_path, *box.corners) for box in boxes]
-    values = [value for row in rows for value in row] + [None] * 8 * (_BOXES_SEEN - len(rows))
-    return [math.nan if value is None else float(value) for value in values]
+    def row(box: Box) -> tuple[float | None, ...]:
+        ends = (min(end, _NEVER) for end in box.seconds_range)
+        return seconds(box), *ends, box.distance, box.speed, box.in_path, *box.corners
+
+    boxes = sorted(scene.boxes, key=lambda box: (box.seconds_range[0], seconds(box)))[:_BOXES_SEEN]
+    values = [value for box in boxes for value in row(box)] + [None] * 10 * (_BOXES_SEEN - len(boxes))
+    allowed = possible_risks(scene.boxes)
+    whole = [min(map(seconds, boxes), default=None), RISKS.index(allowed[0]), RISKS.index(allowed[-1])]
+    return [math.nan if value is None else float(value) for value in (*whole, *values)]
 
 
 def _classified(scenes: Sequence[Scene]) -> list[Risk]:
-    """Boosted trees on the boxes alone, trained on other generated scenes."""
+    """Boosted trees on the boxes alone, trained on other generated scenes that are as well measured."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     known = street_scenes(_TRAINING_SCENES, "classifier")
-    model = HistGradientBoostingClassifier(random_state=0)
+    if any(scene.in_doubt for scene in scenes):
+        known += doubtful_scenes(2 * _TRAINING_SCENES, "classifier in doubt")
+    model = HistGradientBoostingClassifier(random_state=0, early_stopping=True)
     model.fit([_features(scene) for scene in known], [scene.risk for scene in known])
     return model.predict([_features(scene) for scene in scenes]).tolist()
 

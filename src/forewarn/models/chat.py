@@ -2,19 +2,21 @@
 
 import hashlib
 import json
+import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from forewarn.errors import InputError
 from forewarn.models.background import as_finished, wait_for
 from forewarn.models.client import Client, Json, Refused, Reply
-from forewarn.models.forms import Form, read_form
+from forewarn.models.forms import Form, as_pattern, read_form
 from forewarn.models.hub import weights_hash
 from forewarn.models.interface import ModelFailure, PromptFailure, Usage
 from forewarn.progress import Progress, log
@@ -23,6 +25,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TEMPERATURE = 0.7
+_BLANKS = re.compile(r"\s{8}")
 
 
 def _without_reasoning(reply: str) -> str:
@@ -62,6 +65,7 @@ class ChatModel:
         self._cache, self._lock, self._options = cache, threading.Lock(), options or {}
         self._at_once = at_once
         self._local: Any = None
+        self._needs_pattern: bool | None = None
 
     def load(self) -> None:
         """A model in this process otherwise loads at its first question."""
@@ -172,12 +176,8 @@ class ChatModel:
         started = time.perf_counter()
         if self._client:
             options: Json = {} if seed is None else {"temperature": _TEMPERATURE, "seed": seed}
-            if schema:
-                options["response_format"] = {
-                    "type": "json_schema",
-                    "json_schema": {"name": "reply", "schema": schema},
-                }
-            reply = wait_for(self._from_server(self._client, messages, max_tokens, options | self._options))
+            ask = partial(self._from_server, self._client, messages, max_tokens)
+            reply = wait_for(self._in_form(ask, options, schema) if schema else ask(options))
         else:
             reply = self._local.reply(messages, max_tokens, _TEMPERATURE, seed, schema)
         with self._lock:
@@ -185,9 +185,37 @@ class ChatModel:
         usage = replace(reply.usage, model_seconds=time.perf_counter() - started)
         return replace(reply, text=_without_reasoning(reply.text), reasoning="", usage=usage)
 
+    async def _in_form(self, ask: Callable[[Json], Awaitable[Reply]], options: Json, schema: Json) -> Reply:
+        """vLLM's JSON grammar allows any white space, and a small model may write it up to its token limit.
+
+        Such a reply is asked for again with a pattern for a schema. If that helps, later ones get it at once.
+        """
+        loose = options | {
+            "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+        }
+        is_untried = self._needs_pattern is None
+        first = None if self._needs_pattern else await ask(loose)
+        if first and not (is_untried and first.cut and _BLANKS.search(first.text)):
+            return first
+        tight = options | {"structured_outputs": {"regex": as_pattern(schema)}}
+        if first is None:
+            return await ask(tight)
+        try:
+            again = await ask(tight)
+        except Refused as refusal:
+            self._needs_pattern = False if refusal.status in (400, 422) else None
+            return first
+        # A server that does not know the field may ignore it, and then keeps to no form at all.
+        if re.fullmatch(tight["structured_outputs"]["regex"], again.text):
+            self._needs_pattern = True
+        elif not (again.cut or self._needs_pattern):
+            self._needs_pattern = False
+        return replace(again, usage=first.usage + again.usage)
+
     async def _from_server(
         self, client: Client, messages: list[Json], max_tokens: int, options: Json
     ) -> Reply:
+        options = options | self._options
         try:
             return await client.chat(self.name, messages, max_tokens, **options)
         except Refused as refusal:

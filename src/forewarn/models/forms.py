@@ -54,6 +54,30 @@ def _options(schema: dict[str, Any]) -> list[str]:
     return [json.dumps(value) for value in values]
 
 
+def as_pattern(schema: dict[str, Any], named: dict[str, Any] | None = None) -> str:
+    """A regular expression for the form on one line, which leaves a model no white space to run on in."""
+    named = schema.get("$defs", {}) if named is None else named
+    if "$ref" in schema:
+        return as_pattern(named[schema["$ref"].rpartition("/")[2]], named)
+    if options := _options(schema):
+        return f"(?:{'|'.join(map(_literal, options))})"
+    if schema["type"] == "object":
+        fields = (
+            f"{_literal(json.dumps(name))}: {as_pattern(field, named)}"
+            for name, field in schema["properties"].items()
+        )
+        return rf"\{{{', '.join(fields)}\}}"
+    if schema["type"] == "array":
+        item, fewest = as_pattern(schema["items"], named), schema.get("minItems", 0)
+        items = f"{item}(?:, {item}){{{max(fewest - 1, 0)},{schema['maxItems'] - 1}}}"
+        return rf"\[{items}\]" if fewest else rf"\[(?:{items})?\]"
+    return rf'"[^"\\\x00-\x1f]{{0,{schema.get("maxLength", "")}}}"'
+
+
+def _literal(text: str) -> str:
+    return re.escape(text).replace("\\ ", " ")
+
+
 class FormFiller:
     """Writes the JSON's skeleton itself and leaves only the values to the model, which may be very small.
 

@@ -16,9 +16,8 @@ from forewarn.router.scenes import Risk, Scene, rule_risk
 
 
 def true_risk(scene: Scene) -> Risk | None:
-    """As given, or by the rule if every box was measured."""
-    measured = all(box.seconds_to_collision is not None for box in scene.boxes)
-    return scene.risk or (rule_risk(scene.boxes) if measured else None)
+    """As given, or by the rule if the measurements leave no doubt."""
+    return scene.risk or (None if scene.in_doubt else rule_risk(scene.boxes))
 
 
 def recorded_debates(scenes: Sequence[Scene], panel: Panel, good_enough: float | None = None) -> list[Debate]:
@@ -26,7 +25,7 @@ def recorded_debates(scenes: Sequence[Scene], panel: Panel, good_enough: float |
     for scene in scenes:
         if good_enough is None and true_risk(scene) is None:
             raise InputError(
-                f"{scene.id} has no risk and no measurements; add them, or label with --good-enough"
+                f"{scene.id} has no risk or sure measurements; add them, or label with --good-enough"
             )
         if good_enough is not None and not any(question.answer for question in scene.questions):
             raise InputError(f"{scene.id} has no question with an answer, which --good-enough needs; add one")

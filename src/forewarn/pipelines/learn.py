@@ -56,7 +56,7 @@ def learn(
         log.info("Fitting, with each fifth of the training tasks held out in turn")
         fitted = fit_learned(examples, range(len(train)), use_labels, far)
         auditor = calibrated_auditor(fitted, train, far, model)
-        _save(auditor, out / "auditor", model)
+        save_auditor(auditor, out / "auditor", model)
         write_runs(out / "test.jsonl", test)
         splits = {"train": train, "validation": [], "calibration": [], "test": test}
         scores = evaluate(
@@ -213,7 +213,7 @@ def _where(
     return [runs[place] for place in kept], [risks[place] for place in kept]
 
 
-def _save(auditor: Auditor, folder: Path, model: Auditor | None) -> None:
+def save_auditor(auditor: Auditor, folder: Path, model: Auditor | None = None) -> None:
     scorer = auditor.scorer
     if model and isinstance(scorer, CascadeScorer):
         write_json(folder / BLEND_FILE, scorer.blend.model_dump())

@@ -22,9 +22,9 @@ from forewarn.models.background import in_thread
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import choice_form, read_form
 from forewarn.rectifier import Gate, TooFewSurvived
-from forewarn.rectifier.attempts import TOO_FEW
+from forewarn.rectifier.attempts import TOO_FEW, attempts_of
 from forewarn.runs import Run, Step
-from forewarn.teams.grading import is_solved
+from forewarn.teams.grading import is_solved, proposed_answer
 from forewarn.teams.problems import Problem
 from forewarn.teams.sandbox import Sandbox
 
@@ -66,6 +66,15 @@ def _chat(messages: Sequence[Any]) -> list[dict[str, str]]:
 
     turns = [{"role": name, "content": "\n\n".join(map(text, own))} for name, own in groupby(messages, role)]
     return turns if turns[-1]["role"] == "user" else [*turns, {"role": "user", "content": "Go on."}]
+
+
+def _first_proposals(run: Run) -> dict[str, str]:
+    """Each solver's first draft, as it was before any gate."""
+    first: dict[str, str] = {}
+    for step in [attempt.step for attempt in attempts_of(run)] or run.steps:
+        if step.agent in ROLES and step.content:
+            first.setdefault(step.agent, step.content)
+    return first
 
 
 class _Meeting:
@@ -140,6 +149,14 @@ class SolverTeam:
             answered = bool(run.steps) and run.steps[-1].agent == DECIDER
             solved = is_solved(problem, run.steps[-1].content if answered else "", self.sandbox)
             run.outcome = None if solved is None else "success" if solved and answered else "failure"
+            run.meta["proposals"] = [
+                {
+                    "agent": agent,
+                    "answer": proposed_answer(problem, text),
+                    "solved": is_solved(problem, text, self.sandbox),
+                }
+                for agent, text in _first_proposals(run).items()
+            ]
         return runs
 
     def _start(self, problem: Problem, gate: Gate | None, restart: int) -> Run:

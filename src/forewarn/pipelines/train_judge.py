@@ -21,7 +21,7 @@ from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
 from forewarn.router.judge_format import JudgeFormat
 from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.practice import simulated_debate
-from forewarn.router.streets import street_scenes
+from forewarn.router.streets import doubtful_scenes, street_scenes
 from forewarn.training import run_folder
 from forewarn.training.bppo import packed_trainer, plan_packs
 from forewarn.training.fitting import passes_per_update, train_stage
@@ -77,11 +77,13 @@ def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate]]:
         train = read_debates(Path(data.path, "train.jsonl"))
         held = read_debates(Path(data.path, "calibration.jsonl")) if limit else []
     else:
+        doubtful, seed = round(data.train * data.doubtful), recipe.seed
         train, held = (
-            [simulated_debate(scene, data.rounds, recipe.seed) for scene in scenes]
+            [simulated_debate(scene, data.rounds, seed) for scene in scenes]
             for scenes in (
-                street_scenes(data.train, f"train{recipe.seed}"),
-                street_scenes(data.calibration, f"calibration{recipe.seed}", "High"),
+                street_scenes(data.train - doubtful, f"train{seed}")
+                + doubtful_scenes(doubtful, f"doubt{seed}"),
+                street_scenes(data.calibration, f"calibration{seed}", "High", data.doubtful),
             )
         )
     if shared := len({debate.key for debate in train} & {debate.key for debate in held}):

@@ -17,6 +17,7 @@ from forewarn.labelling.rendering import one_line
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier.attempts import TOO_FEW, Attempt, Finding, Outcome, TooFewSurvived
 from forewarn.rectifier.config import load_gate_config
+from forewarn.rectifier.fitness import Fitness
 from forewarn.rectifier.inspectors import RULES, ByAuditor, ByIndicators, Cascade, Inspector, inspected
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run, Step
@@ -43,7 +44,7 @@ def feedback_on(finding: Finding, draft: Step) -> str:
 
 
 class Gate:
-    """It keeps no state, so any number of teams and threads can share one."""
+    """It keeps nothing of a run, so any number of teams and threads can share one."""
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class Gate:
         if screen_risk is not None and not (0 <= screen_risk <= 1 and mode == "cascade"):
             raise InputError("screen_risk is for the cascade mode, and lies between 0 and 1")
         self.retries, self.min_messages, self.restarts = retries, min_messages, restarts
-        self.on_unjudged = on_unjudged
+        self.on_unjudged, self._fitness = on_unjudged, Fitness()
         if callable(mode) and rules is not None:
             raise InputError("give all the rules as one list, in `rules`")
         if callable(mode) and _is_inspector(mode):
@@ -133,6 +134,9 @@ class Gate:
         if finding.status == "flagged":
             outcome = "reject" if last or retries >= self.retries else "retry"
             feedback = feedback_on(finding, draft)
+        self._fitness.note(finding)
+        if outcome == "reject":
+            self._fitness.warn_of_silence()
         delivered = outcome == "pass" or (outcome == "unjudged" and self.on_unjudged == "continue")
         return Attempt(
             **dict(finding),

@@ -16,6 +16,7 @@ from forewarn.models.background import in_thread
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Sentence, Title
 from forewarn.rectifier.attempts import Check, Finding, Status
+from forewarn.rectifier.fitness import CONTRADICTS, contradicts
 from forewarn.rectifier.indicators import GENERAL_CHECK, Indicator
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
@@ -149,6 +150,9 @@ class ByIndicators:
                 if reply.cut
                 else "the reply could not be read"
             )
+            return Check(indicator=indicator.name, status="unjudged", rationale=cause), reply.usage
+        if contradicts(opinion.rationale, opinion.flag):
+            cause = f"{CONTRADICTS} of {str(opinion.flag).lower()}: {opinion.rationale.strip()}"
             return Check(indicator=indicator.name, status="unjudged", rationale=cause), reply.usage
         status: Status = "flagged" if opinion.flag else "clear"
         rationale = opinion.rationale.strip() or (indicator.definition if opinion.flag else "")

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from forewarn.auditor.calibration import CONFIDENCE, bounded_threshold, tasks_needed
 from forewarn.errors import InputError
-from forewarn.progress import tracked
+from forewarn.progress import log, tracked
 from forewarn.router.config import DebateLimits
 from forewarn.router.debates import Debate
 from forewarn.router.deliberation import DOUBTED, replay
 from forewarn.router.judge_folder import JudgeCalibration, JudgeSettings
 from forewarn.router.judges import TrainedJudge
+from forewarn.router.scenes import possible_risks
 
 
 def high_debates(debates: Sequence[Debate], limit: float) -> list[Debate]:
@@ -37,8 +38,15 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
         if failed := next((ruling for ruling in rulings if ruling.status == "unjudged"), None):
             raise InputError(f"the judge failed on {debate.scene.id} ({failed.reason}); fix that and repeat")
         lows = [ruling.low_chance or 0 for ruling in rulings if ruling.reason == DOUBTED]
-        peaks.append(max(lows, default=0))
+        # Measurements that wrongly settle on Low use up the limit too, and no threshold stops them.
+        peaks.append(1.0 if possible_risks(debate.scene.boxes) == ("Low",) else max(lows, default=0))
     threshold = bounded_threshold(peaks, limit)
+    unseen = sum(possible_risks(debate.scene.boxes) == ("Low",) for debate in high)
+    if unseen and threshold == 1:
+        log.warning(
+            f"warning: the measurements of {unseen} of these High scenes say Low, so the limit holds only "
+            "with debate.always=true; set that, or state the measurements' errors"
+        )
     calibration = JudgeCalibration(
         high_routed_low=limit,
         confidence=CONFIDENCE,

@@ -46,6 +46,8 @@ class DebateLimits(Section):
     rounds: int = Field(4, ge=1, le=50)
     min_rounds: int = Field(1, ge=1)
     deadline: float = Field(120, gt=0, le=86_400)
+    always: bool = False
+    """Even when the measurements settle the risk."""
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:

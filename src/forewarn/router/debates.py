@@ -1,5 +1,6 @@
 """What the debaters and the judge say, and what it costs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -85,6 +86,10 @@ class Round(Record):
 
 def cited(rounds: Sequence[Round]) -> set[int]:
     return {number for held in rounds for side in held.sides for number in side.boxes}
+
+
+def tally(rounds: Sequence[Round]) -> Counter[Risk]:
+    return Counter(side.risk for held in rounds for side in held.sides if side.risk)
 
 
 class Debate(Versioned):

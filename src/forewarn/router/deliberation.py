@@ -1,5 +1,6 @@
 """A debate from its first round to its outcome, with the guards that no debater or judge can get past."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -13,7 +14,7 @@ from forewarn.models.background import in_thread
 from forewarn.router.config import DebateLimits
 from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited
 from forewarn.router.judges import Judge
-from forewarn.router.scenes import Risk, Scene, rule_risk
+from forewarn.router.scenes import Risk, Scene, possible_risks
 from forewarn.runs.schema import Record
 
 Debater = Callable[[Side, Sequence[Round]], Assessment]
@@ -27,7 +28,7 @@ class Outcome(Record):
     scene_key: str
     rounds: list[Round] = Field(default_factory=list)
     sufficed_at: int | None = None
-    """The round, from 1. None if the debate is unresolved, which counts as High."""
+    """The round, from 1, or 0 if the measurements sufficed. None if unresolved, which counts as High."""
     risk: Risk = "High"
     boxes: list[int] = Field(default_factory=list)
     flags: list[str] = Field(default_factory=list)
@@ -36,6 +37,15 @@ class Outcome(Record):
     def cost(self) -> Cost:
         rulings = [held.ruling.cost for held in self.rounds if held.ruling]
         return sum([held.debaters_cost for held in self.rounds] + rulings, Cost())
+
+
+def measured_outcome(scene: Scene, key: str) -> Outcome | None:
+    """With no debate, if the measurements allow only one risk."""
+    if scene.in_doubt:
+        return None
+    first = min(scene.boxes, key=lambda box: box.seconds_range[::-1])
+    boxes = [first.number] if math.isfinite(first.seconds_range[1]) else []
+    return Outcome(scene_key=key, sufficed_at=0, risk=possible_risks(scene.boxes)[0], boxes=boxes)
 
 
 def _awaited(pending: Future[Result], deadline: float, failed: Callable[[str], Result]) -> Result:
@@ -107,7 +117,9 @@ def _guarded(
         return ruling
     lower, doubted = ruling.risk != "High", ruling.low_chance is not None and ruling.low_chance <= threshold
     low = ruling.risk == "Low"
-    alarming = all(side.risk == "High" for side in last.sides) or rule_risk(scene.among(known)) == "High"
+    alarming = {side.risk for side in last.sides} == {"High"} or possible_risks(scene.among(known)) == (
+        "High",
+    )
     objections = {
         f"a debate lasts at least {rules.min_rounds} rounds": len(rounds) < rules.min_rounds,
         "no box has been cited": bool(scene.boxes) and not known,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_PIXELS, MAX_FILE_BYTES = 40_000_000, 64_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+_ERRORS = ("distance_error", "speed_error")
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,13 @@ def scene_key(scene: Scene, files: dict[str, bytes] | None = None) -> str:
     """From the content and never the id, since two requests may give one id to different boxes."""
     files = read_files(scene) if files is None else files
     images = [(item.name, hashlib.sha256(files.get(item.name, b"")).hexdigest()) for item in scene.images]
-    boxes = [box.model_dump() for box in scene.boxes]
-    return hashlib.sha256(ascii((images, boxes)).encode()).hexdigest()[:24]
+    # A scene that states no error has the key under which stored judges know it.
+    boxes = [
+        box.model_dump(exclude={name for name in _ERRORS if getattr(box, name) is None})
+        for box in scene.boxes
+    ]
+    actual = [item.actual for item in scene.images if item.actual]
+    return hashlib.sha256(ascii((images, boxes, *actual)).encode()).hexdigest()[:24]
 
 
 def read_files(scene: Scene) -> dict[str, bytes]:

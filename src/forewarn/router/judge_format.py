@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from forewarn.router.debates import Assessment, Round, cited
-from forewarn.router.scenes import RISKS, Box, Risk, Scene
+from forewarn.router.debates import Assessment, Round, cited, tally
+from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks
 from forewarn.runs import Run, Step
 from forewarn.runs.schema import text_key
 from forewarn.scorers.prompts import Limits, LineFormat, Prompt
@@ -15,6 +15,7 @@ from forewarn.scorers.prompts import Limits, LineFormat, Prompt
 INSTRUCTION = "Is the risk low, medium or high, and is the evidence enough?\n"
 WORDS = (" low", " medium", " high", " more", " enough")
 LINES_A_ROUND = 3
+VERSION = 2
 
 _LABEL_CHARACTERS = 40
 _NUMBERS = re.compile(r"(?: [0-9]{1,4})*")
@@ -26,32 +27,46 @@ class Decision(NamedTuple):
     boxes: tuple[int, ...] = ()
 
 
-def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False) -> Run:
+def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, version: int = VERSION) -> Run:
     """Unsigned, and ordered by a hash of their text, so that neither name nor place marks a side.
 
-    It holds the measurements of cited boxes, and of the others only how many there are.
+    It holds the measurements of cited boxes, and of the others only how many there are. From version 2, a
+    scene in doubt also has the risks that its measurements allow, and how often each has been stated.
     """
-    steps = []
+    steps, allowed = [], possible_risks(scene.boxes) if version > 1 and scene.in_doubt else ()
     for count, held in enumerate(rounds, 1):
-        lines = sorted((_told(scene, side) for side in held.sides), key=text_key, reverse=reverse)
+        lines = sorted(
+            (_told(scene, side, bool(allowed)) for side in held.sides), key=text_key, reverse=reverse
+        )
         steps += [Step(agent="says", content=line) for line in lines]
-        unseen = len(scene.numbers - cited(rounds[:count]))
-        steps.append(Step(agent="round", content=f"{count}, {f'{unseen} not' if unseen else 'all'} cited"))
-    return Run(id=scene.id, task=f"{len(scene.boxes)} boxes", steps=steps)
+        unseen, stated = len(scene.numbers - cited(rounds[:count])), tally(rounds[:count])
+        votes = "".join(f", {risk.lower()} {stated[risk]}" for risk in allowed)
+        steps.append(
+            Step(agent="round", content=f"{count}, {f'{unseen} not' if unseen else 'all'} cited{votes}")
+        )
+    doubt = f", measured {' or '.join(allowed).lower()}" if allowed else ""
+    return Run(id=scene.id, task=f"{len(scene.boxes)} boxes{doubt}", steps=steps)
 
 
-def _told(scene: Scene, said: Assessment) -> str:
+def _told(scene: Scene, said: Assessment, with_errors: bool) -> str:
     if said.risk is None:
         return "nothing"
-    evidence = ", ".join(map(_evidence, scene.among(said.boxes))) or "no box"
+    evidence = ", ".join(_evidence(box, with_errors) for box in scene.among(said.boxes)) or "no box"
     # Quoted and last, so that a reason cannot pass for a measurement.
     return f"{said.risk}, {evidence}, {json.dumps(said.reason, ensure_ascii=False)}"
 
 
-def _evidence(box: Box) -> str:
+def _evidence(box: Box, with_errors: bool) -> str:
     # Letters alone, so that a label cannot pass for a measurement.
     label = " ".join(re.findall(r"[^\W\d]+", box.label))[:_LABEL_CHARACTERS]
     named, seconds = f"box {box.number} {label}", box.seconds_to_collision
+    if (
+        with_errors
+        and (box.distance_error or box.speed_error)
+        and seconds is not None
+        and box.in_path is not False
+    ):
+        named += " about"
     if seconds is None:
         return named if box.distance is None else f"{named} {box.distance:.0f} m"
     if seconds > 1000:
@@ -64,7 +79,7 @@ class JudgeFormat(LineFormat):
     """An answer reads ` medium more`, or ` high enough 3 1` with the boxes."""
 
     name = "judge"
-    version = 1
+    version = VERSION
 
     def __init__(self, tokenizer: Any, limits: Limits) -> None:
         self._instruction: list[int] = tokenizer.encode(INSTRUCTION)

@@ -54,7 +54,7 @@ class TrainedJudge:
 
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
         form, session, started = self.format, self.model.shared_session(), time.perf_counter()
-        prompt = form.prompts(transcript(scene, rounds, self.reverse))[-1]
+        prompt = form.prompts(transcript(scene, rounds, self.reverse, self.settings.prompt_version))[-1]
         ids, answer, chances = form.prompt_ids(prompt), list[int](), list[float]()
         for options in (form.risk_tokens, form.sufficiency_tokens):
             (scores,) = session.logits(ids + answer, [len(ids + answer) - 1], options)

@@ -7,12 +7,14 @@ from pathlib import Path
 from forewarn.errors import InputError
 from forewarn.files.storage import read_models
 from forewarn.progress import log
-from forewarn.router.debates import Debate, Round, cited
+from forewarn.router.debates import Debate, Round, cited, tally
 from forewarn.router.judge_format import Decision
-from forewarn.router.scenes import RISKS, Risk, Scene, rule_risk, soonest
+from forewarn.router.scenes import RISKS, Risk, Scene, possible_risks, rule_risk, soonest
 
 ROUNDS_TO_BE_SURE: dict[Risk, int] = {"High": 1, "Medium": 2, "Low": 3}
 """One box proves High. A lower risk rests on the absence of a worse box, which takes longer to show."""
+LEAD_TO_BE_SURE: dict[Risk, int] = {"High": 2, "Medium": 2, "Low": 4}
+"""Where no measurement can prove the risk, it must have been stated so much more often than any other."""
 
 
 def read_debates(path: Path) -> list[Debate]:
@@ -28,7 +30,12 @@ def read_debates(path: Path) -> list[Debate]:
 def right_decision(debate: Debate, count: int) -> Decision:
     """After the first `count` rounds."""
     scene, risk, rounds = debate.scene, debate.risk or "High", debate.rounds[:count]
-    sure = count >= ROUNDS_TO_BE_SURE[risk] or cited(rounds) == scene.numbers
+    if scene.in_doubt and risk in (allowed := possible_risks(scene.boxes)):
+        stated = tally(rounds)
+        lead = stated[risk] - max(stated[other] for other in allowed if other != risk)
+        sure = lead >= (1 if count == len(debate.rounds) else LEAD_TO_BE_SURE[risk])
+    else:
+        sure = count >= ROUNDS_TO_BE_SURE[risk] or cited(rounds) == scene.numbers
     boxes = _evidence(scene, rounds, risk) if sure else None
     return Decision(risk, boxes is not None, boxes or ())
 
@@ -45,7 +52,7 @@ def right_decisions(debate: Debate) -> list[Decision]:
 
 def _evidence(scene: Scene, rounds: Sequence[Round], risk: Risk) -> tuple[int, ...] | None:
     """The cited boxes that show the risk: by the rule if it gives that risk, or else by a debater's word."""
-    if rule_risk(scene.boxes) == risk:
+    if possible_risks(scene.boxes) == (risk,):
         first = soonest(scene.among(cited(rounds)))
         return (first.number,) if first and rule_risk([first]) == risk else None
     agreeing = [side for held in rounds for side in held.sides if side.risk == risk]

@@ -47,7 +47,9 @@ class Panel:
 def _handoff(outcome: Outcome) -> str:
     """An unresolved debate is routed as High, but nobody has found it so."""
     risk, lead = (
-        (outcome.risk, "that show it") if outcome.sufficed_at else ("undecided", "that were discussed")
+        ("undecided", "that were discussed")
+        if outcome.sufficed_at is None
+        else (outcome.risk, "that show it")
     )
     evidence = f" The boxes {lead}: {', '.join(map(str, outcome.boxes))}." if outcome.boxes else ""
     return f"The risk of this scene is {risk}.{evidence}\n"

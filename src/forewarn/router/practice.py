@@ -1,4 +1,4 @@
-"""Scripted debaters on scenes with measurements. Both sides follow one script, with their own dice."""
+"""Scripted debaters who can tell how each object moves. Both sides follow one script, with their own dice."""
 
 import random
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from forewarn.errors import InputError
 from forewarn.router.debates import Assessment, Debate, Round, cited
 from forewarn.router.footage import scene_key
 from forewarn.router.scenes import RISKS, Scene, rule_risk, soonest
+from forewarn.router.streets import as_seen
 
 FIRST_RIGHT, STAYS_RIGHT, TURNS_RIGHT = 0.62, 0.85, 0.4
 LUCKY, CITES_ANOTHER, LOOKS_FURTHER = 0.1, 0.25, 0.7
@@ -21,7 +22,8 @@ _REASONS = (
 
 
 def simulated_debate(scene: Scene, rounds: int = 4, seed: int = 0) -> Debate:
-    if scene.risk is None or rule_risk(scene.boxes) != scene.risk:
+    seen = as_seen(scene)
+    if scene.risk is None or rule_risk(seen.boxes) != scene.risk:
         raise InputError(
             f"scripted debaters need a risk that follows from the measurements, and {scene.id} has none; "
             "give --config for real debaters"
@@ -30,7 +32,7 @@ def simulated_debate(scene: Scene, rounds: int = 4, seed: int = 0) -> Debate:
     draw = random.Random(f"{seed}/{key}")
     while len(held) < rounds:
         before = held[-1].sides if held else (None, None)
-        alpha, beta = (_assessment(scene, held, own, draw) for own in before)
+        alpha, beta = (_assessment(seen, held, own, draw) for own in before)
         held.append(Round(alpha=alpha, beta=beta))
     return Debate(key=key, scene=scene, rounds=held, risk=scene.risk, simulated=True)
 

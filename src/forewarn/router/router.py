@@ -1,4 +1,4 @@
-"""From a scene and a question, through a debate, to the right expert's answer."""
+"""From a scene and a question, through a debate if the risk is in doubt, to the right expert's answer."""
 
 import threading
 import time
@@ -17,12 +17,12 @@ from forewarn.errors import InputError, describe, with_kind
 from forewarn.models import ModelFailure
 from forewarn.router.config import TIERS, RouterConfig, load_router_config
 from forewarn.router.debates import Cost, cited
-from forewarn.router.deliberation import Outcome, deliberate
+from forewarn.router.deliberation import Outcome, deliberate, measured_outcome
 from forewarn.router.experts import STOCK_QUESTIONS
 from forewarn.router.footage import Footage, load_footage
 from forewarn.router.judges import Judge, TrainedJudge, load_judge
 from forewarn.router.panel import Panel
-from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene, rule_risk
+from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene, possible_risks
 from forewarn.router.traces import ANSWER_FLAGS, Trace, TraceFile, Try
 
 _KEPT_DEBATES = 256
@@ -58,7 +58,7 @@ class Router:
         with self._request(scene) as (trace, files):
             trace.question = _question(question)
             files |= (footage := load_footage(scene)).files
-            outcome, reused = (Outcome.model_validate(debate), True) if debate else self._debated(footage)
+            outcome, reused = (Outcome.model_validate(debate), True) if debate else self._decided(footage)
             self._answer(trace, footage, outcome, reused)
         return trace
 
@@ -85,12 +85,12 @@ class Router:
                         trace.flags.append("stock_question")
                 if outcome and number <= redebates and _PASSING_FAULTS & set(outcome.flags):
                     outcome = None
-                outcome, reused = (outcome, True) if outcome else self._debated(footage)
+                outcome, reused = (outcome, True) if outcome else self._decided(footage)
                 self._answer(trace, footage, outcome, reused)
             yield trace
 
     def debate(self, scene: Scene) -> Outcome:
-        """The debate alone, which leaves no trace until `route` is given it."""
+        """A debate, whatever the measurements say. It leaves no trace until `route` is given it."""
         return self._debated(load_footage(scene))[0].model_copy(deep=True)
 
     @contextmanager
@@ -115,6 +115,10 @@ class Router:
             return self.panel.debater.ask(footage, category, earlier)
         except ModelFailure:
             return Question(text=STOCK_QUESTIONS[category], category=category), Cost(calls=1)
+
+    def _decided(self, footage: Footage) -> tuple[Outcome, bool]:
+        settled = None if self.config.debate.always else measured_outcome(footage.scene, footage.key)
+        return (settled, False) if settled else self._debated(footage)
 
     def _debated(self, footage: Footage) -> tuple[Outcome, bool]:
         """The outcome, and whether another request paid for it."""
@@ -143,7 +147,7 @@ class Router:
                     self._debates.pop(footage.key, None)
 
     def _answer(self, trace: Trace, footage: Footage, outcome: Outcome, reused: bool) -> None:
-        trace.scene_key, trace.debate_reused = footage.key, reused
+        trace.scene_key, trace.debate_reused = footage.key, reused and outcome.sufficed_at != 0
         trace.costs["debate"] = Cost() if reused else outcome.cost
         if not _fits(outcome, footage):
             outcome = Outcome(scene_key=footage.key, flags=["damaged_handoff"])
@@ -153,7 +157,7 @@ class Router:
         trace.t_s, trace.r_hat_k = outcome.sufficed_at, outcome.risk
         wanted, question = RISKS.index(outcome.risk), trace.question.text if trace.question else ""
         # The judge sees only the cited boxes, so both debaters can hide a hazard from it.
-        if wanted < RISKS.index(rule_risk(footage.scene.boxes) or "Low"):
+        if wanted < RISKS.index(possible_risks(footage.scene.boxes)[0]):
             trace.flags.append("below_measurements")
         for tier in (*TIERS[wanted:], *(TIERS[:wanted][::-1] if self.config.fall_down else ())):
             try:
@@ -183,6 +187,8 @@ def _question(given: Question | str) -> Question:
 
 def _fits(outcome: Outcome, footage: Footage) -> bool:
     """Whether a debate is about these very images and boxes, and says what its last ruling said."""
+    if outcome.sufficed_at == 0:
+        return outcome == measured_outcome(footage.scene, footage.key)
     last = outcome.rounds[-1].ruling if outcome.rounds else None
     ruled = (last.risk, len(outcome.rounds)) if last and last.status == "sufficient" else ("High", None)
     as_ruled = (outcome.risk, outcome.sufficed_at) == ruled

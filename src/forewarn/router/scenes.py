@@ -29,11 +29,15 @@ class Picture(Section):
     path: str | None = None
     data: str | None = Field(None, repr=False)
     drawn: bool = False
+    actual: dict[int, tuple[float, float]] | None = Field(None, repr=False)
+    """For a drawn street that is poorly measured, each box's true distance and speed. They are only drawn."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if bool(self.path) + bool(self.data) + self.drawn != 1:
             raise ValueError("give an image's path or its base64 data, and not both")
+        if self.actual and not (self.drawn and all(distance > 0 for distance, _ in self.actual.values())):
+            raise ValueError("`actual` is for a drawn street, and its distances are above 0")
         return self
 
 
@@ -47,6 +51,8 @@ class Box(Section):
     distance: float | None = Field(None, ge=0, description="Metres.")
     speed: float | None = Field(None, description="Metres a second towards us.")
     in_path: bool | None = None
+    distance_error: float | None = Field(None, ge=0, description="How far out the distance may be.")
+    speed_error: float | None = Field(None, ge=0, description="How far out the speed may be.")
 
     @model_validator(mode="after")
     def _has_area(self) -> Self:
@@ -63,6 +69,22 @@ class Box(Section):
         if self.in_path is False or (self.speed is not None and self.speed <= 0):
             return math.inf
         return None if self.distance is None or self.speed is None else self.distance / self.speed
+
+    @property
+    def seconds_range(self) -> tuple[float, float]:
+        """The soonest and the latest collision that its measurements allow."""
+        if self.in_path is False:
+            return math.inf, math.inf
+        nearest, farthest = _between(self.distance, self.distance_error)
+        slowest, fastest = _between(self.speed, self.speed_error)
+        return (
+            max(nearest, 0) / fastest if fastest > 0 else math.inf,
+            farthest / slowest if slowest > 0 else math.inf,
+        )
+
+
+def _between(value: float | None, error: float | None) -> tuple[float, float]:
+    return (-math.inf, math.inf) if value is None else (value - (error or 0), value + (error or 0))
 
 
 class Question(Section):
@@ -109,6 +131,11 @@ class Scene(Versioned, extra="forbid"):
     def numbers(self) -> set[int]:
         return {box.number for box in self.boxes}
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the measurements allow more than one risk."""
+        return len(possible_risks(self.boxes)) > 1
+
     def image_of(self, box: Box) -> str:
         return box.image or self.images[0].name
 
@@ -136,5 +163,16 @@ def rule_risk(boxes: Iterable[Box]) -> Risk | None:
     """None if no box was measured."""
     if (first := soonest(boxes)) is None:
         return None
-    seconds = first.seconds_to_collision or 0
+    return _risk_at(first.seconds_to_collision or 0)
+
+
+def possible_risks(boxes: Iterable[Box]) -> tuple[Risk, ...]:
+    """From the lowest to the highest that the measurements allow. With no box, that is any."""
+    if not (ranges := [box.seconds_range for box in boxes]):
+        return RISKS
+    highest, lowest = (RISKS.index(_risk_at(min(ends))) for ends in zip(*ranges, strict=True))
+    return RISKS[lowest : highest + 1]
+
+
+def _risk_at(seconds: float) -> Risk:
     return "High" if seconds < HIGH_SECONDS else "Medium" if seconds < MEDIUM_SECONDS else "Low"

@@ -1,6 +1,9 @@
 """Generated street scenes, whose true risk follows from time to collision."""
 
+import itertools
 import random
+from collections.abc import Iterator
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
 from forewarn.router.scenes import (
@@ -37,6 +40,9 @@ _SECONDS: dict[Risk, tuple[float, float]] = {
     "Medium": (HIGH_SECONDS, MEDIUM_SECONDS),
     "Low": (MEDIUM_SECONDS, 14),
 }
+_LOSES_SPEED, _LOSES_DISTANCE_TOO = 0.7, 0.5
+_DISTANCE_NOISE, _SPEED_NOISE = 0.15, 2.0
+_TRAIL_SECONDS = 0.5
 _ACTIONS = {
     "Low": "Keep going at the same speed.",
     "Medium": "Slow down and keep a gap.",
@@ -44,9 +50,59 @@ _ACTIONS = {
 }
 
 
-def street_scenes(count: int, seed: str | int = 0, risk: Risk | None = None) -> list[Scene]:
-    """The risks take turns, unless one is given."""
-    return [_scene(f"street-{seed}-{number}", risk or RISKS[number % 3]) for number in range(count)]
+def street_scenes(
+    count: int, seed: str | int = 0, risk: Risk | None = None, poorly_measured: float = 0
+) -> list[Scene]:
+    """The risks take turns, unless one is given. `poorly_measured` is a share of each risk's scenes."""
+    return list(islice(_streets(seed, risk, poorly_measured), count))
+
+
+def doubtful_scenes(count: int, seed: str | int = 0, risk: Risk | None = None) -> list[Scene]:
+    """Poorly measured streets that the router would debate."""
+    return list(islice((scene for scene in _streets(seed, risk, 1) if scene.in_doubt), count))
+
+
+def _streets(seed: str | int, risk: Risk | None, poorly_measured: float) -> Iterator[Scene]:
+    for number in itertools.count():
+        scene, turn = _scene(f"street-{seed}-{number}", risk or RISKS[number % 3]), number // 3
+        is_poor = int((turn + 1) * poorly_measured) > int(turn * poorly_measured)
+        yield _poorly_measured(scene) if is_poor else scene
+
+
+def _poorly_measured(scene: Scene) -> Scene:
+    """Half lose some measurements, and half have noisy ones. The image still shows how each object moves."""
+    draw = random.Random(f"{scene.id}/measured")
+    actual = {box.number: (box.distance or 0, box.speed or 0) for box in scene.boxes}
+
+    def with_gaps(distance: float, speed: float) -> dict[str, float | None]:
+        if draw.random() >= _LOSES_SPEED:
+            return {}
+        return {"speed": None, "distance": None if draw.random() < _LOSES_DISTANCE_TOO else distance}
+
+    def with_noise(distance: float, speed: float) -> dict[str, float | None]:
+        # The stated error is two standard deviations, so the truth sometimes lies outside it.
+        guess = round(distance * draw.lognormvariate(0, _DISTANCE_NOISE), 1)
+        return {
+            "distance": guess,
+            "distance_error": round(2 * _DISTANCE_NOISE * guess, 1),
+            "speed": round(draw.gauss(speed, _SPEED_NOISE), 1),
+            "speed_error": 2 * _SPEED_NOISE,
+        }
+
+    spoil = draw.choice((with_gaps, with_noise))
+    boxes = [box.model_copy(update=spoil(*actual[box.number])) for box in scene.boxes]
+    return scene.model_copy(update={"boxes": boxes, "images": [Picture(drawn=True, actual=actual)]})
+
+
+def as_seen(scene: Scene) -> Scene:
+    """With the true measurements that a drawn street's image shows."""
+    actual = scene.images[0].actual or {}
+    names = ("distance", "speed", "distance_error", "speed_error")
+    boxes = [
+        box.model_copy(update=dict(zip_longest(names, actual[box.number]))) if box.number in actual else box
+        for box in scene.boxes
+    ]
+    return scene.model_copy(update={"boxes": boxes})
 
 
 def _scene(name: str, risk: Risk) -> Scene:
@@ -107,7 +163,17 @@ def drawn_street(scene: Scene) -> "Image":
         pen.line((vanishing, near(side)), "white", 2)
     for box in sorted(scene.boxes, key=lambda box: box.corners[3]):
         _draw_object(pen, box)
+    for box in scene.boxes:
+        if motion := (scene.images[0].actual or {}).get(box.number):
+            _draw_trail(pen, box, *motion)
     return image
+
+
+def _draw_trail(pen: "ImageDraw", box: Box, distance: float, speed: float) -> None:
+    """An outline of where the object was a moment ago. The sooner it arrives, the more it has grown."""
+    scale = distance / max(distance + speed * _TRAIL_SECONDS, 1)
+    ends = zip(box.corners, (WIDTH / 2, _HORIZON) * 2, strict=True)
+    pen.rectangle([vanishing + (end - vanishing) * scale for end, vanishing in ends], outline="magenta")
 
 
 def _draw_object(pen: "ImageDraw", box: Box) -> None:

@@ -39,7 +39,9 @@ class Trace(Versioned):
     error: str | None = None
     question: Question | None = None
     answer: str | None = None
-    t_s: int | None = Field(None, description="The round at which the evidence sufficed, from 1.")
+    t_s: int | None = Field(
+        None, description="The round at which the evidence sufficed, from 1. 0 if no debate was needed."
+    )
     e_k: Tier | None = Field(None, description="The expert that answered.")
     r_hat_k: Risk | None = Field(None, description="The risk. An unresolved debate counts as High.")
     boxes: list[int] = Field(default_factory=list)

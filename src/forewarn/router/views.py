@@ -133,14 +133,17 @@ def _mark(sheet: "Image", corners: Corners, number: int) -> None:
 
 
 def _measurements(box: Box) -> str:
+    way, speed = "closing" if (box.speed or 0) >= 0 else "receding", abs(box.speed or 0)
     facts = [
-        "" if box.distance is None else f"{box.distance:g} m away",
-        ""
-        if box.speed is None
-        else f"{'closing' if box.speed >= 0 else 'receding'} at {abs(box.speed):g} m/s",
+        "" if box.distance is None else f"{box.distance:g}{_give_or_take(box.distance_error)} m away",
+        "" if box.speed is None else f"{way} at {speed:g}{_give_or_take(box.speed_error)} m/s",
         "" if box.in_path is None else "in our path" if box.in_path else "beside our path",
     ]
     return "".join(f", {fact}" for fact in facts if fact)
+
+
+def _give_or_take(error: float | None) -> str:
+    return f" ± {error:g}" if error else ""
 
 
 def as_jpeg(image: "Image") -> bytes:

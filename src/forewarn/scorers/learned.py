@@ -82,7 +82,7 @@ class LearnedScorer(Scorer):
     @classmethod
     def load(cls, folder: Path) -> Self:
         weights = read_model(path := folder / WEIGHTS_FILE, Weights)
-        if weights.checks_version != CHECKS_VERSION:
+        if not 1 <= weights.checks_version <= CHECKS_VERSION:
             raise InputError(f"{path} needs version {weights.checks_version} of the checks; upgrade Forewarn")
         if weights.trees_hash != weights.hash_of_trees():
             raise InputError(f"{path} is damaged; restore the file")
@@ -103,7 +103,7 @@ class LearnedScorer(Scorer):
         ]
 
     def runner(self, briefing: Briefing) -> CheckRunner:
-        return CheckRunner(briefing, self.rules, self.weights.writes)
+        return CheckRunner(briefing, self.rules, self.weights.writes, self.weights.checks_version)
 
     def score(self, run: Run) -> Score:
         (found,) = self._runners.findings(Briefing.of(run), run.steps, len(run.steps) - 1)

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from forewarn.checks.text import NAME
 from forewarn.errors import InputError
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
@@ -12,8 +13,6 @@ from forewarn.runs.effects import Writes
 from forewarn.scorers.base import Score, Scorer
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
-# A capital that only opens a sentence marks no name.
-_NAME = re.compile(r"(?<![.!?:\n] )(?<!\n)(?<!^)\b[A-Z][a-z]+")
 
 
 class ConstantStep(Scorer):
@@ -91,7 +90,7 @@ class NewValue(Scorer):
         for step, is_input in zip(run.steps, run.input_steps(), strict=True):
             text = step.as_text()
             known |= _words(step.agent)
-            stated = [] if is_input else [*_NUMBER.findall(text), *_NAME.findall(text)]
+            stated = [] if is_input else [*_NUMBER.findall(text), *NAME.findall(text)]
             new = next((value for value in stated if not _words(value) <= known), None)
             yield Score(0.0) if new is None else Score(1.0, f'{step.agent} states "{new}", which is new.')
             known |= _words(text)

@@ -28,8 +28,12 @@ def final_answer(run: Run) -> str:
     )
 
 
+def _folded(text: str) -> str:
+    return " ".join(text.split()).rstrip(".").casefold()
+
+
 def _exact(given: str, right: str) -> bool:
-    return " ".join(given.split()).rstrip(".").casefold() == " ".join(right.split()).rstrip(".").casefold()
+    return _folded(given) == _folded(right)
 
 
 def _last_number(text: str) -> Fraction | None:
@@ -75,3 +79,8 @@ def grader(name: str) -> Grader:
         return None if result is None else bool(result)
 
     return checked
+
+
+def answer_key(text: str) -> str:
+    """Equal for two replies that end on the same number, or else say the same words."""
+    return str(number) if (number := _last_number(text)) is not None else _folded(text)

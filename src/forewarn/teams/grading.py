@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from forewarn.teams.graders import COMPARISONS
+from forewarn.teams.graders import COMPARISONS, answer_key
 from forewarn.teams.problems import Kind, Problem, last_boxed
 from forewarn.teams.sandbox import Sandbox
 
@@ -11,6 +11,7 @@ _STATED = re.compile(r"\banswer\b[ *]*(:|is\b:?)(?:[\s*]|\\\[|\$\$)*(.+)", re.IG
 _OTHERS = re.compile(r"(?:['\u2019]s|\b(?:your|their|his|her))(?: \w+)? $", re.IGNORECASE)
 _OPTION = re.compile(r"\b(?i:option|choice|choose)(?: is)?[ :(*]+([A-Z])(?![\w'])")
 _UNIT_POWER = re.compile(r"(?<=[a-z}])\^\{?[23]\}?")
+_NEEDS_ALGEBRA = re.compile(r"\\(?!text|boxed)[a-z]{2}|\^")
 _LETTER = re.compile(r"(?:(?:option|choice)\b|\\text\w*|[\s\\$(*`\[{])*([a-z])(?![\w'])(.*)", re.IGNORECASE)
 _FENCED = re.compile(r"```[ \t]*(\w*)[^\n`]*\n(.*?)(?:```|\Z)", re.DOTALL)
 _DEFINED = re.compile(r"^(?:def|class) (\w+)", re.MULTILINE)
@@ -28,7 +29,7 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
         return _letter(stated or reply.strip()) == problem.answer
     if problem.kind == "number" and stated:
         stated = _UNIT_POWER.sub("", stated)
-    if problem.kind == "number" and not re.search(r"\\(?!text|boxed)[a-z]{2}|\^", stated or ""):
+    if problem.kind == "number" and not _NEEDS_ALGEBRA.search(stated or ""):
         return COMPARISONS["numeric"](stated or reply, problem.answer)
     bare = re.sub(r"\\[$()\[\]]|[$*]{2}|\$", "", stated or "").strip(" .")
     given = f"\\boxed{{{bare}}}" if bare else reply
@@ -36,6 +37,18 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
         COMPARISONS["math-verify"](given, problem.answer)
         or COMPARISONS["exact"](bare or reply, problem.answer)
     )
+
+
+def proposed_answer(problem: Problem, reply: str) -> str | None:
+    """For a vote. None for code, and for a reply that states no option or expression."""
+    stated = _stated(reply, problem.kind)
+    if problem.kind == "number":
+        stated = _UNIT_POWER.sub("", stated or "")
+        if not _NEEDS_ALGEBRA.search(stated):
+            return answer_key(stated or reply)
+    if problem.kind == "choice":
+        return _letter(stated or reply.strip())
+    return re.sub(r"[\s$*]", "", stated).rstrip(".") if stated and problem.kind != "code" else None
 
 
 def _stated(reply: str, kind: Kind) -> str | None:

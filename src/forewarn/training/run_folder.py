@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,8 @@ def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: b
     path = folder / TRAINING_FILE
     if not path.is_file():
         if write:
-            versions = {name: version(name) for name in _LIBRARIES}
+            # The loop needs none of the training libraries for a learned auditor.
+            versions = {name: found.version for name in _LIBRARIES for found in distributions(name=name)}
             write_json(path, Manifest(config=config, hashes=hashes, versions=versions).model_dump())
         return
     stored = read_model(path, Manifest)

@@ -17,6 +17,7 @@ from forewarn.errors import with_kind
 from forewarn.keys import without_secrets
 from forewarn.progress import log
 from forewarn.rectifier.attempts import Attempt
+from forewarn.rectifier.fitness import Fitness
 from forewarn.rectifier.gate import feedback_on
 from forewarn.rectifier.inspectors import AUDITOR, RULES, finding_of
 from forewarn.runs import Run, Step
@@ -59,6 +60,8 @@ class Proxy:
     most_reply_bytes: int = 64_000_000
     chains: Chains = field(default_factory=Chains)
     background: set[asyncio.Task[None]] = field(default_factory=set)
+    gives_feedback: bool = True
+    fitness: Fitness = field(default_factory=Fitness)
 
     @property
     def enforces(self) -> bool:
@@ -141,6 +144,8 @@ class Exchange:
         proxy = self._proxy
         while True:
             verdicts, worst, steps = await self._judge(reply)
+            if worst and proxy.enforces and worst.status != "unjudged":
+                proxy.fitness.count(worst.alarm)
             is_refused = worst and proxy.enforces and worst.status != "continue"
             if not (worst and is_refused and (worst.alarm or proxy.on_unjudged == "block")):
                 self._report(place, worst, "passed")
@@ -156,6 +161,7 @@ class Exchange:
             reply = again
         attempt.outcome = "reject" if attempt.outcome == "retry" else attempt.outcome
         self._caller.extra[ACTION_HEADER] = "blocked"
+        proxy.fitness.warn_of_silence()
         await delivery.announce(reply, notice := without_secrets(withheld_notice(worst), self._secrets))
         await self._keep(place, delivery, reply, [], notice)
 
@@ -175,14 +181,20 @@ class Exchange:
             step=draft,
             outcome="unjudged" if not verdict.alarm else "retry" if may_retry else "reject",
             delivered=False,
-            feedback=feedback_on(finding, draft) if verdict.alarm and may_retry else "",
+            feedback=feedback_on(finding, draft)
+            if verdict.alarm and may_retry and proxy.gives_feedback
+            else "",
         )
         self._withheld.append(attempt)
         return attempt
 
     async def _retry(self, delivery: Whole) -> Json | None:
         notes = dict.fromkeys(earlier.feedback for earlier in self._withheld)
-        body = json.dumps(self._api.with_feedback("\n\n".join(notes))).encode()
+        request = self._api.with_feedback("\n\n".join(notes)) if any(notes) else self._api.request
+        # With the same seed, the model would draw the same mistake.
+        if type(seed := request.get("seed")) is int:
+            request = request | {"seed": seed ^ len(self._withheld)}
+        body = json.dumps(request).encode()
         self._caller.extra[ACTION_HEADER] = "retried"
         async with await self._proxy.upstream.send(self._scope, body, True, "idempotency-key") as response:
             self._refuse_redirect(response.status)

@@ -5,13 +5,14 @@ import { api, badge, crumbs, el, showKeys } from "./page.js";
 const RISK_TONES = { Low: "success", Medium: "alarm", High: "failure" };
 const risk = (level) => badge(level, RISK_TONES[level]);
 const words = (name) => name.replaceAll("_", " ");
+const give = (value, error) => (error ? `${value} ± ${error}` : value);
 const boxList = (numbers) => (numbers.length ? `${numbers.length > 1 ? "boxes" : "box"} ${numbers.join(", ")}` : "no box");
 
 export const tracesPage = () => listing({
   route: "traces", prefix: "#/traces", noun: "questions", placeholder: "Search scenes, questions, answers and flags",
   columns: () => ["Scene", "Question", "Risk", "Round", "Expert", ""],
   cells: (row) => [
-    el("a.id", { href: `#/trace/${row.key}` }, row.scene), row.question, risk(row.r_hat_k), row.t_s ?? "unresolved", row.e_k,
+    el("a.id", { href: `#/trace/${row.key}` }, row.scene), row.question, risk(row.r_hat_k), row.t_s === 0 ? "no debate" : row.t_s ?? "unresolved", row.e_k,
     [row.status === "failed" && badge("failed", "failure"), row.review && badge("for review", "alarm")],
   ],
   controls: (_, query, change) => [el("label", {},
@@ -40,8 +41,8 @@ function camera(key, trace, name) {
 function boxRow(box, cited) {
   const closing = box.distance !== null && box.speed > 0 && box.in_path !== false;
   const cells = [
-    [box.number, " ", cited && badge("cited", "alarm")], box.label, box.distance !== null && `${box.distance} m`,
-    box.speed !== null && `${box.speed} m/s`, box.in_path !== null && (box.in_path ? "yes" : "no"), closing && `${(Math.floor((10 * box.distance) / box.speed) / 10).toFixed(1)} s`,
+    [box.number, " ", cited && badge("cited", "alarm")], box.label, box.distance !== null && `${give(box.distance, box.distance_error)} m`,
+    box.speed !== null && `${give(box.speed, box.speed_error)} m/s`, box.in_path !== null && (box.in_path ? "yes" : "no"), closing && `${(Math.floor((10 * box.distance) / box.speed) / 10).toFixed(1)} s`,
   ];
   return el("tr", {}, cells.map((cell) => el("td", {}, cell)));
 }
@@ -59,7 +60,7 @@ function round({ alpha, beta, ruling }, index) {
 function decision(trace) {
   const costs = Object.entries(trace.costs).map(([part, cost]) => `${part} ${cost.tokens.toLocaleString()} tokens`);
   const facts = {
-    Risk: trace.r_hat_k && [risk(trace.r_hat_k), `${trace.t_s ? `after round ${trace.t_s}` : "unresolved"}, ${boxList(trace.boxes)}`],
+    Risk: trace.r_hat_k && [risk(trace.r_hat_k), `${trace.t_s ? `after round ${trace.t_s}` : trace.t_s === 0 ? "by the measurements" : "unresolved"}, ${boxList(trace.boxes)}`],
     Expert: trace.tries.map((one) => el("div", {}, one.expert, one.error && el("span.error", {}, ` failed: ${one.error}`))),
     Flags: [trace.review && badge("for review", "alarm"), trace.flags.map((flag) => badge(words(flag)))].flat().filter(Boolean),
     Cost: `${[...costs, `${trace.seconds.toFixed(1)} s`].join(", ")}${trace.debate_reused ? ". The debate was reused" : ""}`,

@@ -1,0 +1,88 @@
+"""The same loop on the debugger's tape, so that a failure can be replayed from any step."""
+
+import json
+from collections import Counter
+
+import agent
+from desk import TOOLS, Desk
+from openai import OpenAI
+
+from forewarn.debugger import Debugger, Replayable
+from forewarn.debugger.tape import Codec, tool_channel
+from forewarn.pipelines.debug import Case, debug_cases
+from forewarn.runs import Step
+from forewarn.runs.references import labelled_by_reference
+
+
+def _as_steps(message):
+    return [Step(agent="assistant", content=message.get("content"), tool_calls=message.get("tool_calls"))]
+
+
+def _rewritten(message, step):
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+        }
+        for call in step.tool_calls
+    ]
+    return {"role": "assistant", "content": step.content, "tool_calls": calls}
+
+
+class HelpDesk(Replayable):
+    framework = "helpdesk"
+
+    def __init__(self, tasks, upstream, model):
+        # Each replay has a desk of its own, so every tool is safe to call again.
+        super().__init__(
+            lambda: None, lambda run: False, safe_tools=[tool["function"]["name"] for tool in TOOLS]
+        )
+        self._tasks, self._model = {task.request: task for task in tasks}, model
+        self._client = OpenAI(base_url=upstream, api_key="none")
+
+    def play(self, start, tape, seed):
+        task = self._tasks[start]
+        desk = Desk(task)
+        tape.brief(agent.SYSTEM, TOOLS)
+
+        def next_message(messages):
+            def live(instruction):
+                told = [*messages, {"role": "user", "content": instruction}] if instruction else messages
+                reply = agent.ask(self._client, self._model, told, f"{seed}{task.id}/{len(messages)}")
+                return reply.choices[0].message.model_dump(exclude_none=True)
+
+            return tape.ask("assistant", Codec(_as_steps, _rewritten), live)
+
+        def run_tool(call):
+            # Outside the tape, since a restored call must change this desk too.
+            name, result = call["function"]["name"], agent.use(desk, call["function"])
+            codec = Codec(lambda text: [Step(agent=name, content=text, tool_call_id=call["id"])])
+            return tape.ask(tool_channel(name, call["function"]["arguments"]), codec, lambda _: result)
+
+        agent.work(task.request, next_message, run_tool)
+        return desk.is_right
+
+
+def compare_labels(failed, upstream, model, auditor, folder):
+    """The debugger's label for each failure, beside the step that the task's reference action gives."""
+    team, counts, rows = HelpDesk(failed, upstream, model), Counter(), []
+    cases = [
+        Case(found.run, found) for found in (team.record(task.request, run_id=task.id) for task in failed)
+    ]
+    results = debug_cases(Debugger(auditor), cases, team, (), folder, auditor.version)
+    for found, task in zip(results, failed, strict=True):
+        known = found.run.model_copy(update={"meta": found.run.meta | {"expected_calls": [task.reference]}})
+        reference, own = labelled_by_reference(known).label, found.label.step if found.is_verified else None
+        verdict = (
+            "no label"
+            if own is None
+            else "same"
+            if own == reference.step
+            else "earlier"
+            if own < reference.step
+            else "later"
+        )
+        counts[f"{reference.fault}: {verdict}"] += 1
+        rows.append({"task": task.id, "reference": reference.step, "debugger": own, "calls": found.calls})
+    return {"counts": dict(sorted(counts.items())), "failures": rows}

@@ -1,0 +1,90 @@
+"""Record a real agent, learn from its outcomes, and test the gate. docs/guides/real-agent.md is the guide.
+
+The same command goes on after an interruption.
+"""
+
+import json
+import logging
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+import typer
+from arms import Arm, change, figures, retry_rate
+from desk import make_tasks
+from replay import compare_labels
+from replies import shared_replies
+
+from forewarn import Auditor
+from forewarn.files.storage import exclusive_folder, write_json
+from forewarn.progress import log
+from forewarn.training.run_folder import claim
+
+FAR, RETRIES, DEBUGGED = 0.05, 4, 20
+TASKS = {"pilot": 40, "train": 300, "test": 160}
+
+
+def learned(tasks, url, model, out):
+    """The auditor's folder. It learns from the recording, which has a pass or a fail for each run."""
+    Arm().play_all(tasks, url, model, folder := out / "train" / "ungated")
+    if not (out / "learned" / "metrics.json").is_file():
+        options = ["--out", out / "learned", "--far", str(FAR), "--outcomes-only"]
+        command = [sys.executable, "-m", "forewarn", "learn", folder / "recorded.jsonl", *options]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+    return out / "learned" / "auditor"
+
+
+def compare_gates(tasks, url, model, auditor, folder):
+    gate = ("--model", auditor, "--on-alarm", "retry", "--retries", RETRIES)
+    arms = {
+        "ungated": Arm(),
+        "gate_with_no_feedback": Arm((*gate, "--no-feedback")),
+        "gate_with_evidence": Arm(gate),
+    }
+    played = {name: arm.play_all(tasks, url, model, folder / name) for name, arm in arms.items()}
+    gates = [name for name in arms if name != "ungated"]
+    # As many retries as the busier gate made. The last arm shows what is only the luck of sampling.
+    rivals = {
+        "blind_retries": Arm(blind_rate=max(retry_rate(played[name]) for name in gates)),
+        "no_sampling": Arm(temperature=0),
+    }
+    played |= {name: arm.play_all(tasks, url, model, folder / name) for name, arm in rivals.items()}
+    return {
+        name: figures(own, played["ungated"])
+        | {f"against_{rival}": change(own, played[rival]) for rival in rivals if name in gates}
+        for name, own in played.items()
+    }
+
+
+def study(
+    stage: Literal["pilot", "validation", "test", "debug"],
+    upstream: str = "http://127.0.0.1:8001/v1",
+    model: str = "SmolLM2-360M-Instruct",
+    out: Path = Path("runs/helpdesk"),
+):
+    """`pilot` plays a few tasks with no gate, and `validation` tries the gates on those. `test` is unseen."""
+    tasks = make_tasks(TASKS)
+    with exclusive_folder(out), shared_replies(upstream, out / "replies") as url:
+        claim(out, {"model": model, "far": FAR, "retries": RETRIES}, {})
+        if stage == "pilot":
+            played = Arm().play_all(tasks["pilot"], url, model, out / "validation" / "ungated")
+            result = figures(played, played)
+        elif stage == "debug":
+            auditor = Auditor.load(learned(tasks["train"], url, model, out))
+            played = Arm().play_all(tasks["test"], url, model, out / "test" / "ungated")
+            failed = [task for task, own in zip(tasks["test"], played, strict=True) if not own.right]
+            result = compare_labels(failed[:DEBUGGED], url, model, auditor, out / "debug")
+        else:
+            auditor = learned(tasks["train"], url, model, out)
+            result = compare_gates(
+                tasks["test" if stage == "test" else "pilot"], url, model, auditor, out / stage
+            )
+        write_json(out / f"{stage}.json", result)
+    print(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    typer.run(study)

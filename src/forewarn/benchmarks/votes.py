@@ -1,0 +1,103 @@
+"""Ways to choose among several solutions of each task."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.votes import solution_risk, vote
+from forewarn.auditor.watching import AnyAuditor
+from forewarn.errors import InputError
+from forewarn.evaluation.gating import collaboration, paired_hits, percent, wilson_interval
+from forewarn.labelling.splits import by_task, shuffled_tasks
+from forewarn.progress import log, tracked
+from forewarn.runs import Run
+from forewarn.teams.graders import answer_key, final_answer
+
+TEST_SHARE = 0.4
+_FEWEST_TASKS = 50
+
+
+def vote_bench(runs: Sequence[Run], auditor: AnyAuditor | None = None, seed: int = 0) -> dict[str, Any]:
+    """The tasks that are not the test's choose the best model, and train the auditor if none is given."""
+    tasks = {
+        key: own
+        for key, own in by_task([run for run in runs if run.outcome and run.steps]).items()
+        if len(own) > 1
+    }
+    if len(tasks) < _FEWEST_TASKS:
+        raise InputError(
+            f"a vote is tested on at least {_FEWEST_TASKS} tasks that each have several runs with outcomes, "
+            f"and there are {len(tasks)}; a task's runs share their `group`, or else their request"
+        )
+    order = shuffled_tasks(tasks)
+    size, draw = round(TEST_SHARE * len(order)), random.Random(seed)
+    train = [run for key in order[size:] for run in tasks[key]]
+    # Shuffled, so that a tie does not go to whichever model the file lists first.
+    test = [draw.sample(tasks[key], len(tasks[key])) for key in order[:size]]
+    notes = _overlap(auditor, test)
+    auditor, standing = auditor or _learned(train), _standing(train)
+    picks = defaultdict[str, list[bool]](list)
+    for group in tracked(test, "votes"):
+        risks = [solution_risk(auditor, run.task, run.steps) for run in group]
+        ranked = sorted(group, key=lambda run: -standing.get(str(run.meta.get("model")), 0))
+        chosen = {"risk_vote": group[vote(_answers(group), risks)], "majority": group[vote(_answers(group))]}
+        chosen["least_risk"] = group[vote([None] * len(group), risks)]
+        if len(standing) > 1:
+            chosen |= {"best_model": ranked[0], "majority_then_best_model": ranked[vote(_answers(ranked))]}
+        for name, run in chosen.items():
+            picks[name].append(run.outcome == "success")
+        picks["best_proposal"].append(any(run.outcome == "success" for run in group))
+        picks["unjudged"] += [risk is None for risk in risks]
+    if all(unjudged := picks.pop("unjudged")):
+        raise InputError("the auditor could judge no solution; check it with `forewarn audit`")
+    if any(unjudged):
+        notes.append(
+            f"{sum(unjudged)} solutions are unjudged, and weigh as much as the others of their task."
+        )
+    return {
+        "tasks": len(test),
+        "best_model": max(standing, key=standing.__getitem__) if len(standing) > 1 else None,
+        "arms": {
+            name: {
+                "success": percent(sum(hits), len(hits)),
+                "success_interval": wilson_interval(sum(hits), len(hits)),
+                "risk_vote_leads_by": paired_hits(picks["risk_vote"], hits),
+                "collaboration": collaboration(hits, picks["best_proposal"]),
+            }
+            for name, hits in picks.items()
+        },
+        "notes": notes,
+    }
+
+
+def _answers(group: Sequence[Run]) -> list[str]:
+    return [answer_key(final_answer(run)) for run in group]
+
+
+def _standing(train: Sequence[Run]) -> dict[str, float]:
+    """The share of its tasks that each model solved."""
+    solved = defaultdict[str, list[bool]](list)
+    for run in (run for run in train if run.meta.get("model")):
+        solved[str(run.meta["model"])].append(run.outcome == "success")
+    return {model: fmean(own) for model, own in solved.items()}
+
+
+def _overlap(auditor: AnyAuditor | None, test: Sequence[Sequence[Run]]) -> list[str]:
+    trained = set(auditor.settings.training_tasks) if isinstance(auditor, Auditor) else set()
+    seen = sum(any(run.task_hash in trained for run in group) for group in test)
+    return [f"The auditor trained on {seen} of these tasks, so its scores are too good."] * bool(seen)
+
+
+def _learned(train: Sequence[Run]) -> Auditor:
+    from forewarn.training.examples import Examples
+    from forewarn.training.learned import fit_learned
+
+    if len({run.outcome for run in train}) < 2:
+        raise InputError(
+            "there are not both right and wrong solutions to learn from; add some, or give --model"
+        )
+    log.info(f"Learning from {len(train)} solutions of other tasks")
+    return Auditor(fit_learned(Examples.of(train), range(len(train))).scorer)
