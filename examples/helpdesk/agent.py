@@ -30,11 +30,12 @@ Assign Uma's keyboard ticket to Ted.
 
 
 def ask(client, model, messages, seed, temperature=TEMPERATURE):
-    """One reply. The server holds it to the form of one call."""
+    """One reply. The server holds it to the form of one call, and the first must be the lookup."""
+    has_looked = any(message["role"] == "tool" for message in messages)
     return client.chat.completions.create(
         model=model,
         messages=messages,
-        tools=TOOLS,
+        tools=TOOLS if has_looked else TOOLS[:1],
         tool_choice="required",
         parallel_tool_calls=False,
         temperature=temperature,
