@@ -6,6 +6,7 @@ differ only where a gate stepped in, and no reply is paid for twice.
 
 import hashlib
 import json
+import os
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,10 +16,14 @@ from openai import APIError, OpenAI
 from forewarn.files.storage import write_json
 
 
+def api_key():
+    return os.environ.get("OPENAI_API_KEY", "none")
+
+
 @contextmanager
 def shared_replies(upstream, folder):
     """Gives its own base URL."""
-    client = OpenAI(base_url=upstream, api_key="none")
+    client = OpenAI(base_url=upstream, api_key=api_key())
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -10,13 +10,15 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+import agent
 import typer
 from arms import Arm, change, figures, retry_rate
 from desk import make_tasks
+from openai import APIError, OpenAI
 from replay import compare_labels
-from replies import shared_replies
+from replies import api_key, shared_replies
 
-from forewarn import Auditor
+from forewarn import Auditor, InputError
 from forewarn.files.storage import exclusive_folder, write_json
 from forewarn.progress import log
 from forewarn.training.run_folder import claim
@@ -28,22 +30,23 @@ TASKS = {"pilot": 40, "train": 300, "test": 160}
 def learned(tasks, url, model, out):
     """The auditor's folder. It learns from the recording, which has a pass or a fail for each run."""
     Arm().play_all(tasks, url, model, folder := out / "train" / "ungated")
-    if not (out / "learned" / "metrics.json").is_file():
-        options = ["--out", out / "learned", "--far", str(FAR), "--outcomes-only"]
+    if not ((auditor := out / f"learned-{FAR}") / "metrics.json").is_file():
+        options = ["--out", auditor, "--far", str(FAR), "--outcomes-only"]
         command = [sys.executable, "-m", "forewarn", "learn", folder / "recorded.jsonl", *options]
         subprocess.run(command, check=True, stdout=sys.stderr)
-    return out / "learned" / "auditor"
+    return auditor / "auditor"
 
 
 def compare_gates(tasks, url, model, auditor, folder):
     gate = ("--model", auditor, "--on-alarm", "retry", "--retries", RETRIES)
-    arms = {
-        "ungated": Arm(),
+    gates = {
         "gate_with_no_feedback": Arm((*gate, "--no-feedback")),
         "gate_with_evidence": Arm(gate),
     }
-    played = {name: arm.play_all(tasks, url, model, folder / name) for name, arm in arms.items()}
-    gates = [name for name in arms if name != "ungated"]
+    played = {"ungated": Arm().play_all(tasks, url, model, folder / "ungated")}
+    # Other settings get other folders, so they can be tried on the same recording.
+    folder /= f"far-{FAR}-retries-{RETRIES}"
+    played |= {name: arm.play_all(tasks, url, model, folder / name) for name, arm in gates.items()}
     # As many retries as the busier gate made. The last arm shows what is only the luck of sampling.
     rivals = {
         "blind_retries": Arm(blind_rate=max(retry_rate(played[name]) for name in gates)),
@@ -65,8 +68,12 @@ def study(
 ):
     """`pilot` plays a few tasks with no gate, and `validation` tries the gates on those. `test` is unseen."""
     tasks = make_tasks(TASKS)
+    # A wrong address or model is then found before the folder is tied to it.
+    agent.ask(
+        OpenAI(base_url=upstream, api_key=api_key()), model, [{"role": "user", "content": "Hello."}], ""
+    )
     with exclusive_folder(out), shared_replies(upstream, out / "replies") as url:
-        claim(out, {"model": model, "far": FAR, "retries": RETRIES}, {})
+        claim(out, {"model": model}, {})
         if stage == "pilot":
             played = Arm().play_all(tasks["pilot"], url, model, out / "validation" / "ungated")
             result = figures(played, played)
@@ -87,4 +94,9 @@ def study(
 if __name__ == "__main__":
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    typer.run(study)
+    try:
+        typer.run(study)
+    except APIError as error:
+        sys.exit(f"error: the model did not answer ({error}); check --upstream and --model, and repeat")
+    except InputError as error:
+        sys.exit(f"error: {error}")

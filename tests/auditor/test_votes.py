@@ -17,6 +17,7 @@ from forewarn.teams.problems import Problem
     [
         (["6", "5", "5"], None, 1),
         (["6", "5"], None, 0),
+        (["5", "6", "6"], [1, 1, 1], 1),
         (["5", "6", "6"], [0.1, 0.7, 0.6], 0),
         (["5", "6", "6"], [0.3, 0.5, 0.4], 2),
         ([None, None, "5"], [0.3, 0.3, 0.2], 2),
@@ -34,6 +35,14 @@ def test_the_vote(answers, risks, place):
 def test_a_vote_that_cannot_be_held_is_refused(answers, risks):
     with pytest.raises(InputError):
         vote(answers, risks)
+
+
+def test_the_auditor_is_told_what_the_solver_was_told():
+    class Briefed(KeywordAuditor):
+        def judge(self, task, steps, *, system=None):
+            return super().judge(task, [Step(agent="solver", content=system)])
+
+    assert solution_risk(Briefed(), "t", make_run().steps, system="BAD") == 0.9
 
 
 def test_a_solutions_risk_is_that_of_its_worst_step():

@@ -39,6 +39,8 @@ def test_the_study_learns_a_gate_that_saves_runs_and_resumes_for_nothing(example
 
     def careless(body):
         """It looks the customer up, and then often calls the wrong tool."""
+        if len(body["messages"]) == 1:
+            return chat_reply("Hello.")
         task = tasks[body["messages"][1]["content"]]
         name, arguments = task.reference.values()
         if not re.search('"role": "tool"', json.dumps(body["messages"])):
@@ -56,7 +58,7 @@ def test_the_study_learns_a_gate_that_saves_runs_and_resumes_for_nothing(example
         arms, debugged = (json.loads((tmp_path / f"{stage}.json").read_text()) for stage in ("test", "debug"))
         server.bodies.clear()
         study.study("test", server.url, "m", tmp_path)
-        assert not server.bodies and json.loads((tmp_path / "test.json").read_text()) == arms
+        assert len(server.bodies) == 1 and json.loads((tmp_path / "test.json").read_text()) == arms
     gate = arms["gate_with_no_feedback"]
     assert (
         gate["failures_removed"] > 50

@@ -197,4 +197,5 @@ def test_a_gate_is_recommended_only_if_it_beats_both_rivals(gated_solved, blind_
 
     found = recommendation("folder", solving(gated_solved), solving(20), solving(blind_solved))
     assert found["gate"] == (unbeaten is None) == found["reason"].startswith("The gate helped")
-    assert f"against {unbeaten or 'no gate'}" in found["reason"]
+    assert unbeaten is None or f"against {unbeaten}" in found["reason"]
+    assert found["against_blind_retry"]["points"] == 2.5 * (gated_solved - blind_solved)

@@ -73,6 +73,15 @@ def test_a_scene_in_doubt_is_debated_and_the_debate_may_overrule_its_figures(rou
     assert "closing at 5 ± 4 m/s" in text_of(server.bodies[0])
 
 
+@pytest.mark.parametrize(
+    "boxes", [[{"distance": 14, "speed": 9, "speed_error": 3}], [{}, {"distance": 30, "speed": 10}]]
+)
+def test_a_scene_in_doubt_never_goes_to_the_smallest_against_its_measurements(routing, boxes):
+    router, _ = routing(RuleJudge(risk="Low"), AS_NEEDED, alpha=says("Low", 1), beta=says("Low", 1))
+    trace = router.route(scene_with(*boxes), "Brake?")
+    assert (trace.e_k, trace.rounds[0].ruling.reason) == ("large", "the measurements rule out Low")
+
+
 def test_a_scene_with_no_errors_keeps_the_key_that_stored_judges_know():
     assert scene_key(street_scenes(1, "train0")[0]) == "c2e694c53d96029b07f0be5a"
 

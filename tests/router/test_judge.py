@@ -205,6 +205,22 @@ def test_calibration_bounds_the_high_scenes_that_end_low(trained, monkeypatch):
         calibrated(judge, [simulated_debate(scene) for scene in street_scenes(24, "train0")], 0.4)
 
 
+@pytest.mark.parametrize(("missed", "is_debated"), [(1, False), (12, True)])
+def test_measurements_that_miss_too_many_high_scenes_are_debated(
+    trained, routing, monkeypatch, missed, is_debated
+):
+    monkeypatch.setattr(TrainedJudge, "rule", lambda *_: Ruling(status="sufficient", risk="High"))
+    debates = [debate_of(9 if number < missed else 1, "High", [1], [1]) for number in range(60)]
+    for number, debate in enumerate(debates):
+        debate.key, debate.risk = str(number), "High"
+    judge = load_judge(JudgeConfig(model=str(trained)))
+    settings = calibrated(judge, debates, 0.1)
+    assert (settings.threshold, settings.calibration.scenes_above) == (0, 0 if is_debated else missed)
+    router, _ = routing(TrainedJudge(judge.model, settings), {"debate": {"always": False}})
+    assert router.route(make_scene(9), "Brake?").e_k == ("large" if is_debated else "small")
+    assert router.route(make_scene(3), "Brake?").t_s == 0
+
+
 def test_scores_tell_a_fair_judge_from_one_who_sides_with_alpha():
     class Partisan(RuleJudge):
         def rule(self, scene, rounds):

@@ -4,5 +4,15 @@ from forewarn.auditor.auditor import Auditor, Watch
 from forewarn.auditor.coverage import CalibrationWarning
 from forewarn.auditor.remote import RemoteAuditor
 from forewarn.auditor.verdicts import Audit, Verdict
+from forewarn.auditor.votes import solution_risk, vote
 
-__all__ = ["Audit", "Auditor", "CalibrationWarning", "RemoteAuditor", "Verdict", "Watch"]
+__all__ = [
+    "Audit",
+    "Auditor",
+    "CalibrationWarning",
+    "RemoteAuditor",
+    "Verdict",
+    "Watch",
+    "solution_risk",
+    "vote",
+]

@@ -6,19 +6,28 @@ from statistics import fmean
 
 from forewarn.auditor.watching import AnyAuditor, Steps, as_step
 from forewarn.errors import InputError
+from forewarn.runs.briefing import GivenTools, keywords_taken
 
 
-def solution_risk(auditor: AnyAuditor, task: str, steps: Steps) -> float | None:
+def solution_risk(
+    auditor: AnyAuditor,
+    task: str,
+    steps: Steps,
+    *,
+    system: str | None = None,
+    tools: GivenTools | None = None,
+) -> float | None:
     """The highest risk of its steps. None if one is unjudged."""
     given = [as_step(step, number) for number, step in enumerate(steps)]
-    verdicts = [auditor.judge(task, given[:count]) for count in range(1, len(given) + 1)]
+    told = keywords_taken(auditor.judge, {"system": system, "tools": tools})
+    verdicts = [auditor.judge(task, given[:count], **told) for count in range(1, len(given) + 1)]
     if not verdicts or any(verdict.status == "unjudged" for verdict in verdicts):
         return None
     return max(float(verdict.alarm) if verdict.risk is None else verdict.risk for verdict in verdicts)
 
 
 def vote(answers: Sequence[Hashable | None], risks: Sequence[float | None] | None = None) -> int:
-    """The place of the least risky proposal of the winning answer. Ties go to the earlier.
+    """The place of the least risky proposal of the winning answer. Ties go to the commoner, then the earlier.
 
     A proposal weighs 1 less its risk. With no risks, all weigh the same.
     An answer of None agrees with no other.
@@ -40,6 +49,7 @@ def vote(answers: Sequence[Hashable | None], risks: Sequence[float | None] | Non
         range(len(answers)),
         key=lambda place: (
             weights[place] if answers[place] is None else totals[answers[place]],
+            1 if answers[place] is None else answers.count(answers[place]),
             weights[place],
         ),
     )

@@ -1,6 +1,7 @@
 """How often a checker judges drafts rightly, on runs whose decisive steps are known."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from forewarn.runs import Run
 _NO_BETTER = (
     "This checker is not shown to flag wrong drafts more often than sound ones, so do not gate with it."
 )
+_FEWEST_DRAFTS = 20
 
 
 class KnownDraft(NamedTuple):
@@ -57,8 +59,13 @@ def checker_bench(
         return gate.review(draft.run.task, draft.run.steps[: draft.step], draft.run.steps[draft.step])
 
     pairs = list(zip(drafts, each(review, drafts, "drafts"), strict=True))
-    if all(attempt.status == "unjudged" and not contradictions(attempt) for _, attempt in pairs):
-        cause = next(check.rationale for check in pairs[0][1].checks if check.status == "unjudged")
+    causes = Counter(
+        next(check.rationale for check in attempt.checks if check.status == "unjudged")
+        for _, attempt in pairs
+        if attempt.status == "unjudged" and not contradictions(attempt)
+    )
+    if causes.total() == len(pairs):
+        cause = causes.most_common(1)[0][0]
         raise InputError(f"no draft could be checked ({cause}); fix that and repeat the command")
     right = sum(attempt.status == ("flagged" if draft.is_wrong else "clear") for draft, attempt in pairs)
     interval = wilson_interval(right, len(pairs))
@@ -72,10 +79,22 @@ def checker_bench(
         "sound_flagged": percent(flagged.count(False), len(pairs) // 2),
         "unjudged": sum(attempt.status == "unjudged" for _, attempt in pairs),
         "contradictions": sum(len(contradictions(attempt)) for _, attempt in pairs),
-        "notes": [_NO_BETTER] * (interval[0] <= 50),
+        "notes": _notes(len(pairs), causes, interval[0] > 50),
         "checks": [
             {"run": draft.run.id, "step": draft.step, "is_wrong": draft.is_wrong}
             | attempt.model_dump(include={"keywords", "checks"})
             for draft, attempt in pairs
         ],
     }
+
+
+def _notes(drafts: int, failures: Counter[str], beats_chance: bool) -> list[str]:
+    """A failed call or a small sample says nothing of the checker's judgement."""
+    notes = [
+        f"{failures.total()} drafts could not be checked ({cause}), and count as misjudged; "
+        "fix that and repeat the command."
+        for cause, _ in failures.most_common(1)
+    ]
+    if drafts < _FEWEST_DRAFTS and not beats_chance:
+        notes.append(f"{drafts} drafts are too few to tell; give more labelled runs, or a higher --limit.")
+    return notes or [_NO_BETTER] * (not beats_chance)

@@ -14,6 +14,7 @@ from forewarn.evaluation.gating import collaboration, paired_hits, percent, wils
 from forewarn.labelling.splits import by_task, shuffled_tasks
 from forewarn.progress import log, tracked
 from forewarn.runs import Run
+from forewarn.runs.briefing import Briefing
 from forewarn.teams.graders import answer_key, final_answer
 
 TEST_SHARE = 0.4
@@ -32,7 +33,7 @@ def vote_bench(runs: Sequence[Run], auditor: AnyAuditor | None = None, seed: int
             f"a vote is tested on at least {_FEWEST_TASKS} tasks that each have several runs with outcomes, "
             f"and there are {len(tasks)}; a task's runs share their `group`, or else their request"
         )
-    order = shuffled_tasks(tasks)
+    order = shuffled_tasks(tasks, seed)
     size, draw = round(TEST_SHARE * len(order)), random.Random(seed)
     train = [run for key in order[size:] for run in tasks[key]]
     # Shuffled, so that a tie does not go to whichever model the file lists first.
@@ -41,7 +42,10 @@ def vote_bench(runs: Sequence[Run], auditor: AnyAuditor | None = None, seed: int
     auditor, standing = auditor or _learned(train), _standing(train)
     picks = defaultdict[str, list[bool]](list)
     for group in tracked(test, "votes"):
-        risks = [solution_risk(auditor, run.task, run.steps) for run in group]
+        risks = [
+            solution_risk(auditor, run.task, run.steps, **Briefing.of(run).keywords_for(solution_risk))
+            for run in group
+        ]
         ranked = sorted(group, key=lambda run: -standing.get(str(run.meta.get("model")), 0))
         chosen = {"risk_vote": group[vote(_answers(group), risks)], "majority": group[vote(_answers(group))]}
         chosen["least_risk"] = group[vote([None] * len(group), risks)]

@@ -14,7 +14,7 @@ from forewarn.pipelines.team_runs import read_tasks
 from forewarn.training.recipe import load_recipe
 from forewarn.user_code import code_version
 
-_LEARNED_SETTINGS = ("far", "seed", "data")
+_LEARNED_SETTINGS = ("far", "seed", "data.shares", "data={shares")
 _COLUMNS = {
     "labels": "Labels",
     "on_time_f1": "On-time F1",

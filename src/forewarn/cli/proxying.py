@@ -43,6 +43,8 @@ def proxy(
         raise InputError(f"--on-alarm {on_alarm} needs something to raise alarms; add --model or --rules")
     if on_alarm == "log" and on_unjudged == "block":
         raise InputError("--on-alarm log changes no reply; choose retry or block, or leave out --on-unjudged")
+    if on_alarm != "retry" and not feedback:
+        raise InputError("--no-feedback changes only retries; add --on-alarm retry, or leave it out")
     if record and record.suffix.lower() in (".gz", ".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"a recording is plain JSON Lines; record to {record.with_suffix('.jsonl')}")
     require("proxy", "aiohttp", "cachetools", "fastapi", "prometheus_client", "uvicorn")

@@ -18,16 +18,19 @@ _lock = threading.Lock()
 _FAULT = (
     r"(?:errors?|mistakes?)(?=\s*(?:$|[^\w\s-])| (?:in|of|as|because|since|here|by|when|that|found|is|was)\b)"
 )
-_SUBJECT = r"(?:the|this) (?:draft|message)"
+# Only a sentence that opens with its verdict, since "nothing shows that the draft is wrong" gives none.
+_OPENS = r"(?:^|[.!] )(?:(?:so|thus|hence|therefore|yes|no),? )?(?:the|this) (?:draft|message) "
 _DENIES = re.compile(
-    rf"(?:(?:\bnot|n[’']t) (?:really |actually )?(?:make|contain|have|commit|show)|is free (?:of|from)) "
-    rf"(?:th(?:is|e|at)|an?|any|such an?)? ?(?:(?:kind|type) of |specific |specified )?{_FAULT}\b"
-    rf"|\b(?:there (?:is|are)|makes|contains|has) no (?:such )?{_FAULT}\b|^no {_FAULT}\b"
-    rf"|\b{_SUBJECT} is (?:correct|right|sound)(?=\.|$)",
+    rf"{_OPENS}(?:(?:does(?: not|n[’']t) (?:really |actually )?(?:make|contain|have|commit|show)"
+    r"|is free (?:of|from)|(?:makes|contains|has) no) "
+    rf"(?:th(?:is|e|at)|an?|any|such(?: an?)?)? ?(?:(?:kind|type) of |specific |specified )?{_FAULT}\b"
+    r"(?! in\b)|is (?:correct|right|sound)(?=\.|$))"
+    # A further sentence might name an error elsewhere.
+    rf"|^(?:there (?:is|are) )?no (?:such )?(?:errors?|mistakes?)(?: (?:in|was|were|found)\b[\w ]*)?\.?$",
     re.IGNORECASE,
 )
 _AFFIRMS = re.compile(
-    rf"\b{_SUBJECT} (?:(?:does |really |indeed )*(?:makes?|contains?|commits?) (?:this|the|an?) {_FAULT}\b"
+    rf"{_OPENS}(?:(?:does |really |indeed )*(?:makes?|contains?|commits?) (?:this|the|an?) {_FAULT}\b"
     r"|is (?:incorrect|wrong)\b)",
     re.IGNORECASE,
 )
@@ -59,14 +62,17 @@ class Fitness:
             if sum(self._flags) <= len(self._flags) / 2:
                 self._warned.discard("silence")
 
-    def note(self, finding: Finding) -> None:
+    def note(self, finding: Finding, is_delivered: bool) -> None:
         if finding.status != "unjudged":
             self.count(finding.status == "flagged")
+        elif not (is_delivered or contradictions(finding)):
+            cause = next(check.rationale for check in finding.checks if check.status == "unjudged")
+            self._warn("withheld", f"a draft is withheld because it is unjudged: {cause[:300]!r}")
         for check in contradictions(finding):
             self._warn("contradiction", f"a check is unjudged, since {check.rationale[:300]!r}; {TEST_IT}")
 
     def warn_of_silence(self) -> None:
-        """Called as a message is rejected, so the first loss already comes with its cause."""
+        """Called as a message is rejected. With the gate's default retries, the first loss is enough."""
         with _lock:
             flagged, total = sum(self._flags), len(self._flags)
         if total >= _FEWEST_DRAFTS and flagged >= NEARLY_ALL * total:

@@ -134,10 +134,10 @@ class Gate:
         if finding.status == "flagged":
             outcome = "reject" if last or retries >= self.retries else "retry"
             feedback = feedback_on(finding, draft)
-        self._fitness.note(finding)
+        delivered = outcome == "pass" or (outcome == "unjudged" and self.on_unjudged == "continue")
+        self._fitness.note(finding, delivered)
         if outcome == "reject":
             self._fitness.warn_of_silence()
-        delivered = outcome == "pass" or (outcome == "unjudged" and self.on_unjudged == "continue")
         return Attempt(
             **dict(finding),
             position=position,

@@ -38,21 +38,24 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
         if failed := next((ruling for ruling in rulings if ruling.status == "unjudged"), None):
             raise InputError(f"the judge failed on {debate.scene.id} ({failed.reason}); fix that and repeat")
         lows = [ruling.low_chance or 0 for ruling in rulings if ruling.reason == DOUBTED]
-        # Measurements that wrongly settle on Low use up the limit too, and no threshold stops them.
-        peaks.append(1.0 if possible_risks(debate.scene.boxes) == ("Low",) else max(lows, default=0))
-    threshold = bounded_threshold(peaks, limit)
-    unseen = sum(possible_risks(debate.scene.boxes) == ("Low",) for debate in high)
-    if unseen and threshold == 1:
+        peaks.append(max(lows, default=0))
+    # Measurements that wrongly settle on Low use up the limit too, and no threshold stops them.
+    missed = [possible_risks(debate.scene.boxes) == ("Low",) for debate in high]
+    if doubts_low := bounded_threshold([float(is_missed) for is_missed in missed], limit) == 1:
         log.warning(
-            f"warning: the measurements of {unseen} of these High scenes say Low, so the limit holds only "
-            "with debate.always=true; set that, or state the measurements' errors"
+            f"warning: the measurements of {sum(missed)} of these High scenes say Low, so with this judge "
+            "the router will debate such scenes too; state the measurements' errors to avoid that cost"
         )
+    else:
+        peaks = [1.0 if is_missed else peak for peak, is_missed in zip(peaks, missed, strict=True)]
+    threshold = bounded_threshold(peaks, limit)
     calibration = JudgeCalibration(
         high_routed_low=limit,
         confidence=CONFIDENCE,
         scenes=len(peaks),
         scenes_above=sum(peak > threshold for peak in peaks),
         rounds=rules.rounds,
+        doubts_measured_low=doubts_low,
         scene_keys=sorted(debate.key for debate in high),
         sources=sorted({debate.scene.source or "unknown" for debate in high}),
     )

@@ -128,6 +128,7 @@ def _guarded(
         "part of the debate did not fit the judge's context": lower and ruling.left_out,
         "no box that the judge named had been cited": lower and bool(named) and not ruling.boxes,
         "both debaters, or a cited box, say High": low and alarming,
+        "the measurements rule out Low": low and scene.in_doubt and "Low" not in possible_risks(scene.boxes),
         # Calibration follows a debate no further than a higher ruling, so a later Low would escape its limit.
         "an earlier round would have ended higher, or had no ruling": low
         and any(map(_bars_low, rounds[:-1])),

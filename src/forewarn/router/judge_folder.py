@@ -18,6 +18,8 @@ class JudgeCalibration(Record):
     scenes_above: int
     rounds: int
     sources: list[str]
+    doubts_measured_low: bool = False
+    """The limit holds only if scenes that are measured as Low are debated too."""
     scene_keys: list[str] = Field(default_factory=list, repr=False)
 
 

@@ -118,6 +118,9 @@ class Router:
 
     def _decided(self, footage: Footage) -> tuple[Outcome, bool]:
         settled = None if self.config.debate.always else measured_outcome(footage.scene, footage.key)
+        held = self.judge.settings.calibration if isinstance(self.judge, TrainedJudge) else None
+        if settled and settled.risk == "Low" and held and held.doubts_measured_low:
+            settled = None
         return (settled, False) if settled else self._debated(footage)
 
     def _debated(self, footage: Footage) -> tuple[Outcome, bool]:

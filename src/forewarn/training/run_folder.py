@@ -22,6 +22,7 @@ _LATER_SETTINGS = {
     "promise": "bound",
     "limits.briefing": 512,
     "data.learned_labels": False,
+    "data.doubtful": 0,
     "bppo.wrong_step_pairs": True,
     "grpo.loss_over": "answers",
     "grpo.prompts": "any",
