@@ -10,7 +10,7 @@ from openai import OpenAI
 from forewarn.debugger import Debugger, Replayable
 from forewarn.debugger.tape import Codec, tool_channel
 from forewarn.pipelines.debug import Case, debug_cases
-from forewarn.runs import Step
+from forewarn.runs import Step, read_runs, write_runs
 from forewarn.runs.references import labelled_by_reference
 
 
@@ -64,6 +64,21 @@ class HelpDesk(Replayable):
         return desk.is_right
 
 
+def by_reference(run, task):
+    """The run, labelled at its first step that departs from the task's reference action."""
+    return labelled_by_reference(
+        run.model_copy(update={"meta": run.meta | {"expected_calls": [task.reference]}})
+    )
+
+
+def write_labelled(tasks, played, folder):
+    """The recording with step labels, on which a checker can be mined and tested."""
+    runs = {run.id: run for run in read_runs(folder / "recorded.jsonl")}
+    labelled = [by_reference(runs[own.run], task) for task, own in zip(tasks, played, strict=True)]
+    write_runs(folder / "labelled.jsonl", labelled)
+    return dict(Counter(run.label.fault or "safe" if run.label else "no label" for run in labelled))
+
+
 def compare_labels(failed, upstream, model, auditor, folder):
     """The debugger's label for each failure, beside the step that the task's reference action gives."""
     team, counts, rows = HelpDesk(failed, upstream, model), Counter(), []
@@ -72,8 +87,7 @@ def compare_labels(failed, upstream, model, auditor, folder):
     ]
     results = debug_cases(Debugger(auditor), cases, team, (), folder, auditor.version)
     for found, task in zip(results, failed, strict=True):
-        known = found.run.model_copy(update={"meta": found.run.meta | {"expected_calls": [task.reference]}})
-        reference, own = labelled_by_reference(known).label, found.label.step if found.is_verified else None
+        reference, own = by_reference(found.run, task).label, found.label.step if found.is_verified else None
         verdict = (
             "no label"
             if own is None

@@ -15,7 +15,7 @@ import typer
 from arms import Arm, change, figures, retry_rate
 from desk import make_tasks
 from openai import APIError, OpenAI
-from replay import compare_labels
+from replay import compare_labels, write_labelled
 from replies import api_key, shared_replies
 
 from forewarn import Auditor, InputError
@@ -61,7 +61,7 @@ def compare_gates(tasks, url, model, auditor, folder):
 
 
 def study(
-    stage: Literal["pilot", "validation", "test", "debug"],
+    stage: Literal["pilot", "validation", "test", "debug", "label"],
     upstream: str = "http://127.0.0.1:8001/v1",
     model: str = "SmolLM2-360M-Instruct",
     out: Path = Path("runs/helpdesk"),
@@ -77,6 +77,11 @@ def study(
         if stage == "pilot":
             played = Arm().play_all(tasks["pilot"], url, model, out / "validation" / "ungated")
             result = figures(played, played)
+        elif stage == "label":
+            result = {}
+            for split, own in tasks.items():
+                folder = out / ("validation" if split == "pilot" else split) / "ungated"
+                result[split] = write_labelled(own, Arm().play_all(own, url, model, folder), folder)
         elif stage == "debug":
             auditor = Auditor.load(learned(tasks["train"], url, model, out))
             played = Arm().play_all(tasks["test"], url, model, out / "test" / "ungated")

@@ -9,6 +9,8 @@ import pytest
 from helpers import ROOT
 from servers import ScriptedServer, chat_reply
 
+from forewarn.runs import read_runs
+
 
 @pytest.fixture
 def example(monkeypatch):
@@ -53,12 +55,14 @@ def test_the_study_learns_a_gate_that_saves_runs_and_resumes_for_nothing(example
         )
 
     with ScriptedServer(careless) as server:
-        for stage in ("test", "debug"):
+        for stage in ("test", "debug", "label"):
             study.study(stage, server.url, "m", tmp_path)
         arms, debugged = (json.loads((tmp_path / f"{stage}.json").read_text()) for stage in ("test", "debug"))
         server.bodies.clear()
         study.study("test", server.url, "m", tmp_path)
         assert len(server.bodies) == 1 and json.loads((tmp_path / "test.json").read_text()) == arms
+    labelled = read_runs(tmp_path / "test/ungated/labelled.jsonl")
+    assert {(run.outcome, run.fault_step) for run in labelled} == {("success", None), ("failure", 2)}
     gate = arms["gate_with_no_feedback"]
     assert (
         gate["failures_removed"] > 50
