@@ -48,7 +48,8 @@ def use(desk, call):
     try:
         return desk.call(call["name"], json.loads(call["arguments"]))
     except ValueError:
-        return "Error: the arguments are not JSON."
+        # This ends the task, since the server would refuse a history that holds such a call.
+        return "Stopped: the arguments are not JSON."
 
 
 def work(request, next_message, run_tool):
