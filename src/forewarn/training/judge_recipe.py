@@ -16,7 +16,7 @@ class JudgeData(Section):
     """A folder with train.jsonl and calibration.jsonl. Without it, debates are simulated."""
     train: int = Field(1500, ge=1)
     calibration: int = Field(650, ge=0)
-    doubtful: float = Field(0.5, ge=0, le=1)
+    doubtful: float = Field(0.25, ge=0, le=1)
     """The share of simulated scenes that are poorly measured."""
     rounds: int = Field(4, ge=1, le=50)
     debates_per_pass: int = Field(3, ge=1)
