@@ -137,6 +137,22 @@ def test_mining_reads_each_agents_output_with_the_answer_and_sets_duplicates_asi
     assert twin.duplicate_of == "units" and "model-written by m" in twin.source
 
 
+@pytest.mark.parametrize(("is_same", "told"), [(True, "1 indicators, and 1"), (False, "2 indicators, and 0")])
+def test_the_closest_pattern_is_a_duplicate_only_if_the_teacher_confirms_it(cli, tmp_path, is_same, told):
+    write_runs(tmp_path / "runs.jsonl", [make_run("signs", fault=1), make_run("units", fault=1)])
+    closest = chat_reply(json.dumps({"same_as": 1, "is_same": is_same}))
+    with ScriptedServer(lambda body: closest if "A new one" in str(body) else teacher(body)) as server:
+        assert told in cli(*mining(server.url)).out
+    schemas = [
+        body["response_format"]["json_schema"]["schema"] for body in server.bodies if "messages" in body
+    ]
+    assert {tuple(schema["required"]) for schema in schemas} == {
+        ("mistake", "indicators"),
+        ("same_as", "is_same"),
+    }
+    assert all(list(schema["properties"]) == schema["required"] for schema in schemas)
+
+
 @pytest.mark.parametrize(
     "reply", [chat_reply('{"indic', "length"), (400, {"error": {"message": "context length"}})]
 )

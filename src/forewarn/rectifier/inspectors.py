@@ -43,13 +43,15 @@ The last line is a draft that has not been sent yet.
 _KEYWORDS = """What is the task about, and what does the draft do? Reply with a JSON object that has a few \
 keywords for the topic under "scenario", and a few for the draft's operation under "action".
 """
-_CHECK = """Check the draft for this one kind of error.
+# Asked only whether the error is there, a small model repeats its definition and agrees.
+_CHECK = """Check the draft for this one kind of error. It may well be sound.
 Name: {name}
 Definition: {definition}
 It arises when: {trigger}
 {alert}
-Does the draft really make this error? Reply with a JSON object. Under "rationale", explain briefly, and if \
-it does, say how to put it right. Under "flag", give true if it does and false if it does not."""
+Reply with a JSON object. Under "rationale", first say what the task needs now, with the exact values from \
+the task and the earlier steps. Then say what the draft does, with its exact values, and whether the two \
+match. Be brief. Under "flag", give true if the draft makes this error, and false if it does not."""
 
 
 class _Keywords(BaseModel):
