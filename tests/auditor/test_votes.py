@@ -6,6 +6,7 @@ from helpers import KeywordAuditor, make_run
 
 from forewarn import InputError, Run, Step
 from forewarn.auditor.votes import solution_risk, vote
+from forewarn.benchmarks.rectifier import Comparison, PracticeTasks
 from forewarn.evaluation.gating import collaboration
 from forewarn.runs import write_runs
 from forewarn.teams.grading import proposed_answer
@@ -75,6 +76,24 @@ def test_collaboration_counts_what_a_team_keeps_improves_and_loses():
         20,
         40,
     ]
+
+
+def test_in_a_comparison_the_risk_outvotes_two_solvers_who_agree_on_an_error():
+    said = {"solver": "BAD. 6", "analyst": "BAD. 6", "critic": "5"}
+    run = Run(
+        id="r",
+        task="2 + 3?",
+        steps=[Step(agent=agent, content=text) for agent, text in said.items()],
+        outcome="failure",
+        meta={
+            "proposals": [{"agent": a, "answer": text[-1], "solved": text == "5"} for a, text in said.items()]
+        },
+    )
+    comparison = Comparison(KeywordAuditor(), None, None)
+    arms = comparison.run(lambda gate, arm: [run], ["votes"])["arms"]
+    assert [arms[name]["collaboration"]["gain"] for name in ("majority_vote", "risk_vote")] == [-100, 0]
+    with pytest.raises(InputError, match="needs a team of solvers"):
+        comparison.run(PracticeTasks(2, 0), ["votes"])
 
 
 def solutions(count):

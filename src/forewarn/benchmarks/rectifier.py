@@ -111,6 +111,8 @@ class Comparison:
     def run(self, play: Play, chosen: Sequence[str] = (), out: Path | None = None) -> dict[str, Any]:
         if unknown := set(chosen) - set(ARMS):
             raise InputError(f"no arm {min(unknown)!r}; choose from {', '.join(ARMS)}")
+        if "votes" in chosen and isinstance(play, PracticeTasks):
+            raise InputError("the arm votes needs a team of solvers; add --tasks and --team-model")
         inspectors = self._inspectors()
         if not inspectors:
             raise InputError("there is no gate to test; give an auditor as --model, a --checker, or both")
@@ -129,8 +131,6 @@ class Comparison:
         runs = {"ungated": play(None, "ungated")}
         report_cut(runs["ungated"], "the ungated arm")
         has_solvers = all("proposals" in run.meta for run in runs["ungated"])
-        if "votes" in chosen and not has_solvers:
-            raise InputError("the arm votes needs a team of solvers; add --tasks and --team-model")
         for name, gate in gates.items():
             runs[name] = play(gate, name)
             report_unjudged(runs[name], f"the {name} arm")
