@@ -155,9 +155,10 @@ def test_a_task_built_in_python_cannot_be_blank(blank):
         Task(task=blank)
 
 
-def test_tasks_are_read_from_a_spreadsheet_and_a_repeat_counts_once(tmp_path):
+@pytest.mark.parametrize("title", ["", "Tasks for March,\r\n,\r\n", "Exported\r\nBy,the,depot\r\n"])
+def test_tasks_are_read_from_a_spreadsheet_and_a_repeat_counts_once(tmp_path, title):
     (tmp_path / "tasks.csv").write_text(
-        'Task,Answer\r\n"Add 1, 2",3\r\n"Add 1, 2",3\r\nAdd 0,0\r\n', "utf-8-sig"
+        title + 'Task,Answer\r\n"Add 1, 2",3\r\n"Add 1, 2",3\r\nAdd 0,0\r\n', "utf-8-sig"
     )
     lines = write_lines(
         tmp_path / "t.jsonl", [{"question": "Add 1, 2", "answer": 3}, {"task": "Add 0", "answer": 0}]

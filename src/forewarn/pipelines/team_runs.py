@@ -1,7 +1,7 @@
 """Running a user's team on a file of tasks, with checkpoints or behind a gate. Finished runs are kept."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,15 +46,20 @@ class Task(Record):
         return data_hash([self])
 
 
+def _names_a_task(fields: Container[str]) -> bool:
+    return any(name in fields for name in _TASK_FIELDS)
+
+
 def read_tasks(path: Path) -> list[Task]:
     """A task that is listed twice counts once."""
-    records = read_sheet(path)[1] if path.suffix.lower() in (".csv", ".tsv") else read_records(path)
+    is_sheet = path.suffix.lower() in (".csv", ".tsv")
+    records = read_sheet(path, _names_a_task)[1] if is_sheet else read_records(path)
     if not records:
         raise InputError(f'{path} holds no task; give a line such as {{"task": "…", "answer": "…"}} for each')
     tasks = []
     for where, record in records:
         with located(where):
-            if not any(name in record for name in _TASK_FIELDS):
+            if not _names_a_task(record):
                 raise InputError(f"{where}: no field is named task, only {', '.join(record)}; rename one")
             tasks.append(Task.model_validate(record))
     if all(task.answer is None for task in tasks):
