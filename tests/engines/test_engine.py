@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -8,8 +9,11 @@ from safetensors.torch import save_file
 from forewarn import Auditor, InputError, write_runs
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.models import ContextOverflow
+from forewarn.models.chat import ChatModel
+from forewarn.models.forms import as_pattern
 from forewarn.models.loading import adapter_base
 from forewarn.pipelines.export import export
+from forewarn.router.experts import reply_schema
 
 RUNS = simulate(practice_tasks(seed=7), 4)
 
@@ -83,6 +87,12 @@ def test_the_chat_route_serves_a_general_model(url):
     auditor = Auditor.load("base", "think", base_url=url, max_answer_tokens=8)
     verdict = auditor.watch("Add 2 and 3.").step("solver", "6")
     assert verdict.status == "unjudged" and 0 < auditor.model.usage.generated_tokens <= 8
+
+
+def test_a_forms_pattern_keeps_even_an_untrained_model_to_it(url):
+    pattern = as_pattern(reply_schema({1, 12}, sufficient={"type": "boolean"}))
+    model = ChatModel("base", url, options={"structured_outputs": {"regex": pattern}})
+    assert re.fullmatch(pattern, model.ask("How risky is it?", 100))
 
 
 def test_bench_starts_cold_each_time(url, cli, tmp_path):

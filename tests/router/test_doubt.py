@@ -114,8 +114,13 @@ def test_only_a_newer_judge_is_told_of_the_doubt():
         "1, all cited, medium 0, high 1",
     )
     assert (old.task, old.steps[-1].content) == ("1 boxes", "1, all cited")
-    assert "about 2.2 s" in new.steps[0].content and "about" not in old.steps[0].content
-    assert transcript(make_scene(), rounds) == transcript(make_scene(), rounds, version=1)
+    assert "2.2 s unsure, " in new.steps[0].content and "2.2 s, " in old.steps[0].content
+
+
+@pytest.mark.parametrize(("seconds", "risk"), [(9, "low"), (3, "medium"), (1, "high")])
+def test_a_newer_judge_is_told_the_risk_of_each_well_measured_box_that_is_cited(seconds, risk):
+    told = transcript(make_scene(seconds), rounds_of(("High", "Low")))
+    assert all(f"{seconds}.0 s {risk}, " in step.content for step in told.steps[:2])
 
 
 @pytest.mark.parametrize(("risk", "other", "count"), [("High", "Low", 2), ("Low", "High", 3)])

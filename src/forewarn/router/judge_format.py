@@ -30,14 +30,13 @@ class Decision(NamedTuple):
 def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, version: int = VERSION) -> Run:
     """Unsigned, and ordered by a hash of their text, so that neither name nor place marks a side.
 
-    It holds the measurements of cited boxes, and of the others only how many there are. From version 2, a
-    scene in doubt also has the risks that its measurements allow, and how often each has been stated.
+    It holds the measurements of cited boxes, and of the others only how many there are. From version 2,
+    each cited box has the risk that its own measurements give. A scene in doubt also has the risks that its
+    measurements allow, and how often each has been stated.
     """
     steps, allowed = [], possible_risks(scene.boxes) if version > 1 and scene.in_doubt else ()
     for count, held in enumerate(rounds, 1):
-        lines = sorted(
-            (_told(scene, side, bool(allowed)) for side in held.sides), key=text_key, reverse=reverse
-        )
+        lines = sorted((_told(scene, side, version) for side in held.sides), key=text_key, reverse=reverse)
         steps += [Step(agent="says", content=line) for line in lines]
         unseen, stated = len(scene.numbers - cited(rounds[:count])), tally(rounds[:count])
         votes = "".join(f", {risk.lower()} {stated[risk]}" for risk in allowed)
@@ -48,25 +47,25 @@ def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, ver
     return Run(id=scene.id, task=f"{len(scene.boxes)} boxes{doubt}", steps=steps)
 
 
-def _told(scene: Scene, said: Assessment, with_errors: bool) -> str:
+def _told(scene: Scene, said: Assessment, version: int) -> str:
     if said.risk is None:
         return "nothing"
-    evidence = ", ".join(_evidence(box, with_errors) for box in scene.among(said.boxes)) or "no box"
+    describe = _rated_evidence if version > 1 else _evidence
+    evidence = ", ".join(map(describe, scene.among(said.boxes))) or "no box"
     # Quoted and last, so that a reason cannot pass for a measurement.
     return f"{said.risk}, {evidence}, {json.dumps(said.reason, ensure_ascii=False)}"
 
 
-def _evidence(box: Box, with_errors: bool) -> str:
+def _rated_evidence(box: Box) -> str:
+    """A small model cannot learn in one short training both the limits in seconds and when to doubt them."""
+    lowest, *higher = possible_risks([box])
+    return f"{_evidence(box)} {'unsure' if higher else lowest.lower()}"
+
+
+def _evidence(box: Box) -> str:
     # Letters alone, so that a label cannot pass for a measurement.
     label = " ".join(re.findall(r"[^\W\d]+", box.label))[:_LABEL_CHARACTERS]
     named, seconds = f"box {box.number} {label}", box.seconds_to_collision
-    if (
-        with_errors
-        and (box.distance_error or box.speed_error)
-        and seconds is not None
-        and box.in_path is not False
-    ):
-        named += " about"
     if seconds is None:
         return named if box.distance is None else f"{named} {box.distance:.0f} m"
     if seconds > 1000:
