@@ -172,9 +172,10 @@ def test_with_no_model_the_loop_learns_a_scorer_and_needs_no_torch(cli, tmp_path
     command = ["loop", "--team", f"{EXAMPLE}:team", "--tasks", "tasks.jsonl", "--rounds", 1, "--at-once", 1]
     command += ["far=0.3", "data.shares={calibration: 0.25, test: 0.15}"]
     assert "no use for bppo.epochs=2" in cli(*command, "bppo.epochs=2", code=2).err
-    script = "import random, forewarn.cli; random.seed(0); forewarn.cli.main()"
-    imported = run_script("-X", "importtime", "-c", script, *command, cwd=tmp_path).stderr
-    assert " lightgbm\n" in imported and " torch\n" not in imported
+    script = "import atexit, random, sys, forewarn.cli; atexit.register(lambda: print(*sys.modules)); "
+    script += "random.seed(0); forewarn.cli.main()"
+    imported = run_script("-c", script, *command, cwd=tmp_path).stdout.splitlines()[-1].split()
+    assert "lightgbm" in imported and "torch" not in imported
     out = tmp_path / "runs/loop"
     results = json.loads((out / "loop.json").read_text())
     first, last = results["rounds"]
