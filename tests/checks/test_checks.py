@@ -280,6 +280,14 @@ def test_a_refusal_that_repeats_a_guess_is_no_source_for_it():
     assert "unsourced id" in evidence([guess, result("renewLoan", "Error: no such loan L99999"), guess])
 
 
+@pytest.mark.parametrize("count", range(2, 12))
+def test_one_word_that_only_another_record_has_is_enough_however_the_shared_words_round(count):
+    loans = [{"loan_id": f"L{10001 + n}", "title": "Emma", "shelf": "north"} for n in range(count)]
+    loans[0]["title"] = "Dune"
+    steps = [LISTED[0], result("listLoans", loans), call("renewLoan", loan_id="L10002")]
+    assert '"L10001" is closer' in evidence(steps, "Renew Dune from the north shelf.")["better record"]
+
+
 def test_a_result_that_python_printed_holds_records_too():
     printed = [LISTED[0], result("listLoans", repr(LOANS))]
     assert "better record" in evidence([*printed, call("renewLoan", loan_id="L10002")])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from math import fsum
 
 from forewarn.checks.calls import Argument, Call
 from forewarn.checks.evidence import Findings
@@ -37,7 +38,8 @@ def compare_with_peers(
     own = _fit(record, rarity, memory)
     if others:
         best = max(others, key=lambda peer: _fit(peer, rarity, memory))
-        lead = _fit(best, rarity, memory) - own
+        # Rounded, since a lead of exactly one word must not come out just under 1.
+        lead = round(_fit(best, rarity, memory) - own, 9)
         found.measure("lead of the best other record", lead)
         found.measure(f"lead of the best other {argument.name}", lead)
         if lead >= 1 and not memory.user.holds(argument.words):
@@ -52,7 +54,8 @@ def compare_with_peers(
 
 
 def _fit(record: ShownRecord, rarity: Counter[str], memory: Memory) -> float:
-    return sum(1 / rarity[word] for word in record.stems if word in memory.user_stems)
+    # A plain sum would depend on the set's order, which differs in each process.
+    return fsum(1 / rarity[word] for word in record.stems if word in memory.user_stems)
 
 
 def _compare_lately(
