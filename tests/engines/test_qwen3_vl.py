@@ -14,6 +14,7 @@ from servers import ScriptedServer, chat_reply
 from transformers import Qwen2VLImageProcessorPil
 
 from forewarn import Step
+from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Gate
 from forewarn.router import Router, Scene
 from forewarn.router.config import TIERS, load_router_config
@@ -87,8 +88,17 @@ def test_six_cameras_are_debated_and_answered(url, tmp_path):
     assert large.costs["expert"].tokens - small.costs["expert"].tokens == pytest.approx(6 * (64 - 4), abs=8)
 
 
-def test_the_tier_checks_a_message_for_the_rectifier(url):
+def test_the_tier_checks_a_message_for_the_rectifier(url, monkeypatch):
+    send, by_pattern = ChatModel._from_server, []
+
+    def noted(model, client, messages, max_tokens, options):
+        by_pattern.append("structured_outputs" in options)
+        return send(model, client, messages, max_tokens, options)
+
+    monkeypatch.setattr(ChatModel, "_from_server", noted)
     gate = Gate.load("vision", ["model=qwen", f"base_url={url}", "top_k=2", "max_answer_tokens=16"])
     attempt = gate.review("Add 2 and 3.", [], Step(agent="solver", content="It is 6."))
-    assert (attempt.calls, len(attempt.checks)) == (3, 2) and attempt.generated_tokens > 0
+    # On vLLM random weights run on in white space, and such a question is asked once more.
+    assert by_pattern.count(False) == 3 and attempt.calls == len(by_pattern) <= 6
+    assert len(attempt.checks) == 2 and attempt.generated_tokens > 0
     assert not any("answered" in check.rationale for check in attempt.checks)
