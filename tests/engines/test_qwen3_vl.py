@@ -88,7 +88,7 @@ def test_six_cameras_are_debated_and_answered(url, tmp_path):
     assert large.costs["expert"].tokens - small.costs["expert"].tokens == pytest.approx(6 * (64 - 4), abs=8)
 
 
-def test_the_tier_checks_a_message_for_the_rectifier(url, monkeypatch):
+def test_the_tier_checks_a_message_for_the_rectifier(url, monkeypatch, request):
     send, by_pattern = ChatModel._from_server, []
 
     def noted(model, client, messages, max_tokens, options):
@@ -99,6 +99,7 @@ def test_the_tier_checks_a_message_for_the_rectifier(url, monkeypatch):
     gate = Gate.load("vision", ["model=qwen", f"base_url={url}", "top_k=2", "max_answer_tokens=16"])
     attempt = gate.review("Add 2 and 3.", [], Step(agent="solver", content="It is 6."))
     # On vLLM random weights run on in white space, and such a question is asked once more.
-    assert by_pattern.count(False) == 3 and attempt.calls == len(by_pattern) <= 6
+    most = 6 if request.node.callspec.params["url"] == "on_vllm" else 3
+    assert by_pattern.count(False) == 3 and attempt.calls == len(by_pattern) <= most
     assert len(attempt.checks) == 2 and attempt.generated_tokens > 0
     assert not any("answered" in check.rationale for check in attempt.checks)
