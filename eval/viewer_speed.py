@@ -19,8 +19,8 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 
 from forewarn import Run, write_runs
+from forewarn.base.files.storage import write_models
 from forewarn.evaluation.predictions import prediction_for
-from forewarn.files.storage import write_models
 from forewarn.labelling.simulate import practice_tasks, simulate
 
 

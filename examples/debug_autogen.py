@@ -13,7 +13,7 @@ from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from forewarn.adapters.autogen import replayable
 from forewarn.debugger import Replayable
-from forewarn.teams.graders import checker
+from forewarn.teams.graders import grader
 
 ROLES = {
     "solver": "Solve the problem in a few short steps.",
@@ -35,7 +35,7 @@ def build() -> RoundRobinGroupChat:
 
 
 def team() -> Replayable:
-    return replayable(build, check=checker("numeric"))
+    return replayable(build, check=grader("numeric"))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
 import logging
+import runpy
 import sys
 from functools import partial
 
 import absl.logging
 import pytest
-from helpers import ScriptedModel
+from helpers import ROOT, ScriptedModel
 
 from forewarn import Auditor
 from forewarn.auditor.folder import Settings
-from forewarn.cli import main
-from forewarn.scorers.prompts import Limits
-from forewarn.scorers.stream import StreamFormat
-from forewarn.scorers.think import ThinkFormat
+from forewarn.cli import main, run_script
+from forewarn.router.judge_format import WORDS
+from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.stream import StreamFormat
+from forewarn.scorers.language.think import ThinkFormat
 from forewarn.training.recipe import load_recipe
 
 # rouge-score brings absl, which would close pytest's captured stream when uvicorn sets up logging.
@@ -22,7 +24,7 @@ absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 def tiny_model(tmp_path_factory):
     from forewarn.training.random_model import save_random_model
 
-    return str(save_random_model(tmp_path_factory.mktemp("tiny")))
+    return str(save_random_model(tmp_path_factory.mktemp("tiny"), words=WORDS))
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +63,7 @@ def recipe(tiny_overrides):
 @pytest.fixture(scope="session")
 def talking_model(recipe, tmp_path_factory):
     """A tiny full fine-tune that gives well-formed answers often enough for rewards to differ."""
-    from forewarn.training.bppo import train_bppo
+    from forewarn.training.bppo.train import train_bppo
 
     settings = recipe("lora=null", "bppo.epochs=25", "bppo.learning_rate=0.01", "bppo.save_every=999")
     return train_bppo(settings, tmp_path_factory.mktemp("talking"))
@@ -75,10 +77,10 @@ def scripted_auditor(tokenizer):
 @pytest.fixture(scope="session")
 def servable_adapter(recipe, tmp_path_factory):
     """A trained adapter on a base that vLLM can run."""
-    from forewarn.training.bppo import train_bppo
+    from forewarn.training.bppo.train import train_bppo
     from forewarn.training.random_model import save_random_model
 
-    base = save_random_model(tmp_path_factory.mktemp("servable"), "servable")
+    base = save_random_model(tmp_path_factory.mktemp("servable"), "servable", WORDS)
     return train_bppo(recipe(f"model={base}", "bppo.epochs=3"), tmp_path_factory.mktemp("adapter"))
 
 
@@ -92,8 +94,12 @@ def cli(capsys, tmp_path, monkeypatch, request):
         request.addfinalizer(partial(logger.setLevel, logger.level))
 
     def call(*arguments, code=0):
+        """The first may be a script, such as eval/vote.py."""
+        name, *rest = words = [str(argument) for argument in arguments]
         with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
+            run_script(runpy.run_path(str(ROOT / name))["main"], rest) if name.endswith(".py") else main(
+                words
+            )
         printed = capsys.readouterr()
         assert ended.value.code == code, printed.err
         return printed

@@ -20,7 +20,7 @@ RUNS, MINED = 10_000, 300
 PREDICT = """
 from forewarn import read_runs
 from forewarn.evaluation.predictions import prediction_for
-from forewarn.files.storage import write_models
+from forewarn.base.files.storage import write_models
 runs = read_runs("test.jsonl")
 write_models("predictions.jsonl", (prediction_for(run, 1, 1, risks=[0.6] * len(run.steps)) for run in runs))
 """

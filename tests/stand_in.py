@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from servers import serving
 
 from forewarn.checks.rules import as_rules
+from forewarn.live.door import Door
+from forewarn.live.enforcement import Enforcement
 from forewarn.runs.additions import record_in
 from forewarn.service.guard import Guard
 from forewarn.service.metrics import ProxyMetrics
@@ -285,7 +287,14 @@ def proxying(
     upstream, rules=listed_first, auditor=None, record=None, policy=None, patience=600, timeout=30, **options
 ):
     metrics = ProxyMetrics(None)
-    guard = Guard(auditor, rules and as_rules(rules), metrics, timeout) if rules or auditor else None
+    guard = Guard(auditor, rules and as_rules(rules), metrics, Door(timeout)) if rules or auditor else None
+    on_alarm, retries = options.pop("on_alarm", "log"), options.pop("retries", 2)
+    options["enforcement"] = Enforcement(
+        on_alarm != "log",
+        options.pop("on_unjudged", "continue") == "block",
+        retries * (on_alarm == "retry"),
+        options.pop("gives_feedback", True),
+    )
     proxy = Proxy(Upstream(upstream, patience), metrics, guard, record and Recorder(record), **options)
     with serving(create_proxy(proxy, policy)) as url:
         yield url

@@ -3,9 +3,9 @@ from helpers import KeywordAuditor, make_run
 
 from forewarn import InputError, Step, read_runs
 from forewarn.adapters import Monitor
+from forewarn.base.user_code import call_named
 from forewarn.labelling.splits import SPLITS
 from forewarn.pipelines.evaluate import evaluate
-from forewarn.user_code import call_named
 
 KEY = "a-key-of-no-known-shape"
 

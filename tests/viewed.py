@@ -1,8 +1,8 @@
 """Runs and predictions for the viewer's tests."""
 
 from forewarn import write_runs
+from forewarn.base.files.storage import write_json, write_models
 from forewarn.evaluation.predictions import prediction_for
-from forewarn.files.storage import write_json, write_models
 from forewarn.labelling.simulate import practice_tasks, simulate
 
 RUNS = simulate(practice_tasks(5), 60)

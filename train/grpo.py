@@ -5,7 +5,7 @@ The model is rewarded for naming the right step and agent, and a KL penalty keep
     accelerate launch train/grpo.py --config workbench data.path=logs.jsonl
 
 It is the same as `forewarn train grpo`, and `--help` lists its options.
-Code: src/forewarn/training/grpo.py, and its rewards in rewards.py
+Code: src/forewarn/training/grpo/train.py, and its rewards in rewards.py
 Manual: docs/reference/training.md
 """
 

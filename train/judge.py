@@ -3,7 +3,7 @@
     accelerate launch train/judge.py --out runs/judge
 
 It is the same as `forewarn train judge`, and `--help` lists its options.
-Code: src/forewarn/pipelines/train_judge.py
+Code: src/forewarn/router/training/train.py
 Manual: docs/reference/judge.md
 """
 

@@ -9,13 +9,13 @@ from desk import Desk
 from openai import OpenAI
 from pydantic import BaseModel
 
-from forewarn.benchmarks.processes import listening
-from forewarn.evaluation.gating import paired_hits, percent, wilson_interval
-from forewarn.files.journals import append_line, read_journal
-from forewarn.models.background import as_finished
-from forewarn.progress import Progress
-from forewarn.rectifier.attempts import attempts_of
+from forewarn.base.background import as_finished
+from forewarn.base.files.journals import append_line, read_journal
+from forewarn.base.progress import Progress
+from forewarn.evaluation.intervals import paired_hits, percent, wilson_interval
+from forewarn.live.attempts import attempts_of
 from forewarn.runs import read_runs
+from forewarn.service.processes import listening
 
 AT_ONCE = 8
 

@@ -8,8 +8,8 @@ from desk import TOOLS, Desk
 from openai import OpenAI
 
 from forewarn.debugger import Debugger, Replayable
+from forewarn.debugger.job import Case, debug_cases
 from forewarn.debugger.tape import Codec, tool_channel
-from forewarn.pipelines.debug import Case, debug_cases
 from forewarn.runs import Step, read_runs, write_runs
 from forewarn.runs.references import labelled_by_reference
 

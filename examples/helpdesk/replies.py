@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from openai import APIError, OpenAI
 
-from forewarn.files.storage import write_json
+from forewarn.base.files.storage import write_json
 
 
 def api_key():

@@ -19,8 +19,8 @@ from replay import compare_labels, write_labelled
 from replies import api_key, shared_replies
 
 from forewarn import Auditor, InputError
-from forewarn.files.storage import exclusive_folder, write_json
-from forewarn.progress import log
+from forewarn.base.files.storage import exclusive_folder, write_json
+from forewarn.base.progress import log
 from forewarn.training.run_folder import claim
 
 FAR, RETRIES, DEBUGGED = 0.05, 4, 20

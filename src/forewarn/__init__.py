@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from forewarn import released as released
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 if TYPE_CHECKING:
     from forewarn.auditor import Auditor, RemoteAuditor, Verdict, Watch
@@ -13,8 +12,6 @@ else:
 
     def __getattr__(name: str) -> object:
         """Loaded at first use, so that the command line starts quickly."""
-        if name in ("auditor", "models", "runs"):
-            return import_module(f"forewarn.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'forewarn' has no attribute {name!r}")
         auditing = name in ("Auditor", "RemoteAuditor", "Verdict", "Watch")

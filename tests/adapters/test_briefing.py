@@ -5,8 +5,8 @@ from helpers import KeywordAuditor
 
 from forewarn import InputError, Step, read_runs
 from forewarn.adapters import Monitor, TeamStopped
+from forewarn.live.attempts import Finding
 from forewarn.rectifier import Check, Gate
-from forewarn.rectifier.attempts import Finding
 from forewarn.rectifier.inspectors import ByAuditor, Cascade
 
 PAY = {"type": "function", "function": {"name": "pay"}}

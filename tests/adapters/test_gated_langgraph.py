@@ -15,8 +15,8 @@ from forewarn import InputError, Step
 from forewarn.adapters import Monitor, Rejected
 from forewarn.adapters.gating import NOTICE
 from forewarn.adapters.langgraph import TeamStopped, audited
+from forewarn.live.attempts import Finding
 from forewarn.rectifier import Check, Gate, TooFewSurvived
-from forewarn.rectifier.attempts import Finding
 
 TASK = {"messages": [("user", "Buy it")]}
 THREAD = {"configurable": {"thread_id": "1"}}

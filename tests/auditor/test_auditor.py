@@ -8,7 +8,7 @@ from helpers import ScriptedModel, make_run
 from forewarn import Auditor, InputError
 from forewarn.auditor.folder import Settings
 from forewarn.models.local import LocalModel, sample
-from forewarn.scorers.prompts import Limits
+from forewarn.scorers.language.prompts import Limits
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forewarn import InputError, Step
-from forewarn.scorers.answers import CONTINUE, Answer
-from forewarn.scorers.prompts import Limits
-from forewarn.scorers.stream import StreamFormat
+from forewarn.scorers.language.answers import CONTINUE, Answer
+from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.stream import StreamFormat
 
 TRICKS = [
     "\n",
@@ -94,6 +94,6 @@ def test_an_unfit_tokenizer_is_refused_on_load(tokenizer, monkeypatch):
     with pytest.raises(InputError, match="do not extend"):
         StreamFormat(spaced, Limits())
     for word in (" xyzzy", " correct"):
-        monkeypatch.setattr("forewarn.scorers.stream.ALARM_WORD", word)
+        monkeypatch.setattr("forewarn.scorers.language.stream.ALARM_WORD", word)
         with pytest.raises(InputError, match="distinct single"):
             StreamFormat(tokenizer, Limits())

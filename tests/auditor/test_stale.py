@@ -16,7 +16,7 @@ from forewarn.pipelines.calibrate import calibrate
 from forewarn.router.config import JudgeConfig
 from forewarn.router.judges import PromptedJudge, load_judge
 from forewarn.scorers import Score, Scorer
-from forewarn.training.bppo import train_bppo
+from forewarn.training.bppo.train import train_bppo
 
 SAFE = [make_run(f"r{number}", [f"step {number}", "done"]) for number in range(12)]
 

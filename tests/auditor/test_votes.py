@@ -6,8 +6,8 @@ from helpers import KeywordAuditor, make_run
 
 from forewarn import InputError, Run, Step
 from forewarn.auditor.votes import solution_risk, vote
-from forewarn.benchmarks.rectifier import Comparison, PracticeTasks
-from forewarn.evaluation.gating import collaboration
+from forewarn.rectifier.evaluation.benchmark import Comparison, PracticeTasks
+from forewarn.rectifier.evaluation.scores import collaboration
 from forewarn.runs import write_runs
 from forewarn.teams.grading import proposed_answer
 from forewarn.teams.problems import Problem
@@ -114,10 +114,10 @@ def solutions(count):
 
 def test_eval_vote_learns_on_other_tasks_and_outvotes_a_wrong_majority(cli, tmp_path):
     write_runs(tmp_path / "runs.jsonl", solutions(60))
-    found = json.loads(cli("eval", "vote", "runs.jsonl", "--json").out)
+    found = json.loads(cli("eval/vote.py", "runs.jsonl", "--json").out)
     success = {name: arm["success"] for name, arm in found["arms"].items()}
     assert (found["tasks"], found["best_model"]) == (24, "strong")
     assert success["risk_vote"] == success["best_model"] == success["best_proposal"] == 100
     assert success["majority"] < 75 and found["arms"]["majority"]["collaboration"]["lost"] > 25
     write_runs(tmp_path / "runs.jsonl", solutions(9))
-    assert "there are 9" in cli("eval", "vote", "runs.jsonl", code=2).err
+    assert "there are 9" in cli("eval/vote.py", "runs.jsonl", code=2).err

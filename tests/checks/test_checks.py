@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from library import SYSTEM, TOOLS, call, result, says
 
 from forewarn import Run, Step, read_runs
+from forewarn.base.files.records import unpacked
 from forewarn.checks.pool import RunnerPool
 from forewarn.checks.runner import CheckRunner, check_run
-from forewarn.files.records import unpacked
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes, is_empty, is_refusal
 

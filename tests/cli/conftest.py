@@ -11,7 +11,7 @@ from servers import ScriptedServer, chat_reply, embeddings_reply
 
 from forewarn import write_runs
 from forewarn.auditor.folder import Settings, write_settings
-from forewarn.files.storage import write_models
+from forewarn.base.files.storage import write_models
 from forewarn.labelling.simulate import practice_tasks, simulate
 
 

@@ -77,7 +77,7 @@ def test_a_cut_archive_and_an_oversized_value_are_refused(tmp_path, monkeypatch)
     (tmp_path / "cut.gz").write_bytes(gzip.compress(LINES.encode())[:-20])
     with pytest.raises(InputError, match="cut or damaged"):
         read_runs(tmp_path / "cut.gz")
-    monkeypatch.setattr("forewarn.files.records.MAX_CHARACTERS", 1000)
+    monkeypatch.setattr("forewarn.base.files.records.MAX_CHARACTERS", 1000)
     for text in ("1" * 2000, "[\n" + "1,\n" * 2000):
         (tmp_path / "bomb.gz").write_bytes(gzip.compress(text.encode()))
         with pytest.raises(InputError, match="over 1,000 characters"):

@@ -22,26 +22,12 @@ def test_the_help_is_grouped_by_job_and_shows_one_spelling(cli):
     shown = cli("--help").out
     assert shown.index("Start") < shown.index("learn") < shown.index("Find errors") < shown.index("Measure")
     assert "bench" not in shown and "stock DPOTrainer" not in cli("train", "--help").out
-    assert {"audit", "training", "retrieval"} <= set(re.findall(r"\w+", cli("speed", "--help").out))
+    assert {"audit", "load"} <= set(re.findall(r"\w+", cli("speed", "--help").out))
     for words, leaf in leaves():
-        flags = [[flag for flag in item.opts if flag[:2] == "--"] for item in leaf.params if not item.hidden]
+        flags = [[flag for flag in item.opts if flag[:2] == "--"] for item in leaf.params]
+        assert not leaf.hidden and not any(item.hidden for item in leaf.params), words
         assert max(map(len, flags)) == 1 and ["--output"] not in flags, words
     assert cli("--version").out == f"forewarn {version('forewarn')}\n"
-
-
-def test_former_spellings_reach_the_same_option(cli, tmp_path):
-    cli("data", "simulate", "--tasks", 2, "--output", "a.jsonl")
-    cli("data", "simulate", "--tasks", 2, "--out", "b.jsonl")
-    assert (tmp_path / "a.jsonl").read_text() == (tmp_path / "b.jsonl").read_text()
-    cli("data", "pairs", "a.jsonl", "--format=think")
-    assert '"prompt_format": "think"' in (tmp_path / "pairs.jsonl").read_text()
-    assert "no grader 'odd'" in cli("data", "filter", "a.jsonl", "--checker", "odd", code=2).err
-    assert cli("launch", "--print").out == cli("launch", "--dry-run").out
-    (tmp_path / "failed.jsonl").write_text(
-        '{"id": "f", "task": "t", "steps": [{"agent": "a"}], "outcome": "failure"}'
-    )
-    voters = ("--judge", "x", "--voter", "y", "--judge", "z", "--judge", "w", "--candidates", 1, "--dry-run")
-    assert json.loads(cli("data", "label", "failed.jsonl", "--model", "m", *voters).out)["calls"] == 5
 
 
 @pytest.mark.parametrize("value", ["nan", "-inf", "1e300", str(2**64)])
@@ -105,3 +91,17 @@ def test_a_wrong_type_is_named_and_free_options_keep_their_own():
         json.dumps(options)
         == '{"top_p": 0.8, "n": 2, "revision": "0123", "deep": {"think": false}, "stop": ["1", "x"]}'
     )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "change", "unfit"),
+    [
+        ("smoke", ["format=think", "grpo.answers=verdict"], "grpo.answers"),
+        ("small", ["format=think"], "bppo.text_weight"),
+        ("small", ["bppo.samples=2"], "bppo.samples"),
+    ],
+)
+def test_a_setting_of_the_other_format_is_refused_with_overrides_that_mend_it(recipe, change, unfit):
+    with pytest.raises(InputError, match=f"format uses {unfit}") as refusal:
+        load_recipe(recipe, change)
+    load_recipe(recipe, [*change, *re.findall(r"[\w.]+=[\w.]+", str(refusal.value))])

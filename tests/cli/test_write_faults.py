@@ -8,7 +8,7 @@ from faults import FAULTS, strike
 from helpers import largest_difference, weights
 
 from forewarn import Auditor
-from forewarn.files.storage import exclusive, exclusive_folder
+from forewarn.base.files.storage import exclusive, exclusive_folder
 
 CHAT, EMBED = "--model chat --base-url URL", "--embedding-model words --embedding-url URL"
 COMMANDS = {
@@ -17,7 +17,6 @@ COMMANDS = {
     "split": "data split in.jsonl -o out",
     "filter": "data filter in.jsonl -o out/a.jsonl",
     "inject": "data inject in.jsonl -o out/a.jsonl",
-    "rename": "data rename in.jsonl -o out/a.jsonl",
     "label": f"data label failed.jsonl {CHAT} -o out/a.jsonl",
     "pairs": "data pairs in.jsonl -o out/a.jsonl",
     "debates": "data debates --limit SIZE -o out/a.jsonl",

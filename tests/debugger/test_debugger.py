@@ -14,17 +14,18 @@ from servers import ScriptedServer, chat_reply, embeddings_reply
 from forewarn import Auditor, InputError, Step, read_runs, write_runs
 from forewarn.auditor.folder import Settings
 from forewarn.auditor.ranking import suspects
-from forewarn.benchmarks.debugger import debugger_bench
 from forewarn.debugger import Debugger, Edit, Replayable, read_checkpoints
-from forewarn.debugger.advisers import agents_steps, announced_trials
+from forewarn.debugger.advisers import announced_trials
 from forewarn.debugger.deltas import applied, difference
+from forewarn.debugger.evaluation.benchmark import debugger_bench
+from forewarn.debugger.evaluation.scores import recovery
 from forewarn.debugger.practice import PracticeReplay
 from forewarn.debugger.results import Branch, Experiment, Hypothesis
 from forewarn.debugger.tape import Codec
 from forewarn.debugger.verdicts import LOOKS, fisher, p_value, verdict_of
-from forewarn.evaluation.debugging import recovery
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.models.chat import ChatModel
+from forewarn.runs.summary import agents_steps
 
 
 def branches(text):

@@ -99,7 +99,9 @@ def test_bench_starts_cold_each_time(url, cli, tmp_path):
     write_runs(tmp_path / "runs.jsonl", [RUNS[0].model_copy(update={"steps": RUNS[0].steps[:3]})])
     first, second = (
         json.loads(
-            cli("bench", "--model", "auditor", "--base-url", url, "--runs", "runs.jsonl", "--json").out
+            cli(
+                "speed", "audit", "--model", "auditor", "--base-url", url, "--runs", "runs.jsonl", "--json"
+            ).out
         )
         for _ in range(2)
     )

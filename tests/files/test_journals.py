@@ -4,8 +4,8 @@ import pytest
 from helpers import make_run
 
 from forewarn import InputError, Run
-from forewarn.files.journals import append_line, read_journal
-from forewarn.files.storage import as_line
+from forewarn.base.files.journals import append_line, read_journal
+from forewarn.base.files.storage import as_line
 
 FIRST, LONG = as_line(make_run("a")), as_line(make_run("b", texts=["é" * 100_000]))
 

@@ -1,8 +1,8 @@
 import pytest
 
 from forewarn import InputError
-from forewarn.files.sheets import read_sheet
-from forewarn.files.text import read_text
+from forewarn.base.files.sheets import read_sheet
+from forewarn.base.files.text import read_text
 
 
 def reason_in(path, reason, encoding, plain_rows=1):
@@ -30,10 +30,19 @@ def reason_in(path, reason, encoding, plain_rows=1):
         ("cp1252", "\x1b[31mcafé\x1b[0m \x01"),
     ],
 )
-@pytest.mark.parametrize("plain_rows", [0, 3000])
-def test_a_sheet_in_a_code_page_is_read_and_the_guess_is_shown(encoding, reason, plain_rows, tmp_path):
+def test_a_sheet_in_a_code_page_is_read_and_the_guess_is_shown(encoding, reason, tmp_path):
+    plain_rows = 3000 if encoding == "cp1252" else 0
     with pytest.warns(UserWarning, match="is not UTF-8, and was read as .* is garbled, save"):
         assert reason_in(tmp_path / "a.csv", reason, encoding, plain_rows) == reason
+
+
+@pytest.mark.parametrize(
+    ("encoding", "reason", "plain_rows"), [("cp1251", "ошибка", 3000), ("cp1252", "Sent à Paris", 0)]
+)
+def test_a_guess_from_too_few_letters_is_quoted_as_it_was_read(encoding, reason, plain_rows, tmp_path):
+    with pytest.warns(UserWarning, match="is garbled, save") as warned:
+        read = reason_in(tmp_path / "a.csv", reason, encoding, plain_rows)
+    assert read in str(warned[0].message)
 
 
 @pytest.mark.filterwarnings("error")

@@ -68,7 +68,7 @@ def test_filter_sorts_every_run_and_says_why(cli, tmp_path):
             "data",
             "filter",
             "in.jsonl",
-            "--checker",
+            "--grader",
             "mine.py:right",
             "--model",
             "j",

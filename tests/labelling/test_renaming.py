@@ -49,12 +49,15 @@ def test_a_word_stays_if_changing_it_would_make_the_run_wrong(cli, tmp_path, fie
         return Run(id=word, task=f"Case {len(word)}", steps=steps, label=Label(step=-1))
 
     write_runs(tmp_path / "train.jsonl", [run("SELECT"), run("DELETE")])
-    assert "nothing to rename: 2" in cli("data", "rename", "train.jsonl").err
+    assert "nothing to rename: 2" in cli("data", "inject", "train.jsonl", "--copies", 2, code=2).err
 
 
 def test_held_out_runs_are_not_copied(cli, tmp_path):
     with pytest.raises(InputError, match="test split"):
         renamed_copies([RUNS[0].model_copy(update={"split": "test"})], 1)
     write_runs(tmp_path / "train.jsonl", RUNS)
-    cli("data", "rename", "train.jsonl", "--copies", 2)
-    assert len(read_runs(tmp_path / "renamed.jsonl")) == 6
+    cli("data", "inject", "train.jsonl", "--copies", 2)
+    made = read_runs(tmp_path / "injected.jsonl")
+    assert len([run for run in made if run.fault_step is None]) == 6 < len(made)
+    assert not {run.id for run in made} & {run.id for run in RUNS}
+    assert "add --copies" in cli("data", "inject", "train.jsonl", "--numbers", code=2).err

@@ -5,7 +5,7 @@ from forewarn import InputError
 from forewarn.labelling.pairs import boundary_pairs
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.labelling.splits import by_task, check_disjoint, sampled_tasks, split_runs
-from forewarn.scorers.answers import CONTINUE, Answer
+from forewarn.scorers.language.answers import CONTINUE, Answer
 
 
 def test_twins_stay_together_whatever_the_order():

@@ -4,7 +4,7 @@ import torch
 
 from forewarn.models.attention import BLOCK
 from forewarn.models.loading import load_model
-from forewarn.training.tree import TokenTree, tree_logits
+from forewarn.training.token_tree import TokenTree, tree_logits
 
 
 def test_a_long_tree_gets_the_logits_and_gradients_of_plain_attention(tiny_model):

@@ -6,8 +6,8 @@ import pytest
 from servers import ScriptedServer, chat_reply, dead_address, wait_until
 
 from forewarn import InputError
+from forewarn.base.background import wait_for
 from forewarn.models import ContextOverflow, ModelFailure
-from forewarn.models.background import wait_for
 from forewarn.models.client import Client, api_root
 
 HELLO = [{"role": "user", "content": "hello"}]

@@ -10,8 +10,8 @@ from helpers import make_run
 from servers import ScriptedServer, chat_reply
 
 from forewarn import Auditor, InputError, read_runs, write_runs
+from forewarn.base.background import wait_for
 from forewarn.models import ModelFailure
-from forewarn.models.background import wait_for
 from forewarn.models.chat import ChatModel
 from forewarn.models.client import Client
 from forewarn.models.forms import choice_form

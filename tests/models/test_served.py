@@ -8,7 +8,7 @@ from helpers import make_run
 from servers import ScriptedServer, chat_reply, dead_address
 
 from forewarn import Auditor, InputError, write_runs
-from forewarn.models.hosted import EstimatingTokenizer
+from forewarn.scorers.language.hosted import text_pieces
 
 
 def scores(top):
@@ -127,7 +127,7 @@ def test_a_trained_auditor_takes_no_template(servable_adapter):
 
 def test_estimated_tokens_lose_nothing():
     text = "Zero\0 bytes,  tabs\t, 12345, emoji 🙂 and extraordinarily long words\n"
-    assert EstimatingTokenizer().decode(EstimatingTokenizer().encode(text)) == text
+    assert "".join(text_pieces(text)) == text
 
 
 def test_an_engines_old_risks_are_not_reused_once_it_may_run_other_weights(cli, listed, tmp_path):

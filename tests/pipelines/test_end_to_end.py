@@ -109,9 +109,9 @@ def test_both_stages_log_to_wandb_offline(tiny_overrides, tmp_path):
 
 
 def test_the_benchmarks_run_on_a_tiny_model(cli, tiny_overrides):
-    check = json.loads(cli("train", "gpu-check", "--tiny", "limits.context=600", "limits.answer=8").out)
+    check = json.loads(cli("train/gpu_check.py", "--tiny", "limits.context=600", "limits.answer=8").out)
     assert all(
         check[stage]["tokens_per_second"] > 0 < check[stage]["peak_memory_gb"] for stage in ("bppo", "grpo")
     )
-    speed = json.loads(cli("train", "speed", "--config", "smoke", "--tasks", 2, *tiny_overrides).out)
+    speed = json.loads(cli("eval/training_speed.py", "--config", "smoke", "--tasks", 2, *tiny_overrides).out)
     assert 4 <= speed["pairs"] <= 6 and speed["ratio"] > 0

@@ -5,8 +5,8 @@ from helpers import ScriptedModel, make_run
 
 from forewarn import Auditor, InputError
 from forewarn.auditor.folder import Settings
+from forewarn.base.files.storage import exclusive
 from forewarn.evaluation.predictions import audit_runs, read_predictions
-from forewarn.files.storage import exclusive
 from forewarn.labelling.splits import SPLITS
 from forewarn.pipelines.evaluate import evaluate
 

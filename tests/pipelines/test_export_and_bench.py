@@ -29,7 +29,7 @@ def test_export_refuses_what_it_cannot_do(cli, tiny_model, talking_model, tmp_pa
 def test_bench_walks_every_step_on_both_sides_from_cold(cli, tiny_model, stream, tmp_path):
     runs = [make_run(name, task="the same task") for name in "ab"]
     write_runs(tmp_path / "runs.jsonl", [*runs, make_run("short", ["one"])])
-    options = ["bench", "--model", tiny_model, "--runs", "runs.jsonl", "--min-steps", 2]
+    options = ["speed", "audit", "--model", tiny_model, "--runs", "runs.jsonl", "--min-steps", 2]
     result = json.loads(cli(*options, "--json").out)
     ours, baseline = result["forewarn"], result["baseline"]
     assert ours["uncached_tokens"] == 2 * len(stream.prompt_ids(stream.prompt_for(runs[0], 3)))

@@ -4,18 +4,18 @@ import shutil
 import pytest
 from helpers import ScriptedModel, run_script
 from library import SYSTEM, TOOLS, call, library_run, library_runs
+from real_errors import Row, real_bench
 
 from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, write_settings
-from forewarn.benchmarks.real_errors import Row, real_bench
 from forewarn.evaluation.predictions import read_predictions
 from forewarn.labelling.splits import split_runs
 from forewarn.pipelines.learn import calibrated_auditor, held_out_split, learn
 from forewarn.scorers import Score, Scorer
 from forewarn.scorers.cascade import Blend, CascadeScorer
-from forewarn.training.examples import Examples
-from forewarn.training.learned import fit_learned
 from forewarn.training.recipe import load_recipe
+from forewarn.training.trees.examples import Examples
+from forewarn.training.trees.fitting import fit_learned
 
 pytestmark = pytest.mark.filterwarnings("ignore::forewarn.auditor.CalibrationWarning")
 
@@ -271,7 +271,7 @@ def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path):
 
 def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, tmp_path):
     write_runs(tmp_path / "data/tau2/runs.jsonl", RUNS)
-    printed = cli("eval", "real", "data").out
+    printed = cli("eval/real_errors.py", "data").out
     row = json.loads((tmp_path / "runs/real/real-test.json").read_text())["rows"]["tau2"]
     assert row["counts"]["runs"] == 48 and row["by_fault"]["omission"]["counts"]["failed"] == 12
     assert row["on_time_f1"] > row["rivals"]["any_write"]["on_time_f1"]
@@ -281,7 +281,7 @@ def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, 
 
 
 def test_the_benchmark_adds_a_model_on_tasks_that_it_never_saw(tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr("forewarn.benchmarks.real_errors.ROWS", (Row("WorkBench", "workbench", far=0.2),))
+    monkeypatch.setattr("real_errors.ROWS", (Row("WorkBench", "workbench", far=0.2),))
     write_runs(tmp_path / "workbench/runs.jsonl", RUNS)
     splits = split_runs(RUNS, load_recipe("workbench").data.shares.model_dump())
 

@@ -7,12 +7,12 @@ from helpers import ROOT, KeywordAuditor, make_run, run_script, write_lines
 
 from forewarn import Auditor, InputError, read_runs
 from forewarn.debugger import Debugger
-from forewarn.evaluation.gating import summary
-from forewarn.pipelines.debug import load_team
+from forewarn.debugger.job import load_team
 from forewarn.pipelines.loop import recommendation
 from forewarn.pipelines.team_runs import Task, gated, read_tasks, recorded
 from forewarn.rectifier import Gate
-from forewarn.training.packing import _differs_by_its_fault
+from forewarn.rectifier.evaluation.scores import summary
+from forewarn.training.bppo.packing import _differs_by_its_fault
 
 EXAMPLE = ROOT / "examples/freight.py"
 freight = runpy.run_path(EXAMPLE)

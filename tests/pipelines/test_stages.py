@@ -4,8 +4,8 @@ import pytest
 from helpers import make_run, weights
 
 from forewarn import Auditor
+from forewarn.base.files.storage import write_models
 from forewarn.evaluation.predictions import prediction_for
-from forewarn.files.storage import write_models
 from forewarn.pipelines import quickstart, stages
 
 RUNS = [make_run(f"safe{number}", ["fine", "odd"]) for number in range(20)]

@@ -10,13 +10,14 @@ from helpers import ROOT
 from pydantic import BaseModel
 
 from forewarn import Auditor, InputError, Step, read_runs
+from forewarn.auditor import CalibrationWarning
 from forewarn.auditor.folder import read_settings
+from forewarn.base.files.storage import read_model
 from forewarn.checks.runner import check_run
 from forewarn.debugger import Edit, read_checkpoints
+from forewarn.debugger.job import saved_results
 from forewarn.evaluation.predictions import read_predictions
-from forewarn.files.storage import read_model
 from forewarn.models.fingerprint import Fingerprint
-from forewarn.pipelines.debug import saved_results
 from forewarn.rectifier import Pool
 from forewarn.rectifier.pool import read_pool
 from forewarn.router import read_traces
@@ -25,8 +26,8 @@ from forewarn.router.footage import load_footage
 from forewarn.router.judge_folder import read_judge_settings
 from forewarn.router.judges import load_judge
 from forewarn.router.labels import read_debates
-from forewarn.scorers.hosted import HostedSetup
-from forewarn.scorers.learned import LearnedScorer
+from forewarn.scorers.language.hosted import HostedSetup
+from forewarn.scorers.learned.scorer import LearnedScorer
 
 V1 = ROOT / "tests/stored/v1"
 READERS = {
@@ -115,14 +116,14 @@ def test_the_model_folders_work_with_weights_beside_them(tiny_model, tmp_path):
 def test_the_checks_find_what_stored_trees_and_prompts_were_trained_on():
     runs = read_runs(V1 / "learned/checked.jsonl")
     for run in runs:
-        (*_, found), (*_, newest) = check_run(run, version=1), check_run(run)
-        assert newest.evidence == found.evidence, "prompts hold it, and name no version of the checks"
-        now = {"evidence": [item.text for item in found.evidence], "traits": sorted(found.traits)}
+        *_, found = check_run(run)
         stored = run.meta["found"]
-        assert now | {"measures": pytest.approx(found.measures)} == stored, (
-            "changed checks need a new version"
-        )
-    verdict = Auditor.load(V1 / "learned").judge(runs[0].task, runs[0].steps)
+        assert [item.text for item in found.evidence] == stored["evidence"]
+        assert sorted(found.traits) == stored["traits"]
+        kept = {name: found.measures[name] for name in stored["measures"]}
+        assert kept == pytest.approx(stored["measures"]), "a measure with a new meaning needs a new name"
+    with pytest.warns(CalibrationWarning, match="learn or calibrate it again"):
+        verdict = Auditor.load(V1 / "learned").judge(runs[0].task, runs[0].steps)
     assert verdict.alarm and verdict.risk == pytest.approx(1 / (1 + np.exp(-2)))
 
 

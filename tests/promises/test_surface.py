@@ -1,6 +1,7 @@
-"""The public names, flags and routes. Running this file adds new ones to surface.txt and removes none."""
+"""The names, flags and routes that the manual shows. Running this file pins new ones and removes none."""
 
 import inspect
+import runpy
 from importlib import import_module
 from pathlib import Path
 
@@ -10,25 +11,8 @@ from forewarn.cli.commands import COMMANDS, load_command
 from forewarn.scorers.rivals import NewValue
 from forewarn.service.app import create_app
 
+REFERENCE = runpy.run_path(str(Path(__file__).parents[2] / "scripts/python_reference.py"))
 PINNED = Path(__file__).with_name("surface.txt")
-PACKAGES = (
-    "",
-    ".runs",
-    ".models",
-    ".teams",
-    ".scorers",
-    ".auditor",
-    ".rectifier",
-    ".debugger",
-    ".router",
-    ".adapters",
-)
-ADAPTERS = {
-    "autogen": ("Monitor", "audited", "replayable"),
-    "ag2": ("Monitor", "audited", "replayable"),
-    "langgraph": ("Monitor", "audited", "replayable"),
-    "openai_agents": ("Monitor", "audited"),
-}
 
 
 def arguments(function):
@@ -40,12 +24,15 @@ def arguments(function):
 
 
 def python_names():
-    modules = {f"forewarn{package}": import_module(f"forewarn{package}").__all__ for package in PACKAGES}
-    for module, names in (
-        modules | {f"forewarn.adapters.{name}": own for name, own in ADAPTERS.items()}
-    ).items():
-        for name in names:
+    """Each name of the Python reference. Its members are pinned once, wherever else it can be imported."""
+    seen = set()
+    for module in (f"forewarn.{package}".rstrip(".") for package in (*REFERENCE["PACKAGES"], "")):
+        for name in getattr(import_module(module), "__all__", ()):
             found, place = getattr(import_module(module), name), f"{module}.{name}"
+            if id(found) in seen:
+                yield place, []
+                continue
+            seen.add(id(found))
             members = {"": found} if inspect.isfunction(found) else {}
             if inspect.isclass(found):
                 own = [vars(kind) for kind in found.__mro__ if kind.__module__.startswith("forewarn")]

@@ -39,7 +39,7 @@ def test_import_list_and_search_keep_the_published_fields_and_embed_once(cli, ch
     assert "41 added" in cli(*command).out and "0 added, 41 already" in cli(*command).out
     checker.bodies.clear()
     first = json.loads(
-        cli("indicators", "search", "moving terms", "--pool", "pool.npz", "--json", *served).out
+        cli("indicators", "list", "moving terms", "--pool", "pool.npz", "--json", *served).out
     )[0]
     assert (first["name"], first["alert"], first["similarity"]) == ("LOST_SIGN", "Mind the minus.", 1)
     assert [(body["model"], len(body["input"])) for body in checker.bodies] == [("words", 1)] * 2

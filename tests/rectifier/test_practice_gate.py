@@ -7,11 +7,12 @@ from servers import service
 
 from forewarn import Auditor, Verdict
 from forewarn.auditor.folder import Settings
-from forewarn.benchmarks.rectifier import Comparison, PracticeTasks
-from forewarn.evaluation.gating import paired, wilson_interval
+from forewarn.evaluation.intervals import wilson_interval
 from forewarn.labelling.simulate import failing_faults
+from forewarn.live.attempts import attempts_of
 from forewarn.rectifier import Gate
-from forewarn.rectifier.attempts import attempts_of
+from forewarn.rectifier.evaluation.benchmark import Comparison, PracticeTasks
+from forewarn.rectifier.evaluation.scores import paired
 from forewarn.rectifier.practice import gated_run
 from forewarn.teams.practice import DOMAINS, Fault, practice_team
 from forewarn.teams.practice.crew import Retrying

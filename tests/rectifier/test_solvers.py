@@ -6,7 +6,7 @@ from helpers import write_lines
 from servers import chat_reply, checking, wait_until
 
 from forewarn import InputError, read_runs
-from forewarn.rectifier.attempts import attempts_of
+from forewarn.live.attempts import attempts_of
 from forewarn.teams.grading import is_solved
 from forewarn.teams.problems import Problem, read_problems
 from forewarn.teams.sandbox import Sandbox

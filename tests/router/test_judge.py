@@ -12,27 +12,27 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from forewarn import Auditor, InputError
-from forewarn.benchmarks.router import recorded_cases
-from forewarn.evaluation.routing import router_scores
-from forewarn.evaluation.text_scores import bleu_4, rouge_l, spice
-from forewarn.files.storage import write_models
+from forewarn.base.files.storage import write_models
 from forewarn.pipelines.export import export
-from forewarn.pipelines.train_judge import train_judge
 from forewarn.rectifier.config import load_gate_config
 from forewarn.router.calibration import calibrated
 from forewarn.router.config import TIERS, DebateLimits, JudgeConfig, load_router_config
 from forewarn.router.debates import Assessment, Debate, Round, Ruling
 from forewarn.router.deliberation import replay
+from forewarn.router.evaluation.benchmark import recorded_cases
+from forewarn.router.evaluation.scores import router_scores
+from forewarn.router.evaluation.text_scores import bleu_4, rouge_l, spice
 from forewarn.router.judge_folder import read_judge_settings
 from forewarn.router.judge_format import Decision, JudgeFormat, transcript
 from forewarn.router.judges import TrainedJudge, load_judge
 from forewarn.router.labels import read_debates, right_decisions
 from forewarn.router.practice import MISTAKES, simulated_debate
 from forewarn.router.streets import street_scenes
-from forewarn.scorers.prompts import Limits
+from forewarn.router.training.examples import judge_packs, judge_reward
+from forewarn.router.training.recipe import Penalties, load_judge_recipe
+from forewarn.router.training.train import train_judge
+from forewarn.scorers.language.prompts import Limits
 from forewarn.service.engines import load_fleet
-from forewarn.training.judge_examples import judge_packs, judge_reward
-from forewarn.training.judge_recipe import Penalties, load_judge_recipe
 from forewarn.training.run_folder import read_metrics
 
 DEBATES = [simulated_debate(scene) for scene in street_scenes(900, "tests")]

@@ -16,7 +16,7 @@ from forewarn import InputError
 from forewarn.models.chat import ChatModel
 from forewarn.router import TraceError, read_traces
 from forewarn.router.judges import PromptedJudge
-from forewarn.scorers.prompts import Limits
+from forewarn.scorers.language.prompts import Limits
 from forewarn.service.app import create_app
 
 LOW = {"alpha": says("Low", 1), "beta": says("Low", 1)}

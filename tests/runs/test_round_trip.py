@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from forewarn import Auditor, InputError, Step, ToolCall, read_runs
 from forewarn.adapters import Monitor, TeamStopped
+from forewarn.base.files import records
 from forewarn.checks.runner import check_run
-from forewarn.files import records
 from forewarn.scorers import Score, Scorer
 from forewarn.service.app import create_app
 

@@ -27,8 +27,8 @@ from forewarn.rectifier import Gate
 from forewarn.scorers import Evidence, Score
 from forewarn.scorers.cascade import Blend, CascadeScorer
 from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, Tfidf
-from forewarn.training.examples import Examples
-from forewarn.training.learned import fit_learned
+from forewarn.training.trees.examples import Examples
+from forewarn.training.trees.fitting import fit_learned
 
 FAULT = 2
 BRIEFING = {

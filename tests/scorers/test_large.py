@@ -8,9 +8,9 @@ from forewarn import Step, ToolCall
 from forewarn.checks.calls import Call
 from forewarn.checks.pool import RunnerPool
 from forewarn.runs.briefing import Briefing
-from forewarn.scorers import prompts
-from forewarn.scorers.prompts import Limits
-from forewarn.scorers.stream import StreamFormat
+from forewarn.scorers.language import prompts
+from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.stream import StreamFormat
 
 TEXT = "Start here. " + "Row 17 has 3 apples.\n" * 60_000 + "End here."
 

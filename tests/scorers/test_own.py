@@ -172,7 +172,7 @@ def test_the_command_line_calibrates_audits_evaluates_and_debugs_it(cli, files, 
 def test_its_folder_refuses_what_only_a_language_model_can_do(cli, folder):
     for arguments, cause in (
         (("export", "-o", "exported"), "only language models"),
-        (("bench", "--runs", "test.jsonl", "--growth"), "times a language model"),
+        (("speed", "audit", "--runs", "test.jsonl", "--growth"), "times a language model"),
         (("audit", "test.jsonl", "--max-step-tokens", 64), "leave out --max-step-tokens"),
         (("audit", "test.jsonl", "--served-name", "x"), "no model on a server"),
         (("calibrate", "sound.jsonl", "--out", "other"), "updated in place"),

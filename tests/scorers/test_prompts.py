@@ -9,10 +9,10 @@ from library import SYSTEM, TOOLS, call, library_run, library_runs, result
 
 from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, read_settings
-from forewarn.scorers.noting import noted_run
-from forewarn.scorers.prompts import Limits
-from forewarn.training.bppo import train_bppo
-from forewarn.training.grpo import train_grpo
+from forewarn.scorers.language.noting import noted_run
+from forewarn.scorers.language.prompts import Limits
+from forewarn.training.bppo.train import train_bppo
+from forewarn.training.grpo.train import train_grpo
 from forewarn.training.natural import MODEL_LABELLED, with_learned_labels
 
 INVENTED = 'renewLoan uses loan_id "L700000", which is in no message or result'

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from servers import wait_until
 
-from forewarn.deadlines import Deadline, until
-from forewarn.models.background import in_thread
+from forewarn.base.background import in_thread
+from forewarn.base.deadlines import Deadline, until
 from forewarn.scorers import turns as module
 from forewarn.scorers.turns import Overloaded, Turns
 

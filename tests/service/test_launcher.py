@@ -69,7 +69,7 @@ def test_a_config_that_cannot_work_is_refused(override, cause):
 
 def test_printed_commands_survive_a_shell(cli):
     printed = cli(
-        "launch", "--print", "--only", "text", "--only", "small", "engines.text.adapters.judge=a b;c"
+        "launch", "--dry-run", "--only", "text", "--only", "small", "engines.text.adapters.judge=a b;c"
     ).out
     text, small = map(shlex.split, printed.splitlines())
     assert "judge=a b;c" in text and "CUDA_VISIBLE_DEVICES=0" in text

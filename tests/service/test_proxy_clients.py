@@ -5,7 +5,7 @@ from note_agents import AGENTS
 from stand_in import FINAL, KEY, RIGHT, SYSTEM, TASK, WRONG, Notes, StandIn, proxying
 
 from forewarn import read_runs
-from forewarn.rectifier.attempts import attempts_of
+from forewarn.live.attempts import attempts_of
 
 pytestmark = [
     pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"]),

@@ -13,11 +13,11 @@ import httpx
 import pytest
 from library import library_runs
 from note_agents import openai_chat
+from replaying import turns_of
 from servers import wait_until
 from stand_in import FINAL, NOTES, RIGHT, RULES, TASK, Notes, Reply, StandIn, chat, proxying
 
 from forewarn import InputError, read_runs, write_runs
-from forewarn.benchmarks.replaying import turns_of
 from forewarn.runs.additions import consolidate
 from forewarn.service.proxy import backlog, recorder
 
@@ -280,7 +280,7 @@ def test_record_learn_and_enforce(cli, path):
                 assert ("which is in no message or result" in text) == is_blocked
     write_runs("few.jsonl", runs[::10])
     options = ["--model", "learned/auditor", "--runs", "few.jsonl", "--streams", 3, "--seconds", 1, "--json"]
-    result = json.loads(cli("speed", "proxy", *options).out)
+    result = json.loads(cli("eval/proxy_speed.py", *options).out)
     assert result["verdicts"]["same_first_alarm_and_reason"] == result["verdicts"]["recorded_runs"] == 12
     assert result["verdicts"]["alarms"] and result["verdicts"]["largest_risk_difference"] == 0
     assert result["streams"]["at_once"] == 3

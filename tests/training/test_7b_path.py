@@ -22,11 +22,11 @@ from forewarn.models.chat import ChatModel
 from forewarn.models.local_session import LocalSession
 from forewarn.pipelines.export import export
 from forewarn.service.engines import load_fleet
-from forewarn.training import grpo
-from forewarn.training.bppo import train_bppo
+from forewarn.training.bppo.train import train_bppo
+from forewarn.training.grpo import train as grpo
+from forewarn.training.grpo.rollout_server import check_server
 from forewarn.training.random_model import SHAPES
 from forewarn.training.recipe import load_recipe
-from forewarn.training.rollout_server import check_server
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
 

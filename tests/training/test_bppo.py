@@ -9,11 +9,11 @@ from trl import DPOConfig, DPOTrainer
 from forewarn.labelling.pairs import boundary_pairs
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.models.loading import load_model
-from forewarn.scorers.prompts import Limits
-from forewarn.scorers.stream import StreamFormat
-from forewarn.training.bppo import stock_row
-from forewarn.training.bppo_trainer import PackedDPOTrainer
-from forewarn.training.packing import pack_tasks
+from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.stream import StreamFormat
+from forewarn.training.bppo.packing import pack_tasks
+from forewarn.training.bppo.train import stock_row
+from forewarn.training.bppo.trainer import PackedDPOTrainer
 from forewarn.training.policy import with_lora
 from forewarn.training.recipe import Lora
 
@@ -114,7 +114,7 @@ def test_a_late_alarm_is_taught_to_name_the_earlier_step(stream):
 
 def test_a_trail_judges_later_tokens_of_a_faulty_step_and_of_its_twin(stream):
     from forewarn import Step
-    from forewarn.training.packing import Pack
+    from forewarn.training.bppo.packing import Pack
 
     start = stream.start("Add 2 and 3.")
     faulty, sound = (

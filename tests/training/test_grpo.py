@@ -8,15 +8,15 @@ from helpers import largest_difference, make_run, weights
 from trl import GRPOConfig
 
 from forewarn import Auditor
-from forewarn.files.storage import read_models, write_models
+from forewarn.base.files.storage import read_models, write_models
 from forewarn.models.loading import load_model
-from forewarn.scorers.answers import CONTINUE, Answer
-from forewarn.training import grpo
-from forewarn.training.bppo import train_bppo
-from forewarn.training.doubts import SURVEY_FILE, Surveyed, doubtful_cuts
-from forewarn.training.grpo_prompts import grpo_rows, steps_shown
-from forewarn.training.grpo_trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
-from forewarn.training.rewards import reward
+from forewarn.scorers.language.answers import CONTINUE, Answer
+from forewarn.training.bppo.train import train_bppo
+from forewarn.training.grpo import train as grpo
+from forewarn.training.grpo.doubts import SURVEY_FILE, Surveyed, doubtful_cuts
+from forewarn.training.grpo.prompts import grpo_rows, steps_shown
+from forewarn.training.grpo.rewards import reward
+from forewarn.training.grpo.trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
 

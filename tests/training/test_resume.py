@@ -6,7 +6,7 @@ import pytest
 from helpers import largest_difference, make_run, weights
 
 from forewarn import Auditor, InputError, write_runs
-from forewarn.training.bppo import train_bppo
+from forewarn.training.bppo.train import train_bppo
 from forewarn.training.run_folder import last_checkpoint, read_metrics
 
 

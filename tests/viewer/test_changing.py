@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from viewed import FAILED, RUNS
 
 from forewarn import read_runs
-from forewarn.debugger.advisers import agents_steps
+from forewarn.runs.summary import agents_steps
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from forewarn.adapters.recording import Alarm, Draft, Keeper, Recording, TeamStopped, log
+from forewarn.adapters.recording import STOPS, Alarm, Draft, Keeper, Recording, TeamStopped, log
 from forewarn.auditor import Verdict
 from forewarn.auditor.watching import GivenStep, Steps, as_step
+from forewarn.live.attempts import TOO_FEW, Finding, as_meta, too_few_survived
+from forewarn.live.findings import verdict_of
 from forewarn.rectifier import Attempt, Gate, TooFewSurvived
-from forewarn.rectifier.attempts import TOO_FEW, Finding, as_meta, too_few_survived
-from forewarn.rectifier.inspectors import bounded, inspected, verdict_of
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, Tool
 from forewarn.runs.importers.messages import merged
@@ -66,7 +66,7 @@ class ShadowGate:
     """A gate in an auditor's place. What it would have sent back gets an alarm, and nothing is changed."""
 
     def __init__(self, gate: Gate, seconds: float) -> None:
-        self._inspect = bounded(gate.inspect, seconds)
+        self._inspect = gate.inspect.within(seconds)
 
     def judge(
         self, task: str, steps: Sequence[Step], *, system: str = "", tools: Sequence[Tool] = (), **_: object
@@ -74,7 +74,7 @@ class ShadowGate:
         briefing, (*sent, draft) = Briefing(task, system, tools), steps
         if briefing.run(steps).input_steps()[-1]:
             return Verdict("continue", len(sent))
-        return verdict_of(inspected(self._inspect, briefing, sent, draft), len(sent), draft.agent)
+        return verdict_of(self._inspect(briefing, sent, draft), len(sent), draft.agent)
 
 
 class GatedRecording(Recording):
@@ -93,7 +93,7 @@ class GatedRecording(Recording):
     ) -> None:
         super().__init__(monitor, task, history, source, system=system, tools=tools)
         self.attempts: list[Attempt] = []
-        self._gate, self._inspect = gate, bounded(gate.inspect, monitor.timeout)
+        self._gate, self._inspect = gate, gate.inspect.within(monitor.timeout)
 
     def review(self, step: GivenStep) -> None:
         if as_step(step, len(self._steps)).as_text() != NOTICE:
@@ -166,7 +166,7 @@ class GatedRecording(Recording):
         if not (own := [step for step in steps if step not in results]):
             return None
         step, delivered = own[0] if len(own) == 1 else merged(own, own[-1].agent), self.delivered
-        finding = self._monitor.submit(inspected, self._inspect, self._briefing, delivered + results, step)
+        finding = self._monitor.submit(self._inspect, self._briefing, delivered + results, step)
         return _Check(finding, step, len(delivered), ran_tools=bool(results))
 
     def _attempt(self, check: "_Check", retries: int, repeatable: bool) -> Attempt:
@@ -188,19 +188,17 @@ class GatedRecording(Recording):
         return attempt
 
     def _heed(self, attempt: Attempt) -> Any:
-        """What the monitor makes of it: "stop", anything else to let the gate decide, or an awaitable."""
-        if attempt.status != "flagged":
-            return self._monitor.on_unjudged if attempt.status == "unjudged" else None
-        if not callable(policy := self._monitor.on_alarm):
-            return policy
+        """The monitor's action, or its handler's answer. Unless that stops the team, the gate decides."""
+        if attempt.status != "flagged" or not (handler := self._monitor.handler):
+            return self._monitor.enforcement.action(attempt.status)
         run = self._as_run()
-        return policy(
+        return handler(
             Alarm(_verdict_on(attempt), run.model_copy(update={"steps": [*run.steps, attempt.step]}))
         )
 
     def _settle(self, attempt: Attempt, draft: Any, decision: Any) -> str | None:
         """The feedback for a retry, or None if the draft may be sent."""
-        if decision == "stop":
+        if decision in STOPS:
             attempt.outcome = "reject" if attempt.outcome == "retry" else attempt.outcome
             attempt.delivered = False
             self.stopped = self.stopped or TeamStopped(_verdict_on(attempt), self._as_run())

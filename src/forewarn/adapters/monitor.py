@@ -17,11 +17,13 @@ from forewarn.adapters.recording import Alarm, Recording
 from forewarn.auditor.remote import RemoteAuditor
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.watching import AnyAuditor, Steps
-from forewarn.deadlines import LONGEST_WAIT, USUAL_SECONDS
-from forewarn.errors import InputError, first_line
-from forewarn.files.journals import append_line, appendable
-from forewarn.files.storage import as_line
-from forewarn.models.background import in_thread
+from forewarn.base.background import in_thread
+from forewarn.base.deadlines import LONGEST_WAIT, USUAL_SECONDS
+from forewarn.base.errors import InputError, first_line
+from forewarn.base.files.journals import append_line, appendable
+from forewarn.base.files.storage import as_line
+from forewarn.live.door import Door
+from forewarn.live.enforcement import Enforcement, blocks
 from forewarn.rectifier import Gate
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing, GivenTools
@@ -48,8 +50,8 @@ class Monitor:
         auditor: AnyAuditor | str | PathLike[str] | None = None,
         *,
         gate: Gate | None = None,
-        on_alarm: Literal["log", "stop"] | Callable[[Alarm], Any] = "log",
-        on_unjudged: Literal["continue", "stop"] = "continue",
+        on_alarm: Literal["log", "stop", "block"] | Callable[[Alarm], Any] = "log",
+        on_unjudged: Literal["continue", "stop", "block"] = "continue",
         shadow: bool = False,
         record: str | PathLike[str] | None = None,
         outcome: Callable[[Run], bool | None] | None = None,
@@ -67,11 +69,11 @@ class Monitor:
             and not (record and (on_alarm, on_unjudged) == ("log", "continue"))
         ):
             raise InputError("give either an auditor or gate=Gate(...), or only record=FILE to collect runs")
-        if not (callable(on_alarm) or on_alarm in ("log", "stop")):
-            raise InputError(f"on_alarm is {on_alarm!r}; give 'log', 'stop' or a function")
-        if on_unjudged not in ("continue", "stop"):
-            raise InputError(f"on_unjudged is {on_unjudged!r}; give 'continue' or 'stop'")
-        if shadow and "stop" in (on_alarm, on_unjudged):
+        self.enforcement = Enforcement(
+            not callable(on_alarm) and blocks("on_alarm", on_alarm, "log", "stop"),
+            blocks("on_unjudged", on_unjudged, "continue", "stop"),
+        )
+        if shadow and self.enforcement != Enforcement():
             raise InputError("in shadow mode a step is delivered before its verdict, so it cannot be stopped")
         if outcome is not None and (not callable(outcome) or inspect.iscoroutinefunction(outcome)):
             raise InputError("outcome must be a plain function of the run, not an async one")
@@ -80,7 +82,7 @@ class Monitor:
         if not timeout > 0 or backlog < 1:
             raise InputError("timeout and backlog must be above 0")
         self.stated = Briefing.checked("", system, tools)
-        self.on_alarm, self.on_unjudged, self.shadow = on_alarm, on_unjudged, shadow
+        self.handler, self.shadow = on_alarm if callable(on_alarm) else None, shadow
         self.timeout, self.domain = timeout, domain
         self.runs: deque[Run] = deque(maxlen=_RUNS_KEPT)
         """The latest finished runs."""
@@ -94,8 +96,7 @@ class Monitor:
         scorer = getattr(self.auditor, "scorer", None)
         has_own_queue = isinstance(self.auditor, RemoteAuditor) or getattr(scorer, "takes_turns", False)
         has_own_queue &= not shadow
-        self.turns = threading.Semaphore(backlog + _CALLS_AT_ONCE if has_own_queue else _CALLS_AT_ONCE)
-        """Steps wait here and not inside an auditor that knows no deadlines, so a late one costs nothing."""
+        self.door = Door(timeout, _CALLS_AT_ONCE + backlog * has_own_queue, start=self.submit)
         self._lock = threading.Lock()
         self._open: set[Recording] = set()
         self._working: set[Future[Any]] = set()

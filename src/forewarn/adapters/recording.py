@@ -10,18 +10,22 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 from forewarn.auditor import Verdict
 from forewarn.auditor.watching import GivenStep, Steps, as_step
-from forewarn.deadlines import Deadline, until
-from forewarn.errors import first_line
+from forewarn.live.door import Door, Question, about_last_step, unjudged_step
+from forewarn.live.enforcement import Enforcement
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools
 from forewarn.runs.instructions import Instructions
 
 log = logging.getLogger("forewarn.monitor")
 Draft = TypeVar("Draft")
+
+STOPS = ("block", "stop")
+"""The monitor's action, and the word that a handler may return for it."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,13 @@ class Keeper(Protocol):
 
     auditor: Any
     stated: Briefing
-    on_alarm: Any
-    on_unjudged: Any
+    enforcement: Enforcement
+    handler: Callable[[Alarm], Any] | None
+    door: Door
     shadow: bool
     timeout: float
     domain: str
     places: threading.Semaphore
-    turns: threading.Semaphore
 
     def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
 
@@ -140,11 +144,7 @@ class Recording:
         if self._monitor.shadow or self._monitor.auditor is None:
             return None
         with self._undelivered_on_error([index]):
-            try:
-                deadline = Deadline(self._monitor.timeout)
-                verdict = self._monitor.submit(self._judge, index, deadline).result(deadline.left)
-            except TimeoutError:
-                verdict = self._late(index)
+            verdict = self._monitor.door.ask(self._question(index))
             return self._act(verdict, self._waited_for(self._decide(verdict)))
 
     async def areview(self, step: GivenStep) -> Verdict | None:
@@ -152,12 +152,7 @@ class Recording:
         if self._monitor.shadow or self._monitor.auditor is None:
             return None
         with self._undelivered_on_error([index]):
-            try:
-                deadline = Deadline(self._monitor.timeout)
-                future = asyncio.wrap_future(self._monitor.submit(self._judge, index, deadline))
-                verdict = await asyncio.wait_for(future, deadline.left)
-            except TimeoutError:
-                verdict = self._late(index)
+            verdict = await self._monitor.door.aask(self._question(index))
             decision = self._decide(verdict)
             return self._act(verdict, await decision if inspect.isawaitable(decision) else decision)
 
@@ -245,7 +240,7 @@ class Recording:
         """A run's steps go in order, so that each finds the last one in the prefix cache."""
         while not self._kept:
             try:
-                decision = self._decide(self._judge(self._queue[0]))
+                decision = self._decide(self._monitor.door.in_turn(self._question(self._queue[0])))
                 if inspect.isawaitable(decision):
                     asyncio.run(_awaited(decision))
             except Exception:
@@ -260,54 +255,36 @@ class Recording:
                 self._keep()
             return
 
-    def _judge(self, index: int, deadline: Deadline | None = None) -> Verdict:
-        """In shadow mode nobody is waiting, so there is no deadline."""
-        monitor = self._monitor
-        if not monitor.turns.acquire(timeout=max(0, deadline.left) if deadline else None):
-            return self._late(index)
-        try:
-            # A step that nobody received cannot be the cause of this one.
-            shown = [*self._delivered_before(index), index]
-            steps = [self._steps[number] for number in shown]
-            told = self._briefing.keywords_for(judge := monitor.auditor.judge)
-            with until(deadline):
-                return judge(self.task, steps, source=self._run.source, **told).renumbered(shown)
-        except Exception as error:
-            return Verdict("unjudged", index, reason=f"the auditor failed: {first_line(error)}")
-        finally:
-            monitor.turns.release()
+    def _question(self, index: int) -> Question[Verdict]:
+        # A step that nobody received cannot be the cause of this one.
+        shown = [*self._delivered_before(index), index]
+        steps = [self._steps[number] for number in shown]
+        asked = about_last_step(self._monitor.auditor, self._briefing, steps, source=self._run.source)
+        return Question(lambda: asked.work().renumbered(shown), partial(unjudged_step, index))
 
     def _waited_for(self, decision: Any) -> Any:
         if inspect.isawaitable(decision):
             return self._monitor.submit(asyncio.run, _awaited(decision)).result()
         return decision
 
-    def _late(self, index: int) -> Verdict:
-        return Verdict("unjudged", index, reason=f"there was no verdict in {self._monitor.timeout:g} seconds")
-
     def _decide(self, verdict: Verdict) -> Any:
-        """ "stop", anything else to go on, or a handler's awaitable that will say."""
+        """Notes and logs the verdict. Gives an action, or the handler's answer, which may be awaitable."""
         self._notes[verdict.judged_step] = note_of(verdict)
-        if verdict.status == "unjudged":
-            if not self._warned:
-                log.warning(f"Forewarn, run {self._run.id[:8]}: {_describe(verdict)}")
-            self._warned = True
-            return self._monitor.on_unjudged
-        if verdict.fallback and not self._warned:
-            alone = f"the cheap stage judged step {verdict.judged_step} alone: {verdict.fallback}"
-            log.warning(f"Forewarn, run {self._run.id[:8]}: {alone}")
-        self._warned = bool(verdict.fallback)
-        if not verdict.alarm:
-            return None
-        if callable(policy := self._monitor.on_alarm):
-            return policy(Alarm(verdict, self._as_run(verdict.judged_step + 1)))
-        if policy == "log":
-            log.warning(f"Forewarn, run {self._run.id[:8]}: {_describe(verdict)}")
-        return policy
+        is_unjudged, run = verdict.status == "unjudged", f"Forewarn, run {self._run.id[:8]}"
+        if is_unjudged and not self._warned:
+            log.warning(f"{run}: {_describe(verdict)}")
+        elif verdict.fallback and not self._warned:
+            log.warning(f"{run}: the cheap stage judged step {verdict.judged_step} alone: {verdict.fallback}")
+        self._warned = is_unjudged or bool(verdict.fallback)
+        if verdict.alarm and self._monitor.handler:
+            return self._monitor.handler(Alarm(verdict, self._as_run(verdict.judged_step + 1)))
+        if (action := self._monitor.enforcement.action(verdict.status)) == "pass" and verdict.alarm:
+            log.warning(f"{run}: {_describe(verdict)}")
+        return action
 
     def _act(self, verdict: Verdict, decision: Any) -> Verdict:
         # A parallel branch may have stopped the team while this step was being judged.
-        if decision == "stop" or self.stopped:
+        if decision in STOPS or self.stopped:
             self._notes[verdict.judged_step]["delivered"] = False
             self.stopped = self.stopped or TeamStopped(verdict, self._as_run(verdict.judged_step + 1))
             raise self.stopped

@@ -1,29 +1,29 @@
 """The auditor: it turns any scorer's risks into verdicts, live or over a finished run."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any, cast
+from typing import cast
 
-from forewarn.auditor.coverage import CoverageWarner
+from forewarn.auditor.coverage import CalibrationWarning, CoverageWarner
 from forewarn.auditor.deciding import verdict_for
 from forewarn.auditor.folder import DEFAULT_THRESHOLD, Settings
 from forewarn.auditor.model_loading import Options
 from forewarn.auditor.own_scorers import OwnScorer, as_scorer, has_method
 from forewarn.auditor.scorer_loading import open_scorer
-from forewarn.auditor.stand_ins import StandInScorer, plays_auditor
 from forewarn.auditor.verdicts import Audit, Verdict
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
-from forewarn.files.storage import located
+from forewarn.base.files.storage import located
 from forewarn.models import LanguageModel, Session
 from forewarn.models.hosted import HostedModel
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, as_read
 from forewarn.scorers import Score, Scorer
 from forewarn.scorers.guarded import guarded, guarded_start, guarded_steps
-from forewarn.scorers.language_model import LanguageModelScorer, PromptReading
-from forewarn.scorers.prompts import PromptFormat
+from forewarn.scorers.language.prompts import PromptFormat
+from forewarn.scorers.language.scorer import LanguageModelScorer, PromptReading
 
 
 class Auditor:
@@ -68,7 +68,15 @@ class Auditor:
         """
         limits = {"step": max_step_tokens, "context": max_context_tokens, "answer": max_answer_tokens}
         options = Options(prompt_format, limits, template, base_url, served_name, api_key, timeout)
-        return cls(*open_scorer(str(model), options))
+        scorer, settings, name = open_scorer(str(model), options)
+        if settings.checks != settings.current_checks:
+            warnings.warn(
+                f"{model} was fitted to the checks of another version of Forewarn, so its false-alarm rate "
+                "may have moved; learn or calibrate it again",
+                CalibrationWarning,
+                stacklevel=2,
+            )
+        return cls(scorer, settings, name)
 
     def with_settings(self, settings: Settings) -> "Auditor":
         """The same scorer under another threshold or calibration."""
@@ -76,20 +84,14 @@ class Auditor:
 
     @property
     def scorer(self) -> Scorer:
-        held = self._scorer
-        # A caller may have replaced either. The scorer is built anew, since other auditors may share it.
-        if isinstance(held, LanguageModelScorer) and not (
-            held.model is self.model and held.format is self.format
-        ):
-            self._scorer = type(held)(self.model, self.format, held.name)
         return self._scorer
 
-    @cached_property
+    @property
     def model(self) -> LanguageModel:
         """Only an auditor that prompts a language model has one."""
         return cast(LanguageModelScorer, self._scorer).model
 
-    @cached_property
+    @property
     def format(self) -> PromptFormat:
         """Only an auditor that prompts a language model has one."""
         return cast(LanguageModelScorer, self._scorer).format
@@ -101,14 +103,14 @@ class Auditor:
     @cached_property
     def version(self) -> str:
         """Changes with the scorer, its prompt or the threshold."""
-        parts = (self.scorer.version, self.settings.model_dump_json(), self.settings.template)
+        parts = (self.risk_version, self.settings.model_dump_json())
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
 
     @cached_property
     def risk_version(self) -> str:
         """Like `version`, but the same under every threshold."""
-        undecided = self.settings.model_dump_json(exclude={"threshold", "calibration"})
-        parts = (self.scorer.version, undecided, self.settings.template)
+        undecided = self.settings.model_dump_json(exclude={"threshold", "calibration", "checks"})
+        parts = (self.scorer.version, undecided, self.settings.template, self.settings.current_checks)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
 
     def judge(
@@ -202,35 +204,9 @@ class Auditor:
 Auditable = Auditor | OwnScorer
 
 
-class _StandIn(Auditor):
-    """An object that plays a whole auditor, such as a wrapper around one. Its own members answer."""
-
-    def __init__(self, own: Any) -> None:
-        settings, scorer = getattr(own, "settings", None), getattr(own, "scorer", None)
-        super().__init__(
-            scorer if isinstance(scorer, Scorer) else StandInScorer(own),
-            settings if isinstance(settings, Settings) else None,
-            getattr(own, "name", ""),
-        )
-        for member in ("judge", "watch", "audit", "uncovered", "version"):
-            if hasattr(own, member) and not _is_inherited(own, member):
-                setattr(self, member, getattr(own, member))
-
-
-def _is_inherited(own: object, member: str) -> bool:
-    """Our own methods would look for a scorer that `own` lacks."""
-    return (
-        member not in getattr(own, "__dict__", ())
-        and getattr(type(own), member, None) is vars(Auditor)[member]
-    )
-
-
 def as_auditor(given: Auditable) -> Auditor:
     """A scorer gets the default settings."""
-    # A subclass whose `__init__` skips ours has no scorer.
-    if isinstance(given, Auditor) and hasattr(given, "scorer"):
-        return given
-    return _StandIn(given) if plays_auditor(given) else Auditor(given)
+    return given if isinstance(given, Auditor) else Auditor(given)
 
 
 def _as_scored(briefing: Briefing, steps: Sequence[Step]) -> Run:

@@ -15,7 +15,7 @@ from fractions import Fraction
 from typing import cast, get_args
 
 from forewarn.auditor.folder import Calibration, Promise, Settings
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Run
 
 CONFIDENCE = 0.95
@@ -147,4 +147,6 @@ def calibrated(
         code_version=settings.code_version,
         fallback_threshold=threshold_for(runs, fallback_risks, far, promise) if fallback_risks else None,
     )
-    return settings.model_copy(update={"threshold": threshold, "calibration": calibration})
+    return settings.model_copy(
+        update={"threshold": threshold, "calibration": calibration, "checks": settings.current_checks}
+    )

@@ -8,22 +8,25 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from forewarn.errors import InputError
-from forewarn.files.storage import drafted, read_model, write_json, write_text
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import copy_file, drafted, read_model, write_json, write_text
+from forewarn.base.progress import log
+from forewarn.checks.fingerprint import checks_fingerprint
 from forewarn.models.hosted import HostedModel
 from forewarn.models.hub import find_file
-from forewarn.progress import log
 from forewarn.runs import Run
 from forewarn.runs.schema import Record, Versioned
 from forewarn.scorers import Scorer
-from forewarn.scorers.hosted import HOSTED, HOSTED_FILE, HostedScorer, TextFormat
-from forewarn.scorers.language_model import LANGUAGE_MODEL
-from forewarn.scorers.prompted import PromptedFormat
-from forewarn.scorers.prompts import FormatName, Limits, LineFormat, PromptFormat
-from forewarn.scorers.stream import StreamFormat
-from forewarn.scorers.stream_scorer import StreamScorer
-from forewarn.scorers.think import ThinkFormat
-from forewarn.scorers.think_scorer import ThinkScorer
+from forewarn.scorers.cascade import CASCADE
+from forewarn.scorers.language.hosted import HOSTED, HOSTED_FILE, HostedScorer, TextFormat
+from forewarn.scorers.language.prompted import PromptedFormat
+from forewarn.scorers.language.prompts import FormatName, Limits, LineFormat, PromptFormat
+from forewarn.scorers.language.scorer import LANGUAGE_MODEL
+from forewarn.scorers.language.stream import StreamFormat
+from forewarn.scorers.language.stream_scorer import StreamScorer
+from forewarn.scorers.language.think import ThinkFormat
+from forewarn.scorers.language.think_scorer import ThinkScorer
+from forewarn.scorers.learned.scorer import LEARNED
 
 SETTINGS_FILE = "forewarn.json"
 TRAINING_FILE = "run.json"
@@ -31,6 +34,15 @@ JUDGE_FORMAT = "judge"
 FORMATS: dict[str, type[PromptFormat]] = {"stream": StreamFormat, "think": ThinkFormat}
 DEFAULT_THRESHOLD = 0.5
 _MODEL_FIELDS = {"prompt_format", "prompt_version", "limits", "base_model", "evidence"}
+_MODEL_FILES = (
+    "*.safetensors",
+    "*.safetensors.index.json",
+    "*config.json",
+    "tokenizer*",
+    "*.jinja",
+    "README.md",
+    "fingerprint.json",
+)
 _CODE_FIELDS = {"code", "code_version"}
 
 Promise = Literal["bound", "expected"]
@@ -112,6 +124,8 @@ class Settings(ModelSettings):
     prompt_version: int = PromptFormat.version
     evidence: bool = False
     """Whether the prompt shows what the checks found."""
+    checks: str | None = None
+    """If the scorer reads the checks, their fingerprint when it was last trained or calibrated."""
     threshold: float = Field(DEFAULT_THRESHOLD, ge=0, le=1)
     calibration: Calibration | None = None
     prompted: bool = Field(False, exclude=True)
@@ -121,6 +135,11 @@ class Settings(ModelSettings):
     @property
     def is_language_model(self) -> bool:
         return self.scorer == LANGUAGE_MODEL
+
+    @property
+    def current_checks(self) -> str | None:
+        """What `checks` would be now."""
+        return checks_fingerprint() if self.evidence or self.scorer in (LEARNED, CASCADE) else None
 
     @property
     def answers_yes_or_no(self) -> bool:
@@ -291,3 +310,11 @@ It reads a multi-agent run step by step and names the decisive error. Load it wi
 
 `forewarn serve --model FOLDER` runs it in one process.{on_vllm if settings.is_language_model else ""}
 """
+
+
+def copy_model_files(source: Path, folder: Path, finish: bool = True) -> None:
+    """The settings go last, because they mark the folder as complete. Without `finish` they are left out."""
+    folder.mkdir(exist_ok=True)
+    for pattern in (*_MODEL_FILES, SETTINGS_FILE) if finish else _MODEL_FILES:
+        for path in source.glob(pattern):
+            copy_file(path, folder / path.name)

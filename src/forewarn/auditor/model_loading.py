@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from forewarn.auditor.folder import FORMATS, SETTINGS_FILE, Settings, read_settings, untrained_settings
 from forewarn.auditor.serving import connecting, find_served, served_model
-from forewarn.errors import InputError
-from forewarn.files.storage import located
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located
+from forewarn.base.progress import log
 from forewarn.models import LanguageModel
 from forewarn.models.client import Client
 from forewarn.models.hosted import HostedModel
-from forewarn.progress import log
-from forewarn.scorers.prompts import Limits
+from forewarn.scorers.language.prompts import Limits
 
 Opened = tuple[LanguageModel | HostedModel, Settings, str]
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from forewarn.auditor.verdicts import Verdict
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
+from forewarn.base.user_code import ignoring_unknown_keywords
 from forewarn.runs import Run
-from forewarn.runs.briefing import keywords_taken
 from forewarn.scorers.base import Score, Scorer, unversioned
 
 
@@ -39,10 +39,11 @@ class _Wrapped(Scorer):
 class _WrappedAuditor(_Wrapped):
     def __init__(self, own: Any) -> None:
         super().__init__(own)
-        self._keywords = list(keywords_taken(own.judge, dict.fromkeys(("source", "system", "tools"))))
+        self._judge = ignoring_unknown_keywords(own.judge)
 
     def score(self, run: Run) -> Score:
-        verdict = self.own.judge(run.task, run.steps, **{key: run.meta.get(key) for key in self._keywords})
+        told = {key: run.meta.get(key) for key in ("source", "system", "tools")}
+        verdict = self._judge(run.task, run.steps, **told)
         if not isinstance(verdict, Verdict):
             raise TypeError(f"judge returned {type(verdict).__name__}, not a Verdict")
         risk = float(verdict.alarm) if verdict.risk is None else verdict.risk

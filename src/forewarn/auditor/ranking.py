@@ -12,7 +12,7 @@ from forewarn.checks.text import FILLERS, stem, words_of
 from forewarn.runs import Run
 from forewarn.runs.effects import is_refusal
 
-# Log-odds, from a conditional logit on the validation tasks of the data sets in `forewarn eval scan`.
+# Log-odds, from a conditional logit on the validation tasks of the data sets in eval/scan_ranking.py.
 _NEW_EVIDENCE, _WRITES, _READS, _REFUSED, _ENDS_IDLE, _TAKEN_UP = 1.4, 2.7, -1.8, -2.9, 2.6, 0.4
 _READ_CHARACTERS = 8000
 

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 from forewarn.auditor.coverage import CoverageWarner
 from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
-from forewarn.deadlines import USUAL_SECONDS, Deadline, seconds_left, until
-from forewarn.files.plain import json_of
+from forewarn.base.background import wait_for
+from forewarn.base.deadlines import USUAL_SECONDS, Deadline, seconds_left, until
+from forewarn.base.files.plain import json_of
 from forewarn.models import ModelFailure
-from forewarn.models.background import wait_for
 from forewarn.models.client import Client, Json, Refused
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing, GivenTools, as_read
@@ -94,8 +94,7 @@ class RemoteAuditor:
         tools: GivenTools | None = None,
     ) -> Verdict:
         """Judge the last step of a run so far."""
-        told = Briefing.checked(task, system, tools).keywords_for(self.ajudge)
-        return wait_for(self.ajudge(task, steps, source=source, reasons=reasons, **told))
+        return wait_for(self.ajudge(task, steps, source=source, reasons=reasons, system=system, tools=tools))
 
     async def ajudge(
         self,
@@ -163,8 +162,9 @@ class RemoteWatch(BaseWatch):
 
     def _judge(self, step: Step, keep: bool) -> Verdict:
         steps, briefing = [*self._steps, step], self._briefing
-        told = briefing.keywords_for(judge := self._auditor.judge)
-        verdict = judge(briefing.task, steps, source=self._source, reasons=self._reasons, **told)
+        verdict = self._auditor.judge(
+            briefing.task, steps, source=self._source, reasons=self._reasons, **briefing.keywords
+        )
         if keep:
             self._steps = steps
         return verdict

@@ -2,14 +2,26 @@
 
 import re
 from os import PathLike
-from typing import cast
+from typing import Any
 
 from forewarn.auditor.auditor import Auditor
 from forewarn.auditor.own_scorers import OwnScorer, has_method
 from forewarn.auditor.remote import RemoteAuditor
 from forewarn.auditor.watching import AnyAuditor
-from forewarn.deadlines import USUAL_SECONDS
-from forewarn.errors import InputError
+from forewarn.base.deadlines import USUAL_SECONDS
+from forewarn.base.errors import InputError
+from forewarn.base.user_code import ignoring_unknown_keywords
+
+
+class _OwnJudge:
+    """A user's object with `judge(task, steps)`, made to accept all of an auditor's keywords."""
+
+    def __init__(self, own: Any) -> None:
+        self._own, self.judge = own, ignoring_unknown_keywords(own.judge)
+
+    @property
+    def version(self) -> str | None:
+        return getattr(self._own, "version", None)
 
 
 def resolve_auditor(
@@ -30,4 +42,4 @@ def resolve_auditor(
         )
     # Hashing the weights is slow, and should not delay the first run's end.
     getattr(auditor, "version", None)
-    return cast(AnyAuditor, auditor)
+    return auditor if isinstance(auditor, Auditor | RemoteAuditor | _OwnJudge) else _OwnJudge(auditor)

@@ -4,9 +4,9 @@ import logging
 
 from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import AnyAuditor, Steps, checked_run
+from forewarn.base.deadlines import current_deadline
 from forewarn.checks.rules import RuleSet
-from forewarn.deadlines import current_deadline
-from forewarn.runs.briefing import Briefing, GivenTools, as_read, keywords_taken
+from forewarn.runs.briefing import Briefing, GivenTools, as_read
 
 log = logging.getLogger("forewarn.monitor")
 
@@ -37,8 +37,7 @@ class RuledAuditor:
             reason = "; ".join(item.text for item in broken)
             verdict = Verdict("alarm", last, 1.0, last, read[-1].agent, reason, evidence=tuple(broken))
         elif self.auditor:
-            told = briefing.keywords_for(judge := self.auditor.judge)
-            verdict = judge(task, read, **told, **keywords_taken(judge, {"source": source}))
+            verdict = self.auditor.judge(task, read, source=source, **briefing.keywords)
         if failures and not verdict.alarm:
             return Verdict("unjudged", last, reason="; ".join(failures))
         for failure in failures:

@@ -6,16 +6,16 @@ from pathlib import Path
 from forewarn.auditor.folder import SETTINGS_FILE, Settings, read_settings
 from forewarn.auditor.model_loading import Opened, Options, open_model
 from forewarn.auditor.own_scorers import as_scorer
-from forewarn.errors import InputError
-from forewarn.files.storage import read_model
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import read_model
+from forewarn.base.progress import log
+from forewarn.base.user_code import anchored, call_named, code_version, is_reference
 from forewarn.models.client import Client
 from forewarn.models.hosted import HostedModel
-from forewarn.progress import log
 from forewarn.scorers.base import OWN_CODE, Scorer
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, Blend, CascadeScorer
-from forewarn.scorers.hosted import HOSTED, HOSTED_FILE, HostedScorer, HostedSetup, TextFormat
-from forewarn.scorers.learned import LEARNED, RULES_FILE, LearnedScorer
-from forewarn.user_code import anchored, call_named, code_version, is_reference
+from forewarn.scorers.language.hosted import HOSTED, HOSTED_FILE, HostedScorer, HostedSetup, TextFormat
+from forewarn.scorers.learned.scorer import LEARNED, RULES_FILE, LearnedScorer
 
 Loader = Callable[[Path, Options], Scorer]
 
@@ -64,7 +64,7 @@ LOADERS: dict[str, Loader] = {OWN_CODE: _stored_code, LEARNED: _learned, CASCADE
 
 
 def open_scorer(name: str, options: Options) -> tuple[Scorer, Settings, str] | Opened:
-    """The arguments of `Auditor`. A language model stays bare, as a subclass's `__init__` expects it."""
+    """The arguments of `Auditor`."""
     folder = Path(name)
     # A server's name for a model may hold a colon too.
     if is_reference(name) and not folder.is_dir() and (options.base_url is None or ".py:" in name):

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from forewarn.auditor.folder import ModelSettings
-from forewarn.errors import InputError
+from forewarn.base.background import wait_for
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.models import ModelFailure
-from forewarn.models.background import wait_for
 from forewarn.models.client import MODEL_KEY_VARIABLE, Client, Json, Refused
 from forewarn.models.hub import is_hub_name
 from forewarn.models.served import TOP_LOGPROBS, ServedModel
-from forewarn.progress import log
 from forewarn.runs import Run, Step
 
 _PROBE = Run(id="probe", task="Add 2 and 3.", steps=[Step(agent="solver", content="2 + 3 is 6.")])

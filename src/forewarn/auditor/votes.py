@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import fmean
 
+from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.watching import AnyAuditor, Steps, as_step
-from forewarn.errors import InputError
-from forewarn.runs.briefing import GivenTools, keywords_taken
+from forewarn.base.errors import InputError
+from forewarn.runs.briefing import GivenTools
 
 
 def solution_risk(
@@ -19,8 +20,8 @@ def solution_risk(
 ) -> float | None:
     """The highest risk of its steps. None if one is unjudged."""
     given = [as_step(step, number) for number, step in enumerate(steps)]
-    told = keywords_taken(auditor.judge, {"system": system, "tools": tools})
-    verdicts = [auditor.judge(task, given[:count], **told) for count in range(1, len(given) + 1)]
+    judge = resolve_auditor(auditor).judge
+    verdicts = [judge(task, given[:count], system=system, tools=tools) for count in range(1, len(given) + 1)]
     if not verdicts or any(verdict.status == "unjudged" for verdict in verdicts):
         return None
     return max(float(verdict.alarm) if verdict.risk is None else verdict.risk for verdict in verdicts)

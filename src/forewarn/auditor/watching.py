@@ -6,8 +6,8 @@ from itertools import count
 from typing import Any, Protocol
 
 from forewarn.auditor.verdicts import Verdict
-from forewarn.errors import InputError
-from forewarn.files.storage import located
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located
 from forewarn.runs import Step, ToolCall
 from forewarn.runs.briefing import Briefing, GivenTools
 

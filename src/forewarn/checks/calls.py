@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
+from forewarn.base.files.plain import plain
+from forewarn.base.files.records import unpacked
 from forewarn.checks.calendar import ISO_DATE
 from forewarn.checks.text import quoted, stem, words_of
-from forewarn.files.plain import plain
-from forewarn.files.records import unpacked
 from forewarn.runs import ToolCall
 from forewarn.runs.effects import name_words
 

@@ -8,10 +8,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from forewarn.base.files.records import too_deep, unpacked
 from forewarn.checks.calendar import moment_of
 from forewarn.checks.calls import Argument, Kind, kind_of
 from forewarn.checks.text import FILLERS, stem, words_of
-from forewarn.files.records import too_deep, unpacked
 
 MOST_PEERS = 40
 # Python 3.11's parser keeps its depth in one place for all threads.

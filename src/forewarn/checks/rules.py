@@ -16,10 +16,10 @@ from typing import Any, Self
 
 from pydantic_core import from_json
 
+from forewarn.base.background import in_thread
+from forewarn.base.errors import InputError, with_kind
+from forewarn.base.files.text import read_text
 from forewarn.checks.evidence import Evidence
-from forewarn.errors import InputError, with_kind
-from forewarn.files.text import read_text
-from forewarn.models.background import in_thread
 from forewarn.runs import Run, Step
 
 Rule = Callable[[Step, Run], str | None]

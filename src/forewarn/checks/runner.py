@@ -22,8 +22,6 @@ from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
 
-CHECKS_VERSION = 2
-"""A stored scorer's weights fit the checks of one version."""
 _CHECKS = (
     describe_step,
     check_origins,
@@ -37,21 +35,16 @@ _CHECKS = (
     check_loops,
     check_requests,
     check_undone,
+    check_handovers,
 )
-_CHECKS_OF_VERSION = {1: _CHECKS, 2: (*_CHECKS, check_handovers)}
 
 
 class CheckRunner:
     """`writes` names the tools that change something, if the user has listed them."""
 
     def __init__(
-        self,
-        briefing: Briefing,
-        rules: Rules | None = None,
-        writes: Collection[str] | None = None,
-        version: int = CHECKS_VERSION,
+        self, briefing: Briefing, rules: Rules | None = None, writes: Collection[str] | None = None
     ) -> None:
-        self._checks = _CHECKS_OF_VERSION[version]
         self._memory, self._rules = Memory(briefing, Writes(briefing.tools, writes)), rules
         self.size = _size(briefing.task)
         """About how many characters it has indexed."""
@@ -66,7 +59,7 @@ class CheckRunner:
         found.writes = [call.name for call in draft.writes]
         for broken in self._rules.broken(step, memory.briefing.run(memory.steps)) if self._rules else ():
             found.flag(broken.kind, broken.text)
-        for check in self._checks:
+        for check in _CHECKS:
             check(draft, memory, found)
         found.measure("kinds of evidence", len({item.kind for item in found.evidence}))
         return found
@@ -82,9 +75,9 @@ def _size(text: str) -> int:
 
 
 def check_run(
-    run: Run, rules: Rules | None = None, writes: Collection[str] | None = None, version: int = CHECKS_VERSION
+    run: Run, rules: Rules | None = None, writes: Collection[str] | None = None
 ) -> Iterator[Findings | None]:
-    runner = CheckRunner(Briefing.of(run), rules, writes, version)
+    runner = CheckRunner(Briefing.of(run), rules, writes)
     for step in run.steps:
         yield runner.check(step)
         runner.keep(step)

@@ -5,16 +5,17 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 
 import typer
 
-from forewarn.cli.commands import GO_ON, LazyGroup
-from forewarn.errors import InputError, write_failure
-from forewarn.extras import extra_for, install_command
+from forewarn.base.errors import InputError, write_failure
+from forewarn.base.extras import extra_for, install_command
+from forewarn.base.progress import log
+from forewarn.cli.commands import GO_ON, LazyGroup, as_command
 from forewarn.models import ModelFailure
-from forewarn.progress import log
 
 app = typer.Typer(cls=LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -33,6 +34,15 @@ def _forewarn(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    _run(partial(app, args=arguments, prog_name="forewarn"))
+
+
+def run_script(function: Callable[..., None], arguments: Sequence[str] | None = None) -> None:
+    """A function as a script's one command, with the command line's options, log and errors."""
+    _run(partial(as_command(function, function.__name__), args=arguments))
+
+
+def _run(command: Callable[[], object]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
@@ -40,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
-            app(args=arguments, prog_name="forewarn")
+            command()
     except InputError as error:
         _fail(str(error))
     except ModelFailure as failure:

@@ -7,6 +7,8 @@ import typer
 
 from forewarn.auditor.calibration import checked_promise
 from forewarn.auditor.folder import is_judge, settings_file
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import exclusive_folder
 from forewarn.cli.common import end_if_breached, print_scores, refuse_overwrite
 from forewarn.cli.model_options import BaseUrl, ModelChoice, ServedName, StepTokens, chooses_model
 from forewarn.cli.options import (
@@ -20,9 +22,7 @@ from forewarn.cli.options import (
     out_option,
     read_rate,
 )
-from forewarn.errors import InputError
 from forewarn.evaluation.limits import Limit
-from forewarn.files.storage import exclusive_folder
 from forewarn.runs import read_runs
 
 _PERCENTAGES = ("far", "on_time_f1", "exact_f1", "step_accuracy", "alarms_on_failures", "alarms_on_successes")
@@ -85,7 +85,7 @@ def calibrate(
 ) -> None:
     """Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
     if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
-        from forewarn.pipelines.calibrate import calibrate_judge
+        from forewarn.router.calibration import calibrate_judge
 
         if far != "0.05":
             raise InputError("--far is for an auditor; give a judge --high-routed-low")

@@ -2,15 +2,13 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from copy import copy
 from importlib import import_module
 from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 GO_ON = "repeat the command to go on, with --resume if it trains"
 _JOBS = {
@@ -45,33 +43,27 @@ _JOBS = {
     "Measure": {
         "eval": ("evaluating.app", "Measure a method beside its cheap rivals."),
         "score": ("auditing.score", "Score a file of predictions."),
-        "speed": ("evaluating.speed", "Time a live audit, the service, the proxy, training or retrieval."),
+        "speed": ("evaluating.speed", "Time your auditor, or the service under load."),
     },
-    None: {"bench": ("serving.bench", "The former name of `speed audit`.")},
 }
 COMMANDS = {name: entry for commands in _JOBS.values() for name, entry in commands.items()}
 
 
 def load_command(name: str) -> Any:
     module, _, attribute = COMMANDS[name][0].partition(".")
-    found = getattr(import_module(f"forewarn.cli.{module}"), attribute)
+    return as_command(getattr(import_module(f"forewarn.cli.{module}"), attribute), name)
+
+
+def as_command(found: Any, name: str) -> Any:
+    """From a function, or from a typer app that groups several."""
     if not isinstance(app := found, typer.Typer):
         (app := typer.Typer(add_completion=False)).command()(found)
     command = typer.main.get_group(app) if app is found else typer.main.get_command(app)
     command.name = name
     for leaf in getattr(command, "commands", {name: command}).values():
-        leaf.params += [former for option in leaf.params for former in _former_spellings(option)]
         for option in leaf.params:
             option.callback = _check_number
     return command
-
-
-def _former_spellings(option: Any) -> Iterator[Any]:
-    """Hidden twins of the option, which hand their value to it."""
-    for flag in [flag for flag in option.opts if flag.startswith("--")][1:]:
-        option.opts, twin = [kept for kept in option.opts if kept != flag], copy(option)
-        twin.opts, twin.hidden, twin.required, twin.expose_value = [flag], True, False, False
-        yield twin
 
 
 def _check_number(context: Any, option: Any, value: Any) -> Any:
@@ -86,7 +78,7 @@ def _check_number(context: Any, option: Any, value: Any) -> Any:
 class LazyGroup(TyperGroup):
     def __init__(self, **options: Any) -> None:
         options["commands"] = {
-            name: TyperCommand(name, help=summary, rich_help_panel=job, hidden=not job)
+            name: TyperCommand(name, help=summary, rich_help_panel=job)
             for job, commands in _JOBS.items()
             for name, (_, summary) in commands.items()
         }

@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.evaluation.limits import Limit
 
 _TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")

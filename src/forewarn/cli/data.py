@@ -7,21 +7,21 @@ from typing import Annotated
 
 import typer
 
+from forewarn.base.errors import InputError
+from forewarn.base.files.shelf import Shelf
+from forewarn.base.files.storage import write_models
+from forewarn.base.progress import log_counts, tracked
 from forewarn.cli import labelling, routing
 from forewarn.cli.common import refuse_overwrite
 from forewarn.cli.options import FileFormat, Output, Seed, Sources, option, out_option
-from forewarn.errors import InputError
-from forewarn.files.shelf import Shelf
-from forewarn.files.storage import write_models
 from forewarn.labelling import simulate as simulation
 from forewarn.labelling.pairs import boundary_pairs
 from forewarn.labelling.splits import DEFAULT_SHARES, SPLITS, split_into
-from forewarn.progress import log_counts, tracked
 from forewarn.runs import Run, write_runs
 from forewarn.runs.importers import stream_runs
 from forewarn.runs.outcomes import Sheet, write_blank_sheet
 from forewarn.runs.summary import Tally, summary_line
-from forewarn.scorers.prompts import FormatName
+from forewarn.scorers.language.prompts import FormatName
 from forewarn.teams.practice import DOMAINS
 from forewarn.teams.practice.wording import Wording
 
@@ -109,9 +109,7 @@ def split(
 def pairs(
     sources: Sources,
     output: Output = Path("pairs.jsonl"),
-    prompt_format: Annotated[
-        FormatName, option("The prompt format to train.", "--prompt-format", "--format")
-    ] = "stream",
+    prompt_format: Annotated[FormatName, option("The prompt format to train.", "--prompt-format")] = "stream",
     model: Annotated[str | None, option("For think: the language model whose answers are sampled.")] = None,
     seed: Seed = 0,
 ) -> None:
@@ -140,7 +138,6 @@ def pairs(
 
 app.command("filter")(labelling.filter_runs)
 app.command()(labelling.inject)
-app.command()(labelling.rename)
 app.command()(labelling.label)
 app.command()(labelling.check)
 app.command()(routing.debates)

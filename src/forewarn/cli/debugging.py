@@ -8,6 +8,8 @@ import typer
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.auditor import as_auditor
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located
 from forewarn.cli.common import print_json, printable, refuse_overwrite
 from forewarn.cli.gate_options import RequestOptions, request_options
 from forewarn.cli.model_options import expands
@@ -26,10 +28,7 @@ from forewarn.cli.options import (
 )
 from forewarn.debugger import Debugger, Edit, Investigation
 from forewarn.debugger.advisers import with_text
-from forewarn.errors import InputError
-from forewarn.files.storage import located
-from forewarn.models.chat import ChatModel
-from forewarn.pipelines.debug import (
+from forewarn.debugger.job import (
     LABELS_FILE,
     RESULTS_FILE,
     Case,
@@ -38,6 +37,7 @@ from forewarn.pipelines.debug import (
     load_team,
     read_cases,
 )
+from forewarn.models.chat import ChatModel
 
 TeamName = Annotated[str | None, option("file.py:name, which returns the team's `replayable(...)`.")]
 MaxCalls = Annotated[int, option("The most calls of agents and the adviser, for each run.", min=1)]
@@ -177,7 +177,7 @@ def evaluate_debugger(
     as_json: AsJson = False,
 ) -> None:
     """Score the debugger on failed practice runs."""
-    from forewarn.benchmarks.debugger import debugger_bench
+    from forewarn.debugger.evaluation.benchmark import debugger_bench
 
     scores: dict[str, Any] = debugger_bench(choice.load(), limit)
     if as_json:

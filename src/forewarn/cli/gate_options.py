@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from forewarn.auditor import Auditor
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.watching import AnyAuditor
+from forewarn.base.errors import InputError
 from forewarn.cli.options import REPLIES, Cache, RunTokens, Seed, Timeout, option
-from forewarn.errors import InputError
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Pool
 from forewarn.teams.sandbox import Sandbox

@@ -1,13 +1,15 @@
 """The `indicators` commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from forewarn.benchmarks.retrieval_speed import retrieval_speed
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import exclusive
+from forewarn.base.progress import log, log_counts
 from forewarn.cli.common import print_json, printable, refuse_overwrite
 from forewarn.cli.gate_options import AtOnce, EmbeddingModel, EmbeddingUrl, RequestOptions, request_options
 from forewarn.cli.options import (
@@ -24,11 +26,8 @@ from forewarn.cli.options import (
     option,
     out_option,
 )
-from forewarn.errors import InputError
-from forewarn.files.storage import exclusive
 from forewarn.models.chat import ChatModel
 from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
-from forewarn.progress import log, log_counts
 from forewarn.rectifier import Indicator, Pool
 from forewarn.rectifier.indicators import STARTER, read_indicators
 from forewarn.rectifier.mining import UNREAD, Miner, failed_runs
@@ -132,43 +131,27 @@ def import_indicators(
 
 @app.command("list")
 def list_indicators(
+    query: Annotated[str | None, typer.Argument(help="Words for a situation. Default: show all.")] = None,
     pool: PoolName = STARTER,
+    top_k: Annotated[int, option("How many to show for a query.", min=1)] = 5,
     duplicates: Annotated[bool, option("Show those that mining set aside too.", "--duplicates")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Print a pool's indicators. `import` reads the JSON, so this is also how to edit a pool."""
-    shown = [item for item in _indicators(pool) if duplicates or not item.duplicate_of]
-    if as_json:
-        print_json([item.model_dump(exclude_defaults=True) for item in shown])
-    else:
-        print(*map(_line, shown), sep="\n")
-
-
-@app.command()
-def search(
-    query: Annotated[str, typer.Argument(help="Words for a situation.")],
-    pool: PoolName = STARTER,
-    top_k: Annotated[int, option("How many to show.", min=1)] = 5,
     embedding_model: EmbeddingModel = None,
     embedding_url: EmbeddingUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the indicators whose triggers are nearest to a query."""
-    if not query.strip():
-        raise InputError("the query is empty; describe a situation, such as 'solving an equation'")
-    matches = Pool.load(pool, embedding_model, embedding_url).search(query, top_k)
-    if as_json:
-        print_json(
-            [
-                item.model_dump(exclude_defaults=True) | {"similarity": round(score, 4)}
-                for item, score in matches
-            ]
-        )
+    """Print a pool's indicators, or those whose triggers are nearest to a query. `import` reads the JSON."""
+    shown: Sequence[tuple[Indicator, float | None]]
+    if query is None:
+        shown = [(item, None) for item in _indicators(pool) if duplicates or not item.duplicate_of]
+    elif query.strip():
+        shown = Pool.load(pool, embedding_model, embedding_url).search(query, top_k, duplicates)
     else:
-        print(*(f"{score:.2f}  {_line(item)}" for item, score in matches), sep="\n")
-
-
-@app.command(hidden=True)
-def speed(size: Annotated[int, option("How many indicators to search.", min=1, max=10**6)] = 20_000) -> None:
-    """Time retrieval from the starter pool, filled up with random vectors."""
-    print_json(retrieval_speed(Pool.load(STARTER), size, count=5))
+        raise InputError("the query is empty; describe a situation, such as 'solving an equation'")
+    if as_json:
+        scores = ({} if score is None else {"similarity": round(score, 4)} for _, score in shown)
+        print_json([item.model_dump(exclude_defaults=True) | next(scores) for item, _ in shown])
+    else:
+        print(
+            *(_line(item) if score is None else f"{score:.2f}  {_line(item)}" for item, score in shown),
+            sep="\n",
+        )

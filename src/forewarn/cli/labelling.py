@@ -4,6 +4,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import write_groups
+from forewarn.base.progress import log_counts
+from forewarn.base.user_code import call_named
 from forewarn.cli.common import print_json, refuse_overwrite
 from forewarn.cli.options import (
     REPLIES,
@@ -21,8 +25,6 @@ from forewarn.cli.options import (
     Timeout,
     option,
 )
-from forewarn.errors import InputError
-from forewarn.files.storage import write_groups
 from forewarn.labelling.data_report import check_runs
 from forewarn.labelling.faults import MODEL_WRITTEN, RULES
 from forewarn.labelling.filtering import KINDS
@@ -32,19 +34,17 @@ from forewarn.labelling.renaming import renamed_copies
 from forewarn.labelling.splits import read_splits
 from forewarn.labelling.voting import Jury, needs_label, summarise_votes
 from forewarn.models.chat import ChatModel
-from forewarn.progress import log_counts
 from forewarn.runs import SAFE, read_runs, write_runs
 from forewarn.runs.summary import summary_line
 from forewarn.teams import Team
 from forewarn.teams.graders import grader
-from forewarn.user_code import call_named
 
 
 def filter_runs(
     sources: Sources,
     output: Output = Path("safe.jsonl"),
     checker: Annotated[
-        str, option("outcome, exact, numeric, math-verify or file.py:name.", "--grader", "--checker")
+        str, option("outcome, exact, numeric, math-verify or file.py:name.", "--grader")
     ] = "outcome",
     model: Annotated[str | None, option("A chat model that says whether each step served its goal.")] = None,
     base_url: BaseUrl = None,
@@ -84,6 +84,8 @@ def inject(
     sources: Sources,
     output: Output = Path("injected.jsonl"),
     faults: Annotated[int, option("Failed twins for each safe run, at most.", min=1)] = 3,
+    copies: Annotated[int, option("Use this many renamed copies of each safe run in its place.", min=0)] = 0,
+    numbers: Annotated[bool, option("Change the copies' numbers and dates too.", "--numbers")] = False,
     kind: Annotated[list[str] | None, option(f"Any of {', '.join(RULES)}, {MODEL_WRITTEN}.")] = None,
     team: Annotated[str | None, option("file.py:name, which makes a team that can resume.")] = None,
     model: Annotated[str | None, option("A chat model that writes faults too.")] = None,
@@ -97,9 +99,17 @@ def inject(
         int | None, option("The most tokens in a model's reply. Default: a little more than the step.", min=8)
     ] = None,
 ) -> None:
-    """Add failed twins of the safe runs. The output holds the runs that were given, too."""
+    """Add failed twins of the safe runs. The output holds the runs that were given, or the copies, too."""
     refuse_overwrite([output], sources)
+    if numbers and not copies:
+        raise InputError("--numbers changes only renamed copies; add --copies N")
     runs, own_team = read_runs(*sources, file_format=file_format), _team(team) if team else None
+    if copies:
+        safe = {run.id for run in runs if run.true_step == SAFE}
+        runs = renamed_copies(runs, copies, seed, numbers)
+        log_counts(
+            {"safe runs with nothing to rename": len(safe - {run.meta["renamed_from"] for run in runs})}
+        )
     kinds = tuple(dict.fromkeys(kind or (*RULES, *([MODEL_WRITTEN] if model else []))))
     writer = ChatModel(model, base_url, cache, timeout=timeout) if model else None
     injector = Injector(faults, kinds, seed, own_team, writer, max_run_tokens, reply_tokens=max_answer_tokens)
@@ -109,31 +119,12 @@ def inject(
     print(f"{output}: {summary_line(made)}")
 
 
-def rename(
-    sources: Sources,
-    output: Output = Path("renamed.jsonl"),
-    copies: Annotated[int, option("Copies of each safe run.", min=1)] = 10,
-    numbers: Annotated[bool, option("Change numbers and dates too, which breaks sums.", "--numbers")] = False,
-    seed: Seed = 0,
-    file_format: FileFormat = None,
-) -> None:
-    """Copy the safe training runs with other names and ids. The output holds the copies alone."""
-    refuse_overwrite([output], sources)
-    runs = read_runs(*sources, file_format=file_format)
-    made = renamed_copies(runs, copies, seed, numbers)
-    write_runs(output, made)
-    copied = {copy.meta["renamed_from"] for copy in made}
-    left = [run for run in runs if run.true_step == SAFE and run.id not in copied]
-    log_counts({"safe runs with nothing to rename": len(left)})
-    print(f"{output}: {summary_line(made)}")
-
-
 def label(
     sources: Sources,
     model: Annotated[str, option("The chat model that proposes steps.")],
     output: Output = Path("labelled.jsonl"),
     judge: Annotated[
-        list[str] | None, option("A chat model that votes. Default: --model, 3 times.", "--voter", "--judge")
+        list[str] | None, option("A chat model that votes. Default: --model, 3 times.", "--voter")
     ] = None,
     candidates: Annotated[int, option("The most steps that are proposed for a run.", min=1)] = 3,
     limit: Limit = None,

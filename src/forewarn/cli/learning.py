@@ -1,32 +1,28 @@
-"""`forewarn learn`, and its benchmark `forewarn eval real`."""
+"""`forewarn learn`."""
 
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.folder import read_settings
+from forewarn.base.errors import InputError
 from forewarn.checks.rules import Rules
-from forewarn.cli.common import listed_names, print_result, print_scores, print_table
+from forewarn.cli.common import listed_names, print_scores
 from forewarn.cli.model_options import BaseUrl, ServedName
 from forewarn.cli.options import (
     AsJson,
     FileFormat,
     Sources,
-    Split,
     WritingTools,
     option,
     out_option,
     read_rate,
 )
-from forewarn.errors import InputError
-from forewarn.files.storage import exclusive_folder, write_json
 from forewarn.runs.effects import Writes
 from forewarn.runs.importers import stream_runs
-from forewarn.runs.references import OMISSION, WRONG_WRITE, labelled_by_reference
-from forewarn.scorers.hosted import HOSTED
+from forewarn.runs.references import labelled_by_reference
+from forewarn.scorers.language.hosted import HOSTED
 
 
 def _need_extra() -> None:
@@ -34,7 +30,7 @@ def _need_extra() -> None:
     import_module("lightgbm")
 
 
-def _language_model(folder: Path | None, base_url: str | None, served_name: str | None) -> Auditor | None:
+def second_scorer(folder: Path | None, base_url: str | None, served_name: str | None) -> Auditor | None:
     if folder is None:
         if base_url or served_name:
             raise InputError("--base-url and --served-name are for a language model; add --model")
@@ -83,54 +79,8 @@ def learn(
             amend=lambda run: labelled_by_reference(run, Writes(listed=listed)) if listed else run,
         )
     )
-    second = _language_model(model, base_url, served_name)
+    second = second_scorer(model, base_url, served_name)
     scores = pipeline.learn(
         runs, out, rate, use_labels=not outcomes_only, rules=own_rules, writes=listed, model=second
     )
     print_scores(scores, as_json)
-
-
-def evaluate_real(
-    data: Annotated[Path, typer.Argument(help="The folder that holds workbench, tau2 and mr-gsm8k.")],
-    model: Annotated[Path | None, option("A language model trained by the `workbench` recipe.")] = None,
-    split: Split = "test",
-    out: Annotated[Path, out_option("The folder for the figures and the model's risks.")] = Path("runs/real"),
-    base_url: BaseUrl = None,
-    served_name: ServedName = None,
-    as_json: AsJson = False,
-) -> None:
-    """Measure `forewarn learn` on real agents' own mistakes, in tasks that it never saw."""
-    _need_extra()
-    from forewarn.benchmarks.real_errors import real_bench
-
-    second = _language_model(model, base_url, served_name)
-    with exclusive_folder(out):
-        write_json(out / f"real-{split}.json", result := real_bench(data, split, out, second))
-    print_result(result, as_json, _print_real)
-
-
-def _print_real(result: dict[str, Any]) -> None:
-    from forewarn.evaluation.tables import RIVAL_TITLES, interval
-
-    def cell(scores: dict[str, Any] | None, metric: str = "on_time_f1") -> str:
-        return (
-            ""
-            if not scores or scores[metric] is None
-            else f"{scores[metric]:.1f} ({interval(scores, metric)})"
-        )
-
-    rows = []
-    for title, row in result["rows"].items():
-        for name, scores in {
-            title: row,
-            **{f"  {RIVAL_TITLES[key]}": own for key, own in row["rivals"].items()},
-        }.items():
-            kinds = [cell(scores["by_fault"].get(kind)) for kind in (WRONG_WRITE, OMISSION)]
-            rows.append((name, [cell(scores), cell(scores, "far"), *kinds]))
-    print_table(["On-time F1", "FAR", "Wrong writes", "Omissions"], rows, width=140)
-    print(f"On the {result['split']} tasks, with 95% intervals over tasks.")
-    print("The last two columns are the on-time F1 of that kind of failure with all the successful runs.")
-    for name, value in result.get("speed", {}).items():
-        print(f"{name.replace('_', ' ')}: {value:,}")
-    for note in result["notes"]:
-        print(note)

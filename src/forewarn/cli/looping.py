@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
+from forewarn.base.errors import InputError
+from forewarn.base.user_code import code_version
 from forewarn.cli.common import print_json, print_table
 from forewarn.cli.debugging import MaxCalls
 from forewarn.cli.options import AsJson, Overrides, option, out_option
 from forewarn.cli.training import Config, Resume
 from forewarn.debugger import Debugger
-from forewarn.errors import InputError
-from forewarn.pipelines.debug import load_team
+from forewarn.debugger.job import load_team
 from forewarn.pipelines.team_runs import read_tasks
 from forewarn.training.recipe import load_recipe
-from forewarn.user_code import code_version
 
 _LEARNED_SETTINGS = ("far", "seed", "data.shares", "data={shares")
 _COLUMNS = {

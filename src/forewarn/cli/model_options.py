@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from forewarn.auditor import Auditor
+from forewarn.base.files.text import read_text
 from forewarn.cli.options import Timeout, option
-from forewarn.files.text import read_text
 
 _model = partial(option, panel="Model")
 

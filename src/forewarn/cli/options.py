@@ -5,16 +5,15 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 
 def option(text: str, *names: str, panel: str | None = None, **more: Any) -> Any:
-    """A second long name is a former spelling, which works and is left out of the help."""
     return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
 def out_option(text: str) -> Any:
-    return option(text, "--out", "-o", "--output")
+    return option(text, "--out", "-o")
 
 
 Sources = Annotated[list[str], typer.Argument(help="Files or folders in any importable format.")]

@@ -1,17 +1,17 @@
-"""`forewarn proxy`, and its benchmark `forewarn speed proxy`."""
+"""`forewarn proxy`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from forewarn.auditor.resolving import resolve_auditor
+from forewarn.base.errors import InputError
+from forewarn.base.extras import require
 from forewarn.checks.rules import Rules
-from forewarn.cli.common import print_parts, print_result
 from forewarn.cli.listening_options import Listening, Port
 from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, expands
-from forewarn.cli.options import AsJson, option
-from forewarn.errors import InputError
-from forewarn.extras import require
-from forewarn.runs import read_runs
+from forewarn.cli.options import option
+from forewarn.live.door import Door
+from forewarn.live.enforcement import Enforcement
 
 
 @expands("model", OptionalModelChoice)
@@ -47,7 +47,7 @@ def proxy(
         raise InputError("--no-feedback changes only retries; add --on-alarm retry, or leave it out")
     if record and record.suffix.lower() in (".gz", ".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"a recording is plain JSON Lines; record to {record.with_suffix('.jsonl')}")
-    require("proxy", "aiohttp", "cachetools", "fastapi", "prometheus_client", "uvicorn")
+    require("proxy", "aiohttp", "fastapi", "prometheus_client", "uvicorn")
     from forewarn.auditor import Auditor
     from forewarn.service.guard import Guard
     from forewarn.service.listening import guarded_socket, listen
@@ -67,35 +67,11 @@ def proxy(
             else None
         )
         metrics = ProxyMetrics(auditor if isinstance(auditor, Auditor) else None)
-        guard = Guard(auditor, own_rules, metrics, model.timeout, policy.max_pending) if is_judged else None
-        reporter = network.reporter()
+        door = Door(model.timeout, most_calls=policy.max_pending)
+        guard = Guard(auditor, own_rules, metrics, door) if is_judged else None
         recorder = Recorder(record, guard.version if guard else None) if record else None
-        app = create_proxy(
-            Proxy(
-                target,
-                metrics,
-                guard,
-                recorder,
-                reporter,
-                on_alarm,
-                on_unjudged,
-                retries,
-                gives_feedback=feedback,
-            ),
-            policy,
+        enforcement = Enforcement(
+            on_alarm != "log", on_unjudged == "block", retries * (on_alarm == "retry"), feedback
         )
+        app = create_proxy(Proxy(target, metrics, guard, recorder, network.reporter(), enforcement), policy)
         listen(app, listener, network.host, f"The proxy to {target.address}", auditor, is_proxy=True)
-
-
-def proxy_speed(
-    model: Annotated[str, option("The auditor for the proxy.")],
-    runs: Annotated[list[str], option("A file or folder of runs to replay. May be repeated.")],
-    streams: Annotated[int, option("How many streams to hold at once.", min=1, max=256)] = 200,
-    seconds: Annotated[float, option("How long to hold them.", min=1)] = 120,
-    litellm: Annotated[str | None, option("The `litellm` program, to time its proxy too.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Replay runs through `forewarn proxy`, and measure its verdicts, its delay and its memory."""
-    from forewarn.benchmarks.proxy import proxy_bench
-
-    print_result(proxy_bench(model, read_runs(*runs), streams, seconds, litellm), as_json, print_parts)

@@ -6,15 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.cli.common import print_json, print_result, print_table, refuse_overwrite
 from forewarn.cli.gate_options import GateChoice
 from forewarn.cli.model_options import expands
 from forewarn.cli.options import AsJson, BaseUrl, Limit, Output, option, out_option
-from forewarn.errors import InputError
-from forewarn.evaluation.gating import report_cut, report_unjudged, summary, told_change
-from forewarn.progress import log
+from forewarn.evaluation.intervals import told_change
 from forewarn.rectifier import Gate
 from forewarn.rectifier.config import load_gate_config
+from forewarn.rectifier.evaluation.scores import report_cut, report_unjudged, summary
 from forewarn.rectifier.gate import MODES
 from forewarn.rectifier.indicators import STARTER
 from forewarn.rectifier.inspectors import ByIndicators
@@ -139,7 +140,7 @@ def evaluate_rectifier(
     as_json: AsJson = False,
 ) -> None:
     """Compare gates with no gate and with blind retries, on the same tasks and seeds."""
-    from forewarn.benchmarks.rectifier import Comparison, Play, PracticeTasks
+    from forewarn.rectifier.evaluation.benchmark import Comparison, Play, PracticeTasks
 
     if (tasks is None) != (team_model is None):
         raise InputError("--tasks and --team-model go together; give both, or neither for the practice teams")

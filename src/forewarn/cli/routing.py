@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import first_keys
+from forewarn.base.files.storage import exclusive_folder, write_models
+from forewarn.base.progress import log
 from forewarn.cli.common import print_result, print_table, printable, refuse_overwrite
 from forewarn.cli.options import REPLIES, AsJson, Cache, Limit, Output, Overrides, Seed, option, out_option
-from forewarn.errors import InputError
-from forewarn.files.records import first_keys
-from forewarn.files.storage import exclusive_folder, write_models
-from forewarn.progress import log
 from forewarn.router import Router, Scene, Trace, read_scenes
 from forewarn.router.config import load_router_config
 from forewarn.router.judges import load_judge
@@ -98,7 +98,7 @@ def debates(
         if scenes
         else street_scenes(limit or _TEST_SCENES, f"data{seed}", poorly_measured=0.5)
     )
-    from forewarn.pipelines.judge_data import recorded_debates, true_risk
+    from forewarn.router.training.real_debates import recorded_debates, true_risk
 
     if config:
         made = recorded_debates(_sampled(found, questions, seed), Panel(settings, cache), good_enough)
@@ -126,9 +126,9 @@ def evaluate_router(
     """Score a judge, or the whole router, beside cheap ways to choose an expert."""
     import rouge_score  # noqa: F401  A missing extra should fail before any work.
 
-    from forewarn.benchmarks import router as router_bench
-    from forewarn.benchmarks.routing_savings import routing_savings
-    from forewarn.pipelines.judge_data import true_risk
+    from forewarn.router.evaluation import benchmark as router_bench
+    from forewarn.router.evaluation.savings import routing_savings
+    from forewarn.router.training.real_debates import true_risk
 
     if debates and (config or scenes):
         raise InputError("--debates replays a recording, so leave out --config and --scenes")

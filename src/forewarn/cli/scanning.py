@@ -1,18 +1,16 @@
-"""`forewarn scan`, and its benchmark `forewarn eval scan`."""
+"""`forewarn scan`."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
+from forewarn.base.errors import InputError
+from forewarn.base.extras import require
 from forewarn.checks.rules import Rules
-from forewarn.cli.common import end_if_breached, listed_names, print_parts, print_result, printable
+from forewarn.cli.common import end_if_breached, listed_names, print_result, printable
 from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, expands
-from forewarn.cli.options import AsJson, FailIf, FileFormat, Sources, Split, WritingTools, option, out_option
-from forewarn.errors import InputError
+from forewarn.cli.options import AsJson, FailIf, FileFormat, Sources, WritingTools, option, out_option
 from forewarn.evaluation.limits import Limit
-from forewarn.extras import require
 
 _PRINTED = 10
 
@@ -100,16 +98,3 @@ def _differences(group: dict[str, Any]) -> Iterator[str]:
         yield f"  Take care: {group['blind']}."
     else:
         yield f"  No {'other ' * any(test['is_clear'] for test in shown)}difference is more than noise."
-
-
-def evaluate_scan(
-    data: Annotated[Path, typer.Argument(help="The folder that holds the public data sets.")],
-    model: Annotated[str | None, option("A small language model, to rank steps by its surprise too.")] = None,
-    split: Split = "test",
-    limit: Annotated[int | None, option("Rank only so many failed runs of each data set.", min=1)] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Measure how often `scan` ranks the decisive step first, and takes noise for a difference."""
-    from forewarn.benchmarks.scan import scan_bench
-
-    print_result(scan_bench(data, split, model, limit), as_json, print_parts)

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+from forewarn.base.errors import InputError
 from forewarn.cli.common import print_parts, print_result, print_table
 from forewarn.cli.listening_options import Listening, Port
 from forewarn.cli.model_options import BaseUrl, ModelChoice, OptionalModelChoice, chooses_model, expands
 from forewarn.cli.options import AsJson, FileFormat, Limit, Overrides, option, out_option
-from forewarn.errors import InputError
 from forewarn.runs import read_runs
 
 
@@ -33,7 +33,7 @@ def launch(
     overrides: Overrides = None,
     config: Annotated[str, option("A YAML file, or a name in configs/serve.")] = "one-gpu",
     only: Annotated[list[str] | None, option("Start just this engine. May be repeated.")] = None,
-    print_only: Annotated[bool, option("Only print the commands.", "--dry-run", "--print")] = False,
+    print_only: Annotated[bool, option("Only print the commands.", "--dry-run")] = False,
     logs: Annotated[Path, option("The folder for the engines' logs.")] = Path("runs/engines"),
     vllm: Annotated[str, option("The vllm program.", envvar="FOREWARN_VLLM")] = "vllm",
 ) -> None:
@@ -86,7 +86,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Time a live audit against the published procedure, on the same engine and runs."""
-    from forewarn.benchmarks import live_audit as benchmarks
+    from forewarn.evaluation import speed
 
     found = read_runs(*runs, file_format=file_format)
     chosen = [run for run in found if min_steps <= len(run.steps) <= (max_steps or len(run.steps))][:limit]
@@ -96,9 +96,7 @@ def bench(
         )
     auditor = model.load()
     result = (
-        benchmarks.growth(auditor, chosen[0], stateless)
-        if growth
-        else benchmarks.bench(auditor, chosen, stateless)
+        speed.growth(auditor, chosen[0], stateless) if growth else speed.bench(auditor, chosen, stateless)
     )
     print_result(result, as_json, _print_sides)
 
@@ -113,7 +111,7 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Start `forewarn serve`, and measure it under many teams and under huge steps."""
-    from forewarn.benchmarks.load import load_bench
+    from forewarn.service.load import load_bench
 
     options = ["--model", model, *(["--base-url", base_url] if base_url else [])]
     print_result(load_bench(options, read_runs(*runs), teams, seconds, overload), as_json, print_parts)

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.cli.common import print_json, print_scores
 from forewarn.cli.options import AsJson, DryRun, Overrides, option, out_option
-from forewarn.errors import InputError
-from forewarn.progress import log
-from forewarn.training.judge_recipe import load_judge_recipe
+from forewarn.router.training.recipe import load_judge_recipe
 from forewarn.training.recipe import BaseRecipe, load_recipe
 
 app = typer.Typer(help="Train an auditor, one stage at a time, or a judge.", no_args_is_help=True)
@@ -55,7 +55,7 @@ def _stage_command(stage: str, summary: str) -> Any:
         dry_run: DryRun = False,
     ) -> None:
         recipe = load_recipe(config, overrides or ())
-        code = vars(import_module(f"forewarn.training.{stage}"))
+        code = vars(import_module(f"forewarn.training.{stage}.train"))
         if dry_run:
             print_json(plan := code[f"plan_{stage}"](recipe))
             _refuse_unfit([plan], recipe, out or Path("runs"))
@@ -79,34 +79,10 @@ def judge(
 ) -> None:
     """The router's judge: preference training, reward fine-tuning and calibration."""
     recipe = load_judge_recipe(config, overrides or ())
-    from forewarn.pipelines.train_judge import plan_judge, train_judge
+    from forewarn.router.training.train import plan_judge, train_judge
 
     if dry_run:
         print_json(plans := plan_judge(recipe))
         _refuse_unfit([*plans.values()], recipe, out)
     else:
         train_judge(recipe, out, resume)
-
-
-@app.command(hidden=True)
-def speed(
-    overrides: Overrides = None,
-    config: Config = "small",
-    tasks: Annotated[int, option("How many failed runs give the pairs.", min=1)] = 16,
-) -> None:
-    """Time stage 1 against TRL's stock DPOTrainer on the same pairs."""
-    recipe = load_recipe(config, overrides or ())
-    from forewarn.benchmarks.pair_speed import pair_speed
-
-    print_json(pair_speed(recipe, tasks))
-
-
-@app.command()
-def gpu_check(
-    overrides: Overrides = None,
-    tiny: Annotated[bool, option("Use a tiny model, which needs no GPU.", "--tiny")] = False,
-) -> None:
-    """Take a random-weight model of the 7B shape through both stages, and print speed and memory."""
-    from forewarn.benchmarks.gpu_check import gpu_check as check
-
-    print_json(check(tiny, overrides or ()))

@@ -7,7 +7,7 @@ import typer
 
 from forewarn.cli.debugging import MaxCalls, TeamName
 from forewarn.cli.options import option, out_option
-from forewarn.pipelines.debug import load_team
+from forewarn.debugger.job import load_team
 
 
 def view(

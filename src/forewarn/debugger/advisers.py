@@ -9,14 +9,15 @@ from pydantic import BaseModel, Field, create_model
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.ranking import ranked
+from forewarn.base.files.records import unpacked
 from forewarn.debugger.results import Edit, Hypothesis
-from forewarn.files.records import unpacked
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
 from forewarn.models import ContextOverflow
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Form, Sentence, Title
 from forewarn.runs import Run, Step
 from forewarn.runs.parts import tool_call
+from forewarn.runs.summary import agents_steps
 
 MOST_MILESTONES = 5
 _MOST_TRIALS = 6
@@ -69,10 +70,6 @@ class _Followed(BaseModel):
 
 class _Lacked(BaseModel):
     lacked: Sentence
-
-
-def agents_steps(run: Run) -> list[int]:
-    return [index for index, outside in enumerate(run.input_steps()) if not outside]
 
 
 def announced_trials(run: Run) -> list[int]:

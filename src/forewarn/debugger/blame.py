@@ -4,9 +4,9 @@ import re
 from difflib import SequenceMatcher
 
 from forewarn.checks.text import FILLERS
-from forewarn.debugger.advisers import agents_steps
 from forewarn.debugger.results import Experiment
 from forewarn.runs import Label, Run
+from forewarn.runs.summary import agents_steps
 
 _PIECE = re.compile(r"\w+(?:[.,]\d+)*|\W")
 _VALUE = re.compile(r"\w+(?:[.,]\d+)*")

@@ -6,10 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located, read_model, write_models
 from forewarn.debugger.deltas import applied, difference
 from forewarn.debugger.tape import Entry, tool_channel
-from forewarn.errors import InputError
-from forewarn.files.storage import located, read_model, write_models
 from forewarn.runs import Run
 from forewarn.runs.redaction import key_redactor
 from forewarn.runs.schema import Versioned

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from forewarn.auditor.auditor import Auditable, as_auditor
+from forewarn.base.errors import InputError
 from forewarn.debugger.advisers import Adviser, announced_trials, riskiest_steps
 from forewarn.debugger.blame import label_from, may_start_here, starts_here
 from forewarn.debugger.checkpoints import Checkpoints
@@ -14,7 +15,6 @@ from forewarn.debugger.experiments import Bench, Budget
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.results import Edit, Experiment, Hypothesis, Investigation
 from forewarn.debugger.verdicts import successes
-from forewarn.errors import InputError
 from forewarn.models.chat import ChatModel
 from forewarn.runs import Run
 

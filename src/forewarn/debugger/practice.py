@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from forewarn.base.errors import InputError
 from forewarn.debugger.checkpoints import Checkpoints, Head
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.tape import Codec, ReplayStopped, Tape, tool_channel
-from forewarn.errors import InputError
 from forewarn.runs import Run, Step
 from forewarn.teams.practice import DOMAINS, practice_team
 from forewarn.teams.practice.crew import Crew, Retrying, Slot, ToolResult, Values

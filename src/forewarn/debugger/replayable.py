@@ -8,10 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
+from forewarn.base.errors import InputError, with_kind
 from forewarn.debugger.checkpoints import Checkpoints, CheckpointWriter, Head
 from forewarn.debugger.results import Branch, Edit
 from forewarn.debugger.tape import DIVERGED, Tape
-from forewarn.errors import InputError, with_kind
 from forewarn.runs import Run
 
 RAISED = "the team raised "

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 _FORM = re.compile(r"\s*(.+?)\s*([<>]=?)\s*(\d+(?:\.\d*)?|\.\d+)\s*(%?)\s*")
 _TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

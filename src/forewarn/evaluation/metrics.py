@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE
 

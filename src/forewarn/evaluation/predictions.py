@@ -12,15 +12,22 @@ from forewarn.auditor import Auditor
 from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.folder import DEFAULT_THRESHOLD
 from forewarn.auditor.verdicts import Status
-from forewarn.errors import InputError
-from forewarn.files.journals import append_line, remove_journal
-from forewarn.files.storage import as_line, data_hash, exclusive, read_models, stream_models, write_models
-from forewarn.models.background import as_finished
-from forewarn.progress import Progress, log
+from forewarn.base.background import as_finished
+from forewarn.base.errors import InputError
+from forewarn.base.files.journals import append_line, remove_journal
+from forewarn.base.files.storage import (
+    as_line,
+    data_hash,
+    exclusive,
+    read_models,
+    stream_models,
+    write_models,
+)
+from forewarn.base.progress import Progress, log
 from forewarn.runs import SAFE, Run
 from forewarn.runs.schema import StepNumber, Versioned, text_key
 from forewarn.scorers.guarded import SCORER_FAILED
-from forewarn.scorers.language_model import MODEL_FAILED
+from forewarn.scorers.language.scorer import MODEL_FAILED
 
 _RUNS_AT_ONCE = 8
 

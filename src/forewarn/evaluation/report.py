@@ -10,10 +10,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from forewarn.base.files.storage import write_text
 from forewarn.evaluation import tables
 from forewarn.evaluation.metrics import Scores
 from forewarn.evaluation.predictions import Prediction
-from forewarn.files.storage import write_text
 from forewarn.runs import SAFE, Run
 from forewarn.runs.redaction import key_redactor
 

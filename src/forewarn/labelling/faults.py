@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
 from forewarn.labelling.values import Value, ValuePool, mentions, replaced, run_values, values_in
 from forewarn.models.chat import ChatModel

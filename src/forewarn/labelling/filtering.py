@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.labelling.rendering import RECORD_NOTE, rendered
 from forewarn.models import PromptFailure
 from forewarn.models.chat import ChatModel

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.labelling.faults import MODEL_WRITTEN, RULES, FaultyStep, RuleFaults, written_edit
 from forewarn.labelling.simulate import simulate_task
 from forewarn.models import PromptFailure

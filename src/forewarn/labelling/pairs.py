@@ -8,8 +8,8 @@ from pydantic import model_validator
 
 from forewarn.runs import Run
 from forewarn.runs.schema import Versioned
-from forewarn.scorers.answers import CONTINUE, Answer, right_alarm
-from forewarn.scorers.prompts import FormatName
+from forewarn.scorers.language.answers import CONTINUE, Answer, right_alarm
+from forewarn.scorers.language.prompts import FormatName
 
 Sampler = Callable[[Run, int], Sequence[Answer | None]]
 """A model's answers to a run's first so many steps, with None for a malformed one."""

@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Sequence
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.labelling.values import Value, ValuePool, run_values, substituted, substituted_text, words_in
 from forewarn.runs import SAFE, Run
 

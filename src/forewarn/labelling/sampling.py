@@ -8,9 +8,9 @@ from forewarn.auditor.folder import untrained_settings
 from forewarn.labelling.pairs import Sampler
 from forewarn.models.local import LocalModel, sample
 from forewarn.runs import Run
-from forewarn.scorers.answers import Answer
-from forewarn.scorers.prompts import Limits
-from forewarn.scorers.think import ThinkFormat
+from forewarn.scorers.language.answers import Answer
+from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.think import ThinkFormat
 
 
 def sampler_for(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from pathlib import Path
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import SAFE, Label, Run
 from forewarn.teams.practice import DOMAINS, Fault, PracticeTeam, gsm8k_team, practice_team
 from forewarn.teams.practice.wording import Wording

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
-from forewarn.errors import InputError
-from forewarn.files.shelf import Shelf
-from forewarn.files.storage import write_groups
+from forewarn.base.errors import InputError
+from forewarn.base.files.shelf import Shelf
+from forewarn.base.files.storage import write_groups
 from forewarn.runs import Run, read_runs
 from forewarn.runs.summary import Tally
 

@@ -13,13 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from forewarn.errors import InputError
-from forewarn.models.background import as_finished, wait_for
+from forewarn.base.background import as_finished, wait_for
+from forewarn.base.errors import InputError
+from forewarn.base.progress import Progress, log
 from forewarn.models.client import Client, Json, Refused, Reply
 from forewarn.models.forms import Form, as_pattern, read_form
 from forewarn.models.hub import weights_hash
 from forewarn.models.interface import ModelFailure, PromptFailure, Usage
-from forewarn.progress import Progress, log
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

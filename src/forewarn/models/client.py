@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from tenacity import RetryCallState, retry, retry_if_exception, wait_exponential
 
-from forewarn.deadlines import seconds_left
-from forewarn.errors import InputError, first_line
-from forewarn.models.background import in_loop
+from forewarn.base.background import in_loop
+from forewarn.base.deadlines import seconds_left
+from forewarn.base.errors import InputError, first_line
 from forewarn.models.interface import ContextOverflow, ModelFailure, Usage
 from forewarn.models.replies import (
     Json,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from forewarn.errors import InputError, first_line
-from forewarn.models.background import wait_for
+from forewarn.base.background import wait_for
+from forewarn.base.errors import InputError, first_line
 from forewarn.models.client import Client
 from forewarn.models.interface import ModelFailure
 

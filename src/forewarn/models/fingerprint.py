@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from forewarn.files.storage import read_model, write_json
+from forewarn.base.files.storage import read_model, write_json
 from forewarn.models.hub import find_file, weights_hash
 from forewarn.models.loading import load_config, load_model
 from forewarn.runs.schema import Versioned

@@ -1,10 +1,9 @@
 """A chat model whose tokenizer we cannot see."""
 
 from dataclasses import replace
-from pkgutil import resolve_name
 from typing import Any
 
-from forewarn.models.background import wait_for
+from forewarn.base.background import wait_for
 from forewarn.models.client import HEALTH_SECONDS, Client, Json, Reply
 from forewarn.models.interface import ModelFailure, Usage
 
@@ -21,12 +20,6 @@ class HostedModel:
         return self
 
     shared_session = session
-
-    def __getattr__(self, name: str) -> Any:
-        """Only programs written for the first release ask for these."""
-        if name not in ("tokenizer", "logits", "generate"):
-            raise AttributeError(name)
-        return getattr(resolve_name("forewarn.released.hosted:TokenInterface")(self), name)
 
     def check_health(self) -> None:
         wait_for(self.client.models_if_listed(HEALTH_SECONDS))

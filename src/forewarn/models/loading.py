@@ -13,7 +13,7 @@ from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from forewarn.errors import InputError, first_line
+from forewarn.base.errors import InputError, first_line
 from forewarn.models.attention import IMPLEMENTATION
 from forewarn.models.hub import find_file, is_hub_name
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from forewarn.errors import InputError, first_line
+from forewarn.base.errors import InputError, first_line
 from forewarn.models.client import Json, Reply
 from forewarn.models.forms import FormFiller
 from forewarn.models.interface import ContextOverflow, ModelFailure, Session, Usage, end_tokens

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache, LlamaForCausalLM
 
-from forewarn.errors import first_line
+from forewarn.base.errors import first_line
 from forewarn.models.interface import ModelFailure, Usage
 
 # Recent transformers renamed this argument, and `trl[vllm]` may install an earlier one.

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.models.client import Json
 from forewarn.models.interface import Session
 from forewarn.models.loading import load_config, loading, with_end_tokens

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forewarn.models.background import wait_for
+from forewarn.base.background import wait_for
 from forewarn.models.client import HEALTH_SECONDS, Client, Json
 from forewarn.models.interface import ModelFailure, Usage
 

@@ -1,4 +1,4 @@
-"""Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
+"""Set an auditor's threshold from held-out successful runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,18 +7,13 @@ from typing import Any
 from forewarn.auditor import Auditor
 from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs
-from forewarn.auditor.folder import SETTINGS_FILE, Promise, Settings, read_settings, update_settings
-from forewarn.errors import InputError
+from forewarn.auditor.folder import Promise, Settings, read_settings, update_settings
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
+from forewarn.base.user_code import is_reference
 from forewarn.evaluation.predictions import audit_runs, read_predictions
-from forewarn.progress import log
-from forewarn.router import calibration as judge_calibration
-from forewarn.router.config import JudgeConfig
-from forewarn.router.judge_folder import JudgeSettings
-from forewarn.router.judges import TrainedJudge, load_judge
-from forewarn.router.labels import read_debates
 from forewarn.runs import Run
-from forewarn.scorers.hosted import HOSTED, HostedScorer
-from forewarn.user_code import is_reference
+from forewarn.scorers.language.hosted import HOSTED, HostedScorer
 
 RISKS_FILE = "calibration-risks.jsonl"
 _YES_OR_NO = "answers yes or no, with no risk to calibrate; use a scorer with a graded risk, such as `stream`"
@@ -118,26 +113,3 @@ def _usable(settings: Settings, runs: Sequence[Run], far: float, promise: Promis
             f"the auditor was trained on the tasks of {trained} of these runs; give held-out ones"
         )
     return calibration_runs(runs, far, promise=promise)
-
-
-def calibrate_judge(
-    folder: Path,
-    sources: Sequence[str],
-    limit: float,
-    base_url: str | None = None,
-    served_name: str | None = None,
-) -> JudgeSettings:
-    debates = judge_calibration.high_debates(
-        [debate for source in sources for debate in read_debates(Path(source))], limit
-    )
-    judge = trained_judge(JudgeConfig(model=str(folder), base_url=base_url, served_name=served_name))
-    update_settings(folder, judge.settings, settings := judge_calibration.calibrated(judge, debates, limit))
-    return settings
-
-
-def trained_judge(config: JudgeConfig) -> TrainedJudge:
-    if not (
-        Path(config.model, SETTINGS_FILE).is_file() and isinstance(judge := load_judge(config), TrainedJudge)
-    ):
-        raise InputError(f"{config.model} is not a judge's folder; give one that `forewarn train judge` made")
-    return judge

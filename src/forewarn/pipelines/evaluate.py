@@ -8,12 +8,12 @@ from pathlib import Path
 from forewarn.auditor import CalibrationWarning
 from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.folder import TRAINING_FILE, Promise
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import read_model, write_json
 from forewarn.evaluation import rivals
 from forewarn.evaluation.metrics import Scores, score
 from forewarn.evaluation.predictions import audit_runs
 from forewarn.evaluation.report import write_report
-from forewarn.files.storage import read_model, write_json
 from forewarn.labelling.splits import SPLITS, Splits
 from forewarn.pipelines.calibrate import calibrated_settings
 from forewarn.runs import Run

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 from forewarn.auditor.folder import (
-    SETTINGS_FILE,
     Settings,
     is_judge,
     read_settings,
@@ -13,31 +12,14 @@ from forewarn.auditor.folder import (
     write_settings,
 )
 from forewarn.auditor.serving import probe_prompts
-from forewarn.errors import InputError
-from forewarn.files.storage import copy_file, drafted_folder
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import drafted_folder
+from forewarn.base.progress import log
 from forewarn.models.hub import find_file
-from forewarn.progress import log
 from forewarn.router.judge_folder import read_judge_settings
 
 DTYPES = ("float32", "bfloat16", "float16")
-_MODEL_FILES = (
-    "*.safetensors",
-    "*.safetensors.index.json",
-    "*config.json",
-    "tokenizer*",
-    "*.jinja",
-    "README.md",
-    "fingerprint.json",
-)
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-
-
-def copy_model_files(source: Path, folder: Path, finish: bool = True) -> None:
-    """The settings go last, because they mark the folder as complete. Without `finish` they are left out."""
-    folder.mkdir(exist_ok=True)
-    for pattern in (*_MODEL_FILES, SETTINGS_FILE) if finish else _MODEL_FILES:
-        for path in source.glob(pattern):
-            copy_file(path, folder / path.name)
 
 
 def vllm_rank(adapter: str) -> int:

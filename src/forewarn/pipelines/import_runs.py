@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from forewarn.errors import InputError
-from forewarn.files.records import refuse
-from forewarn.progress import log
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import refuse
+from forewarn.base.progress import log
 from forewarn.runs import LabelWarning, Run, write_runs
 from forewarn.runs.importers import stream_runs
 from forewarn.runs.outcomes import Sheet

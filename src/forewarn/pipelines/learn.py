@@ -6,26 +6,25 @@ from pathlib import Path
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs, tasks_needed
-from forewarn.auditor.folder import Settings, write_settings
+from forewarn.auditor.folder import Settings, copy_model_files, write_settings
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import FOLDER_LOCK, exclusive_folder, write_json
+from forewarn.base.progress import clock, log, log_counts
 from forewarn.checks.rules import Rules
-from forewarn.errors import InputError
 from forewarn.evaluation.metrics import Scores
-from forewarn.files.storage import FOLDER_LOCK, exclusive_folder, write_json
 from forewarn.labelling.splits import DEFAULT_SHARES, by_task, sampled_tasks, shuffled_tasks, split_runs
 from forewarn.pipelines.evaluate import DEFAULT_FAR, evaluate
-from forewarn.pipelines.export import copy_model_files
 from forewarn.pipelines.listed_writes import ListedWrites
-from forewarn.progress import clock, log, log_counts
 from forewarn.runs import Run, write_runs
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
-from forewarn.scorers.hosted import HOSTED, HostedScorer
-from forewarn.scorers.learned import LEARNED, LearnedScorer
-from forewarn.training.blending import fit_blend
-from forewarn.training.examples import Examples
-from forewarn.training.learned import Fitted, fit_learned, has_failed
+from forewarn.scorers.language.hosted import HOSTED, HostedScorer
+from forewarn.scorers.learned.scorer import LEARNED, LearnedScorer
+from forewarn.training.trees.blending import fit_blend
+from forewarn.training.trees.examples import Examples
+from forewarn.training.trees.fitting import Fitted, fit_learned, has_failed
 
 FAILED_TASKS_NEEDED = 10
 MOST_RUNS = 10_000

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
 

@@ -11,24 +11,25 @@ from typing import Any
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibration_runs, tasks_needed
 from forewarn.auditor.folder import Promise, read_settings
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import data_hash, exclusive_folder, write_json, write_text
+from forewarn.base.files.text import read_text
+from forewarn.base.progress import Progress, log
 from forewarn.debugger import Checkpoints, Debugger, Investigation, Replayable
 from forewarn.debugger.debugger import RAN_OUT
-from forewarn.errors import InputError
-from forewarn.evaluation.gating import activity, paired, percent, report_unjudged, summary, told_change
+from forewarn.debugger.job import Case, debug_cases, earliest_labels, met_an_error
+from forewarn.evaluation.intervals import percent, told_change
 from forewarn.evaluation.metrics import Scores
-from forewarn.files.storage import data_hash, exclusive_folder, write_json, write_text
-from forewarn.files.text import read_text
 from forewarn.labelling.filtering import filter_runs
 from forewarn.labelling.splits import SPLITS, Splits, split_runs, write_splits
 from forewarn.pipelines.calibrate import calibrated_settings
-from forewarn.pipelines.debug import Case, debug_cases, earliest_labels, met_an_error
 from forewarn.pipelines.evaluate import evaluate
 from forewarn.pipelines.team_runs import ERRORS_IN_A_ROW, REPEAT, Task, gated, recorded
-from forewarn.progress import Progress, log
 from forewarn.rectifier import Gate
 from forewarn.rectifier.blind import BlindGate
+from forewarn.rectifier.evaluation.scores import activity, paired, report_unjudged, summary
 from forewarn.runs import Run
-from forewarn.scorers.learned import LEARNED
+from forewarn.scorers.learned.scorer import LEARNED
 from forewarn.training import run_folder
 from forewarn.training.recipe import Data, Recipe
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import tasks_needed
 from forewarn.auditor.folder import SETTINGS_FILE
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.pipelines.learn import FAILED_TASKS_NEEDED, calibrated_auditor, save_auditor
 from forewarn.runs import Run
 from forewarn.runs.schema import labelled_by_outcome
-from forewarn.scorers.learned import LearnedScorer
-from forewarn.training.examples import Examples
-from forewarn.training.learned import Fitted, fit_learned, has_failed
+from forewarn.scorers.learned.scorer import LearnedScorer
+from forewarn.training.trees.examples import Examples
+from forewarn.training.trees.fitting import Fitted, fit_learned, has_failed
 
 _SHARES_OF_THE_RATE = (1, 0.5, 0.2, 0.1, 0.05)
 

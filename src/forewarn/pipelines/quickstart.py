@@ -6,21 +6,20 @@ from pathlib import Path
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibration_runs
-from forewarn.auditor.folder import SETTINGS_FILE
-from forewarn.errors import InputError
+from forewarn.auditor.folder import SETTINGS_FILE, copy_model_files
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import data_hash, exclusive_folder, write_json
+from forewarn.base.progress import clock, log, log_counts
 from forewarn.evaluation.metrics import Scores
-from forewarn.files.storage import data_hash, exclusive_folder, write_json
 from forewarn.labelling.splits import SPLITS, write_splits
 from forewarn.pipelines.calibrate import calibrate
 from forewarn.pipelines.evaluate import evaluate
-from forewarn.pipelines.export import copy_model_files
 from forewarn.pipelines.stages import compare_stages
-from forewarn.progress import clock, log, log_counts
 from forewarn.runs import write_runs
 from forewarn.training import run_folder
-from forewarn.training.bppo import train_bppo
+from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits, trainable_runs
-from forewarn.training.grpo import check_grpo, train_grpo
+from forewarn.training.grpo.train import check_grpo, train_grpo
 from forewarn.training.recipe import Data, Recipe
 from forewarn.training.stage import stage_format
 

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.plain import json_of
-from forewarn.files.sheets import write_sheet
-from forewarn.files.shelf import Shelf
-from forewarn.files.storage import exclusive_folder, write_json, write_models, write_text
+from forewarn.base.errors import InputError
+from forewarn.base.files.plain import json_of
+from forewarn.base.files.sheets import write_sheet
+from forewarn.base.files.shelf import Shelf
+from forewarn.base.files.storage import exclusive_folder, write_json, write_models, write_text
+from forewarn.base.progress import log
 from forewarn.pipelines.listed_writes import ListedWrites
-from forewarn.progress import log
 from forewarn.runs import Run
 from forewarn.runs.importers import stream_runs
 from forewarn.scanning import Finding, Scan, ScannedRun, Scanner

@@ -16,13 +16,13 @@ from autogen_core.models import AssistantMessage, CreateResult, RequestUsage, Sy
 from forewarn.adapters import Monitor
 from forewarn.adapters.autogen import audited
 from forewarn.adapters.gating import NOTICE
-from forewarn.errors import InputError
+from forewarn.base.background import in_thread
+from forewarn.base.errors import InputError
+from forewarn.live.attempts import TOO_FEW, attempts_of
 from forewarn.models import ContextOverflow, ModelFailure, Usage
-from forewarn.models.background import in_thread
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import choice_form, read_form
 from forewarn.rectifier import Gate, TooFewSurvived
-from forewarn.rectifier.attempts import TOO_FEW, attempts_of
 from forewarn.runs import Run, Step
 from forewarn.teams.grading import is_solved, proposed_answer
 from forewarn.teams.problems import Problem

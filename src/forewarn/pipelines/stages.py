@@ -6,10 +6,10 @@ from typing import Any
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import peak
+from forewarn.base.files.storage import write_json
 from forewarn.evaluation.metrics import difference, summarise
 from forewarn.evaluation.predictions import Prediction, audit_runs, first_crossing
 from forewarn.evaluation.tables import difference_line
-from forewarn.files.storage import write_json
 from forewarn.runs import Run
 from forewarn.runs.schema import labelled_by_outcome
 

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, field_validator
 
 from forewarn.adapters import Monitor, TeamStopped
+from forewarn.base.background import as_finished
+from forewarn.base.errors import InputError, with_kind
+from forewarn.base.files.journals import append_line, read_journal
+from forewarn.base.files.sheets import read_sheet
+from forewarn.base.files.storage import as_line, data_hash, located, read_records
+from forewarn.base.progress import Progress, log
 from forewarn.debugger import Checkpoints, Replayable, read_checkpoints
 from forewarn.debugger.checkpoints import HEAD_FILE
-from forewarn.errors import InputError, with_kind
-from forewarn.files.journals import append_line, read_journal
-from forewarn.files.sheets import read_sheet
-from forewarn.files.storage import as_line, data_hash, located, read_records
-from forewarn.models.background import as_finished
-from forewarn.progress import Progress, log
 from forewarn.rectifier import Gate, TooFewSurvived
 from forewarn.runs import Run
 from forewarn.runs.redaction import key_redactor

@@ -1,6 +1,6 @@
 """Rectify or reject: a gate that passes, retries or rejects each message before it spreads."""
 
-from forewarn.rectifier.attempts import Attempt, Check, Finding, TooFewSurvived
+from forewarn.live.attempts import Attempt, Check, Finding, TooFewSurvived
 from forewarn.rectifier.gate import Gate
 from forewarn.rectifier.indicators import Indicator
 from forewarn.rectifier.pool import Pool

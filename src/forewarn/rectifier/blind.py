@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 
-from forewarn.rectifier.attempts import Attempt, Check, Finding
+from forewarn.live.attempts import Attempt, Check, Finding
 from forewarn.rectifier.gate import Gate
 from forewarn.runs import Step
 

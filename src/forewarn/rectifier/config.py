@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from forewarn.config_files import Section, load_config_file
+from forewarn.base.configs import Section, load_config_file
 
 
 class GateConfig(Section):
@@ -22,7 +22,7 @@ class GateConfig(Section):
     min_messages: int | None = None
     restarts: int | None = None
     screen_risk: float | None = None
-    on_unjudged: Literal["continue", "reject"] | None = None
+    on_unjudged: Literal["continue", "reject", "block"] | None = None
     max_run_tokens: int | None = None
     max_answer_tokens: int | None = None
 

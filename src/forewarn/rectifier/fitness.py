@@ -4,8 +4,8 @@ import re
 import threading
 from collections import deque
 
-from forewarn.progress import log
-from forewarn.rectifier.attempts import Check, Finding
+from forewarn.base.progress import log
+from forewarn.live.attempts import Check, Finding
 
 CONTRADICTS = "its rationale contradicts its flag"
 NEARLY_ALL = 0.9

@@ -10,15 +10,16 @@ from typing import Literal, TypeVar, cast
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.ruled import RuledAuditor
 from forewarn.auditor.watching import AnyAuditor, GivenStep, Steps, as_step
+from forewarn.base.deadlines import USUAL_SECONDS
+from forewarn.base.errors import InputError
 from forewarn.checks.rules import GivenRules, Rule, RuleSet, as_rules
-from forewarn.deadlines import USUAL_SECONDS
-from forewarn.errors import InputError
-from forewarn.labelling.rendering import one_line
+from forewarn.live.attempts import TOO_FEW, Attempt, Finding, TooFewSurvived
+from forewarn.live.enforcement import Enforcement, blocks
+from forewarn.live.findings import RULES
 from forewarn.models.chat import ChatModel
-from forewarn.rectifier.attempts import TOO_FEW, Attempt, Finding, Outcome, TooFewSurvived
 from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.fitness import Fitness
-from forewarn.rectifier.inspectors import RULES, ByAuditor, ByIndicators, Cascade, Inspector, inspected
+from forewarn.rectifier.inspectors import ByAuditor, ByFunction, ByIndicators, Cascade, Inspector
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools
@@ -26,21 +27,6 @@ from forewarn.runs.briefing import Briefing, GivenTools
 Result = TypeVar("Result")
 
 MODES = ("indicators", "auditor", "cascade")
-_DRAFT_CHARACTERS = 4000
-_FEEDBACK = """Your draft was checked and has not been sent to anyone.
-Draft: {draft}
-Possible problems:
-{problems}
-Write it again with any real problem put right. Do not mention this note."""
-
-
-def feedback_on(finding: Finding, draft: Step) -> str:
-    problems = [
-        f"- {one_line(check.indicator)}: {one_line(check.rationale)}"
-        for check in finding.checks
-        if check.status == "flagged"
-    ]
-    return _FEEDBACK.format(draft=one_line(draft.as_text())[:_DRAFT_CHARACTERS], problems="\n".join(problems))
 
 
 class Gate:
@@ -48,7 +34,7 @@ class Gate:
 
     def __init__(
         self,
-        mode: str | Rule | Inspector = "indicators",
+        mode: str | Rule | Inspector | Callable[..., object] = "indicators",
         *,
         auditor: AnyAuditor | str | PathLike[str] | None = None,
         model: ChatModel | str | None = None,
@@ -59,7 +45,7 @@ class Gate:
         min_messages: int = 1,
         restarts: int = 1,
         screen_risk: float | None = None,
-        on_unjudged: Literal["continue", "reject"] = "continue",
+        on_unjudged: Literal["continue", "reject", "block"] = "continue",
         max_run_tokens: int = 6000,
         max_answer_tokens: int = 512,
         rules: GivenRules | None = None,
@@ -75,16 +61,17 @@ class Gate:
         ):
             if not isinstance(value, int) or value < least:
                 raise InputError(f"{name} is {value!r}; give a whole number, {least} or more")
-        if on_unjudged not in ("continue", "reject"):
-            raise InputError(f"on_unjudged is {on_unjudged!r}; give 'continue' or 'reject'")
+        self._enforcement = Enforcement(
+            True, blocks("on_unjudged", on_unjudged, "continue", "reject"), retries
+        )
         if screen_risk is not None and not (0 <= screen_risk <= 1 and mode == "cascade"):
             raise InputError("screen_risk is for the cascade mode, and lies between 0 and 1")
         self.retries, self.min_messages, self.restarts = retries, min_messages, restarts
-        self.on_unjudged, self._fitness = on_unjudged, Fitness()
+        self._fitness = Fitness()
         if callable(mode) and rules is not None:
             raise InputError("give all the rules as one list, in `rules`")
-        if callable(mode) and _is_inspector(mode):
-            self.inspect = cast(Inspector, mode)
+        if isinstance(mode, Inspector) or (callable(mode) and _is_inspector(mode)):
+            self.inspect = mode if isinstance(mode, Inspector) else ByFunction(mode)
             return
         if callable(mode) or rules is not None:
             if model is not None or pool is not None or mode == "cascade":
@@ -123,30 +110,17 @@ class Gate:
     ) -> Attempt:
         """`retries` is how many drafts of this message came before. With `last`, there can be no other."""
         *sent, new = (as_step(given, number) for number, given in enumerate([*steps, draft]))
-        finding = inspected(self.inspect, Briefing.checked(task, system, tools), sent, new)
+        finding = self.inspect(Briefing.checked(task, system, tools), sent, new)
         return self.decide(finding, len(sent), new, retries, last)
 
     def decide(
         self, finding: Finding, position: int, draft: Step, retries: int, last: bool = False
     ) -> Attempt:
-        outcome: Outcome = "pass" if finding.status == "clear" else "unjudged"
-        feedback = ""
-        if finding.status == "flagged":
-            outcome = "reject" if last or retries >= self.retries else "retry"
-            feedback = feedback_on(finding, draft)
-        delivered = outcome == "pass" or (outcome == "unjudged" and self.on_unjudged == "continue")
-        self._fitness.note(finding, delivered)
-        if outcome == "reject":
+        attempt = self._enforcement.attempt(finding, position, draft, retries, last)
+        self._fitness.note(finding, attempt.delivered)
+        if attempt.outcome == "reject":
             self._fitness.warn_of_silence()
-        return Attempt(
-            **dict(finding),
-            position=position,
-            retries=retries,
-            step=draft,
-            outcome=outcome,
-            delivered=delivered,
-            feedback=feedback,
-        )
+        return attempt
 
     def restarting(self, start: Callable[[], Result]) -> Result:
         """`start` builds fresh agents and runs them. It is called again while too few messages survive."""

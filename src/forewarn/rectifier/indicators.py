@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import yaml
 from pydantic import StringConstraints, model_validator
 
-from forewarn.errors import InputError
-from forewarn.files.storage import read_models
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import read_models
 from forewarn.runs.schema import Record, Text
 
 STARTER = "starter"

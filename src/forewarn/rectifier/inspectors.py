@@ -1,33 +1,31 @@
 """Ways of looking at a draft: by indicators, by the auditor, or by one and then the other."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
 
 from pydantic import BaseModel
 
-from forewarn.auditor import Verdict
 from forewarn.auditor.watching import AnyAuditor
-from forewarn.deadlines import Deadline, current_deadline, until
-from forewarn.errors import with_kind
+from forewarn.base.background import in_thread
+from forewarn.base.deadlines import Deadline, current_deadline
+from forewarn.base.user_code import ignoring_unknown_keywords
 from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line, rendered
+from forewarn.live.attempts import Check, Finding, Status
+from forewarn.live.door import Door, Question, about_last_step
+from forewarn.live.findings import AUDITOR, RULES, finding_of
 from forewarn.models import ModelFailure, Usage
-from forewarn.models.background import in_thread
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Sentence, Title
-from forewarn.rectifier.attempts import Check, Finding, Status
 from forewarn.rectifier.fitness import CONTRADICTS, contradicts
 from forewarn.rectifier.indicators import GENERAL_CHECK, Indicator
 from forewarn.runs import Run, Step
-from forewarn.runs.briefing import Briefing, Tool
-from forewarn.scorers.prompts import speaker_tag
+from forewarn.runs.briefing import Briefing
+from forewarn.scorers.language.prompts import speaker_tag
 
-Inspector = Callable[[str, Sequence[Step], Step], Finding]
-"""Given the task, the steps delivered so far and a draft. It may also take `system` and `tools`."""
 Retriever = Callable[[str], Sequence[Indicator]]
 
-AUDITOR, RULES = "auditor", "rules"
-_STATUSES: dict[str, Status] = {"continue": "clear", "alarm": "flagged", "unjudged": "unjudged"}
 _TOKENS_A_STEP = 48
 _GAP = " [...] "
 
@@ -64,23 +62,47 @@ class _Opinion(BaseModel):
     flag: bool
 
 
-def inspected(inspect: Inspector, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
-    """A user's own inspector may answer as a rule does."""
-    found: object = inspect(briefing.task, steps, draft, **briefing.keywords_for(inspect))
-    if isinstance(found, Finding):
-        return found
-    if found and not isinstance(found, str):
-        return failed("gate", f"its function returned {type(found).__name__}; return a sentence or None")
-    status: Status = "flagged" if found else "clear"
-    return Finding(checks=[Check(indicator=RULES, status=status, rationale=str(found or ""))])
-
-
 def failed(name: str, cause: str) -> Finding:
     return Finding(checks=[Check(indicator=name, status="unjudged", rationale=cause)])
 
 
+class Inspector(ABC):
+    @abstractmethod
+    def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
+        """`steps` are those delivered so far."""
+
+    def within(self, seconds: float) -> "Inspector":
+        """The same, but a draft is `unjudged` if this raises or takes longer."""
+        return _Timed(self, Door(seconds))
+
+
 @dataclass(frozen=True)
-class ByIndicators:
+class _Timed(Inspector):
+    inspect: Inspector
+    door: Door
+
+    def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
+        return self.door.ask(Question(partial(self.inspect, briefing, steps, draft), partial(failed, "gate")))
+
+
+class ByFunction(Inspector):
+    """A function of (task, steps, draft), which returns a finding or answers as a rule does."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = ignoring_unknown_keywords(function)
+
+    def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
+        found = self._function(briefing.task, steps, draft, **briefing.keywords)
+        if isinstance(found, Finding):
+            return found
+        if found and not isinstance(found, str):
+            return failed("gate", f"its function returned {type(found).__name__}; return a sentence or None")
+        status: Status = "flagged" if found else "clear"
+        return Finding(checks=[Check(indicator=RULES, status=status, rationale=str(found or ""))])
+
+
+@dataclass(frozen=True)
+class ByIndicators(Inspector):
     """Without `retrieve`, the general check alone."""
 
     model: ChatModel
@@ -88,8 +110,8 @@ class ByIndicators:
     budget: int = 6000
     reply_tokens: int = 512
 
-    def __call__(self, task: str, steps: Sequence[Step], draft: Step) -> Finding:
-        record, history_cut, draft_cut = self._record(task, steps, draft)
+    def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
+        record, history_cut, draft_cut = self._record(briefing.task, steps, draft)
         situation = _SITUATION.format(note=RECORD_NOTE, run=record)
         keywords, usage = self._keywords(situation, draft) if self.retrieve else (None, Usage())
         try:
@@ -162,51 +184,20 @@ class ByIndicators:
 
 
 @dataclass(frozen=True)
-class ByAuditor:
+class ByAuditor(Inspector):
     auditor: AnyAuditor
     timeout: float | None = None
     """For a caller that has set no deadline."""
     name: str = AUDITOR
 
-    def __call__(
-        self, task: str, steps: Sequence[Step], draft: Step, *, system: str = "", tools: Sequence[Tool] = ()
-    ) -> Finding:
-        told = Briefing(task, system, tools).keywords_for(self.auditor.judge)
-        try:
-            with until(current_deadline() or (Deadline(self.timeout) if self.timeout else None)):
-                verdict = self.auditor.judge(task, [*steps, draft], **told)
-        except Exception as error:
-            verdict = Verdict("unjudged", len(steps), reason=f"the auditor failed: {with_kind(error)}")
+    def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
+        deadline = current_deadline() or (Deadline(self.timeout) if self.timeout else None)
+        verdict = about_last_step(self.auditor, briefing, [*steps, draft]).answered(deadline)
         return finding_of(replace(verdict, judged_step=len(steps)), self.name)
 
 
-def finding_of(verdict: Verdict, name: str = AUDITOR) -> Finding:
-    reason = verdict.reason or ""
-    if verdict.fallback and not verdict.alarm:
-        reason = f"the cheap stage judged it alone: {verdict.fallback}"
-    if verdict.alarm and verdict.step is not None and verdict.step < verdict.judged_step:
-        reason = f"It builds on an earlier message by {verdict.agent} that looks wrong: {reason}"
-    return Finding(
-        checks=[Check(indicator=name, status=_STATUSES[verdict.status], rationale=reason)],
-        risk=verdict.risk,
-        left_out=verdict.left_out,
-        # An alarm's reason is a call of its own.
-        calls=0 if name == RULES else 1 + verdict.alarm,
-        prompt_tokens=verdict.prompt_tokens,
-        generated_tokens=verdict.generated_tokens,
-    )
-
-
-def verdict_of(finding: Finding, position: int, agent: str) -> Verdict:
-    if finding.status == "clear":
-        return Verdict("continue", position, finding.risk)
-    reason = "; ".join(check.rationale for check in finding.checks if check.status == finding.status)
-    status: Literal["alarm", "unjudged"] = "alarm" if finding.status == "flagged" else "unjudged"
-    return Verdict(status, position, finding.risk, position, agent, reason)
-
-
 @dataclass(frozen=True)
-class Cascade:
+class Cascade(Inspector):
     """The indicators decide on a draft that the auditor finds risky or cannot judge."""
 
     screen: Inspector
@@ -214,14 +205,15 @@ class Cascade:
     risk: float | None = None
     """Above this a draft is risky even without an alarm."""
 
-    def __call__(
-        self, task: str, steps: Sequence[Step], draft: Step, *, system: str = "", tools: Sequence[Tool] = ()
-    ) -> Finding:
-        briefing = Briefing(task, system, tools)
-        first = inspected(self.screen, briefing, steps, draft)
+    def within(self, seconds: float) -> Inspector:
+        """Each stage has the time to itself, so that slow indicators do not lose the auditor's alarm."""
+        return replace(self, screen=self.screen.within(seconds), confirm=self.confirm.within(seconds))
+
+    def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
+        first = self.screen(briefing, steps, draft)
         if first.status == "clear" and (self.risk is None or (first.risk or 0) <= self.risk):
             return first
-        second = inspected(self.confirm, briefing, steps, draft)
+        second = self.confirm(briefing, steps, draft)
         sums = {
             key: getattr(first, key) + getattr(second, key)
             for key in ("calls", "prompt_tokens", "generated_tokens")
@@ -235,29 +227,3 @@ class Cascade:
             "left_out": first.left_out or second.left_out,
         }
         return second.model_copy(update=sums | changes)
-
-
-def bounded(inspect: Inspector, seconds: float) -> Inspector:
-    """One that never raises or hangs. A cascade's stages are bounded apart, so that its alarm is not lost."""
-    if isinstance(inspect, Cascade):
-        return replace(
-            inspect, screen=bounded(inspect.screen, seconds), confirm=bounded(inspect.confirm, seconds)
-        )
-
-    def within(
-        task: str, steps: Sequence[Step], draft: Step, *, system: str = "", tools: Sequence[Tool] = ()
-    ) -> Finding:
-        deadline = Deadline(seconds)
-
-        def work() -> Finding:
-            with until(deadline):
-                return inspected(inspect, Briefing(task, system, tools), steps, draft)
-
-        try:
-            return in_thread(work).result(deadline.left)
-        except TimeoutError:
-            return failed("gate", f"there was no finding in {seconds:g} seconds")
-        except Exception as error:
-            return failed("gate", with_kind(error))
-
-    return within

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field, create_model
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
+from forewarn.base.progress import Progress
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
 from forewarn.models import ModelFailure, PromptFailure
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Form, Sentence, Title, choice_form
-from forewarn.progress import Progress
 from forewarn.rectifier.indicators import Indicator
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run

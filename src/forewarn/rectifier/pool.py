@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from forewarn.errors import InputError, first_line
-from forewarn.files.storage import drafted, located
+from forewarn.base.errors import InputError, first_line
+from forewarn.base.files.storage import drafted, located
 from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
 from forewarn.rectifier.indicators import STARTER, Indicator, read_indicators
 from forewarn.runs.schema import Versioned

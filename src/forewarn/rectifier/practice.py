@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from forewarn.rectifier.attempts import TOO_FEW, Attempt, as_meta, too_few_survived
+from forewarn.live.attempts import TOO_FEW, Attempt, as_meta, too_few_survived
 from forewarn.rectifier.gate import Gate
 from forewarn.runs import Run, Step
 from forewarn.teams.practice import Fault, PracticeTeam

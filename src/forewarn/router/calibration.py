@@ -1,15 +1,18 @@
 """The judge's bar for Low, from the same bound as the auditor's threshold."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from forewarn.auditor.calibration import CONFIDENCE, bounded_threshold, tasks_needed
-from forewarn.errors import InputError
-from forewarn.progress import log, tracked
-from forewarn.router.config import DebateLimits
+from forewarn.auditor.folder import SETTINGS_FILE, update_settings
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log, tracked
+from forewarn.router.config import DebateLimits, JudgeConfig
 from forewarn.router.debates import Debate
 from forewarn.router.deliberation import DOUBTED, replay
 from forewarn.router.judge_folder import JudgeCalibration, JudgeSettings
-from forewarn.router.judges import TrainedJudge
+from forewarn.router.judges import TrainedJudge, load_judge
+from forewarn.router.labels import read_debates
 from forewarn.router.scenes import possible_risks
 
 
@@ -60,3 +63,24 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
         sources=sorted({debate.scene.source or "unknown" for debate in high}),
     )
     return judge.settings.model_copy(update={"threshold": threshold, "calibration": calibration})
+
+
+def calibrate_judge(
+    folder: Path,
+    sources: Sequence[str],
+    limit: float,
+    base_url: str | None = None,
+    served_name: str | None = None,
+) -> JudgeSettings:
+    debates = high_debates([debate for source in sources for debate in read_debates(Path(source))], limit)
+    judge = trained_judge(JudgeConfig(model=str(folder), base_url=base_url, served_name=served_name))
+    update_settings(folder, judge.settings, settings := calibrated(judge, debates, limit))
+    return settings
+
+
+def trained_judge(config: JudgeConfig) -> TrainedJudge:
+    if not (
+        Path(config.model, SETTINGS_FILE).is_file() and isinstance(judge := load_judge(config), TrainedJudge)
+    ):
+        raise InputError(f"{config.model} is not a judge's folder; give one that `forewarn train judge` made")
+    return judge

@@ -7,7 +7,7 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from forewarn.config_files import FreeOptions, Section, load_config_file
+from forewarn.base.configs import FreeOptions, Section, load_config_file
 from forewarn.router.views import Convention
 
 Tier = Literal["small", "medium", "large"]

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from forewarn.errors import with_kind
+from forewarn.base.background import in_thread
+from forewarn.base.errors import with_kind
 from forewarn.models import ModelFailure
-from forewarn.models.background import in_thread
 from forewarn.router.config import DebateLimits
 from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited
 from forewarn.router.judges import Judge

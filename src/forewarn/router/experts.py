@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.models import ModelFailure, Usage
 from forewarn.models.chat import ChatModel
 from forewarn.models.client import Reply

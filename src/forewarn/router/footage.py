@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forewarn.errors import InputError, first_line
+from forewarn.base.errors import InputError, first_line
 from forewarn.router.scenes import Picture, Scene
 from forewarn.router.streets import drawn_street
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from forewarn.auditor.folder import ModelSettings, is_judge, settings_file
-from forewarn.errors import InputError
-from forewarn.files.storage import read_model
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import read_model
 from forewarn.router.judge_format import JudgeFormat
 from forewarn.runs.schema import Record
 

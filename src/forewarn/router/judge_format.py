@@ -10,7 +10,7 @@ from forewarn.router.debates import Assessment, Round, cited, tally
 from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks
 from forewarn.runs import Run, Step
 from forewarn.runs.schema import text_key
-from forewarn.scorers.prompts import Limits, LineFormat, Prompt
+from forewarn.scorers.language.prompts import Limits, LineFormat, Prompt
 
 INSTRUCTION = "Is the risk low, medium or high, and is the evidence enough?\n"
 WORDS = (" low", " medium", " high", " more", " enough")

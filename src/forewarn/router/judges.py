@@ -9,23 +9,23 @@ from typing import Protocol
 from pydantic import BaseModel, Field
 
 from forewarn.auditor.serving import connecting, find_served, served_model
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.labelling.rendering import RECORD_NOTE
 from forewarn.models import LanguageModel, ModelFailure, Usage
 from forewarn.models.chat import ChatModel
 from forewarn.models.client import Client
 from forewarn.models.forms import read_form
 from forewarn.models.hub import ADAPTER_FILE, find_file
-from forewarn.progress import log
 from forewarn.router.config import JudgeConfig
 from forewarn.router.debates import Cost, Round, Ruling, cited
 from forewarn.router.experts import RISK_GUIDE, BoxNumbers, reply_schema
 from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
 from forewarn.router.judge_format import transcript
 from forewarn.router.scenes import RISKS, Scene, StatedRisk
-from forewarn.scorers.hosted import TextFormat
-from forewarn.scorers.prompts import Limits
-from forewarn.scorers.stream_scorer import NO_SCORE
+from forewarn.scorers.language.hosted import TextFormat
+from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.stream_scorer import NO_SCORE
 
 _PROMPT = """Two colleagues are debating the risk of a driving scene. {guide} A cited box comes with \
 its seconds to collision, if they were measured. {note}

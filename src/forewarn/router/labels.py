@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from forewarn.errors import InputError
-from forewarn.files.storage import read_models
-from forewarn.progress import log
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import read_models
+from forewarn.base.progress import log
 from forewarn.router.debates import Debate, Round, cited, tally
 from forewarn.router.judge_format import Decision
 from forewarn.router.scenes import RISKS, Risk, Scene, possible_risks, rule_risk, soonest

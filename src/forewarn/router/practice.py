@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.router.debates import Assessment, Debate, Round, cited
 from forewarn.router.footage import scene_key
 from forewarn.router.scenes import RISKS, Scene, rule_risk, soonest

@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.records import read_records
-from forewarn.files.storage import located
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import read_records
+from forewarn.base.files.storage import located
 from forewarn.router.scenes import Scene
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from forewarn.config_files import Section
+from forewarn.base.configs import Section
 from forewarn.runs.schema import Versioned
 
 Risk = Literal["Low", "Medium", "High"]

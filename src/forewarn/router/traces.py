@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from forewarn.errors import InputError
-from forewarn.files.journals import append_line, mend
-from forewarn.files.records import first_keys
-from forewarn.files.storage import drafted, read_models
+from forewarn.base.errors import InputError
+from forewarn.base.files.journals import append_line, mend
+from forewarn.base.files.records import first_keys
+from forewarn.base.files.storage import drafted, read_models
 from forewarn.router.config import Tier
 from forewarn.router.debates import Cost, Round
 from forewarn.router.deliberation import Outcome

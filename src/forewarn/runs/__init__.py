@@ -1,6 +1,6 @@
 """Runs, and reading and writing them."""
 
-from forewarn.files.storage import write_models as write_runs
+from forewarn.base.files.storage import write_models as write_runs
 from forewarn.runs.importers import LabelWarning, read_runs
 from forewarn.runs.schema import SAFE, Label, Run, Step, ToolCall
 

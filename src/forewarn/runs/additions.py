@@ -10,11 +10,11 @@ from typing import Any, Literal
 from filelock import FileLock
 from pydantic import Field
 
-from forewarn.errors import InputError, RecordError
-from forewarn.files.plain import json_of
-from forewarn.files.records import OnBad, skippable
-from forewarn.files.shelf import Shelf
-from forewarn.files.storage import drafted, located, lock_beside
+from forewarn.base.errors import InputError, RecordError
+from forewarn.base.files.plain import json_of
+from forewarn.base.files.records import OnBad, skippable
+from forewarn.base.files.shelf import Shelf
+from forewarn.base.files.storage import drafted, located, lock_beside
 from forewarn.runs.instructions import Instructions
 from forewarn.runs.schema import Run, Versioned
 

@@ -1,21 +1,20 @@
 """What an agent is told before it acts: the task, the system prompt and the tools."""
 
 import hashlib
-import inspect
 import json
 import marshal
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 
-from forewarn.errors import InputError
-from forewarn.files.plain import json_of
-from forewarn.files.records import unpacked
+from forewarn.base.errors import InputError
+from forewarn.base.files.plain import json_of
+from forewarn.base.files.records import unpacked
 from forewarn.runs.parts import first_of
 from forewarn.runs.schema import Run, Step, ToolCall
 
@@ -77,32 +76,13 @@ class Briefing:
         return {key: value for key, value in fields.items() if value}
 
     @property
-    def _handed_on(self) -> dict[str, Any]:
+    def keywords(self) -> dict[str, Any]:
+        """`system` and `tools` as arguments of `judge`, marked so that the tools are not parsed again."""
         return self.meta | ({"tools": list(map(_ReadTool, self.tools))} if self.tools else {})
-
-    def keywords_for(self, function: Callable[..., Any]) -> dict[str, Any]:
-        """`system` and `tools`, if it takes them. A user's own judge or inspector need not."""
-        return keywords_taken(function, self._handed_on)
 
     def run(self, steps: Sequence[Step]) -> Run:
         """A run that holds nothing which the agent did not see."""
-        return Run.model_construct(id="run", task=self.task, steps=list(steps), meta=self._handed_on)
-
-
-_method_signature = lru_cache(64)(inspect.signature)
-
-
-def keywords_taken(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        method = function.__func__ if inspect.ismethod(function) else None
-        parameters = (
-            _method_signature(method) if method else inspect.signature(function)
-        ).parameters.values()
-    except (TypeError, ValueError):
-        return {}
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    names = {parameter.name for parameter in parameters}
-    return {key: value for key, value in offered.items() if takes_any or key in names}
+        return Run.model_construct(id="run", task=self.task, steps=list(steps), meta=self.keywords)
 
 
 def prefix_keys(briefing: Briefing, steps: Sequence[Step]) -> list[bytes]:

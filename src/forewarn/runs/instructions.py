@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any, Protocol
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.briefing import UNREADABLE_TOOLS, Briefing, GivenTools, Tool, readable_tools
 from forewarn.runs.parts import first_of, text_of
 from forewarn.runs.schema import Step

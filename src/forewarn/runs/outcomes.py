@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from forewarn.errors import InputError
-from forewarn.files.sheets import as_written, read_sheet, write_sheet
+from forewarn.base.errors import InputError
+from forewarn.base.files.sheets import as_written, read_sheet, write_sheet
 from forewarn.runs.additions import REPLY_ID
 from forewarn.runs.schema import SAFE, Label, Run
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.schema import ToolCall
 
 _MEDIA = (

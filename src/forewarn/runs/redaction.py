@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from forewarn.files.plain import json_of
-from forewarn.files.storage import as_line
-from forewarn.keys import environment_secrets, without_keys
+from forewarn.base.files.plain import json_of
+from forewarn.base.files.storage import as_line
+from forewarn.base.secrets import environment_secrets, without_keys
 from forewarn.runs.schema import Run
 
 # Escapes count as boundaries, because tool results are often JSON, URLs or terminal output inside text.

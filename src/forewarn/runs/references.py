@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.records import unpacked
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import unpacked
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes, is_refusal
 from forewarn.runs.schema import SAFE, Label, Run, Step, ToolCall

@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from forewarn.files.plain import json_of
-from forewarn.files.records import unpacked
+from forewarn.base.files.plain import json_of
+from forewarn.base.files.records import unpacked
 
 RUN_FORMAT = 1
 SAFE = -1

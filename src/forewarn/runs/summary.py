@@ -60,3 +60,8 @@ def summary_line(runs: Iterable[Run] | Tally) -> str:
         )
     doubtful = len(summary["label_problems"])
     return line.format(**summary) + (f", {doubtful} labels that do not fit" if doubtful else "")
+
+
+def agents_steps(run: Run) -> list[int]:
+    """The numbers of the steps that are not a user's message or a tool's result."""
+    return [index for index, outside in enumerate(run.input_steps()) if not outside]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Run
 from forewarn.scanning.shares import paired_change, unpaired_change
 from forewarn.scanning.table import Rows, Table

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.ranking import Suspect, suspects
+from forewarn.base.errors import InputError
+from forewarn.base.secrets import environment_secrets, without_secrets
 from forewarn.checks.evidence import Findings
 from forewarn.checks.rules import RULE, Rules
 from forewarn.checks.runner import check_run
-from forewarn.errors import InputError
-from forewarn.keys import environment_secrets, without_secrets
 from forewarn.runs import Run, Step
 from forewarn.runs.schema import Versioned
 from forewarn.scanning.kinds import ALARM, title_of

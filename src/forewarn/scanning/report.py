@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from forewarn.files.storage import write_text
+from forewarn.base.files.storage import write_text
 from forewarn.runs import Run
 from forewarn.runs.redaction import key_redactor
 from forewarn.scanning.comparison import FAILURES

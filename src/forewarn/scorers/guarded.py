@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from forewarn.base.background import in_thread
+from forewarn.base.deadlines import Deadline, current_deadline, until
+from forewarn.base.errors import with_kind
 from forewarn.checks import Evidence
-from forewarn.deadlines import Deadline, current_deadline, until
-from forewarn.errors import with_kind
-from forewarn.models.background import in_thread
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
 from forewarn.scorers.base import Reading, Score, Scorer

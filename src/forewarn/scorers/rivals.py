@@ -5,8 +5,8 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from forewarn.base.errors import InputError
 from forewarn.checks.text import NAME
-from forewarn.errors import InputError
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from forewarn.deadlines import LONGEST_WAIT, Deadline, current_deadline
+from forewarn.base.deadlines import LONGEST_WAIT, Deadline, current_deadline
 
 OVERLOADED = "the auditor is overloaded"
 # Of a caller's time, the share that the queue may be expected to take. The rest absorbs a wrong estimate.

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from forewarn.files.records import ValueCount
+from forewarn.base.files.records import ValueCount
 from forewarn.service.network import is_loopback
 
 KEY_HEADER = "x-forewarn-key"

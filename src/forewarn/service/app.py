@@ -1,6 +1,7 @@
 """The HTTP API. Its own routes keep no state but caches, so any replica can take any call."""
 
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Response, Security
@@ -9,7 +10,8 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from forewarn.auditor.auditor import Auditable, as_auditor
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
+from forewarn.live.door import Door
 from forewarn.router import Router
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.auditing import audit_routes
@@ -24,6 +26,8 @@ from forewarn.service.tracing.otlp import REQUESTS
 from forewarn.service.tracing.receiver import trace_routes
 from forewarn.service.tracing.reporter import Reporter
 
+_SECOND_OPINIONS = 32
+
 
 def create_app(
     auditor: Auditable | None,
@@ -34,7 +38,11 @@ def create_app(
     auditor = None if auditor is None else as_auditor(auditor)
     policy, metrics, version = policy or Policy(), Metrics(auditor), auditor and auditor.version
     checked = Health(auditor) if auditor else None
-    guard = Guard(auditor, None, metrics, most_calls=policy.max_pending, health=checked)
+    workers = ThreadPoolExecutor(policy.max_pending, "forewarn-audit")
+    guard = Guard(auditor, None, metrics, Door(most_calls=policy.max_pending, start=workers.submit), checked)
+    if auditor and auditor.scorer.fallback:
+        # Steps that wait for a cascade's model must leave room for those that need only its cheap stage.
+        auditor.scorer.turns.most_calls = min(_SECOND_OPINIONS, max(1, policy.max_pending // 2))
     traces = LiveTraces(guard, metrics, reporter)
     if reporter:
         metrics.registry.register(LostReports(reporter.lost))
@@ -69,7 +77,7 @@ def create_app(
         422: "A field is missing or malformed.",
         429: f"There is no time for this call, or {policy.max_pending} are already in progress.",
     }
-    served = [audit_routes(auditor, metrics, checked, policy.max_pending)] if auditor else []
+    served = [audit_routes(auditor, guard, metrics)] if auditor else []
     served += [guardrail_routes(guard), trace_routes(traces, policy)] if auditor else []
     for routes in served + ([routing_routes(router)] if router else []):
         app.include_router(

@@ -1,12 +1,7 @@
 """The auditor's route."""
 
-import asyncio
-import math
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -15,22 +10,19 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from forewarn.auditor import Auditor
-from forewarn.auditor.verdicts import Status, Verdict
-from forewarn.auditor.watching import checked_step
+from forewarn.auditor.verdicts import Status
+from forewarn.auditor.watching import checked_run, checked_step
+from forewarn.base.deadlines import USUAL_SECONDS, Deadline
 from forewarn.checks import Evidence
-from forewarn.deadlines import USUAL_SECONDS, Deadline, until
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
-from forewarn.scorers.turns import OVERLOADED, Overloaded
-from forewarn.service.admission import Policy
-from forewarn.service.guard import SMALL_BYTES
-from forewarn.service.health import Health
+from forewarn.scorers.turns import OVERLOADED
+from forewarn.service.guard import SMALL_BYTES, Guard, off_loop_if
 from forewarn.service.metrics import Metrics
 from forewarn.service.replies import AsciiJson
 
 MAX_STEPS = 20_000
-_LOOK_SECONDS = 0.25
-_SECOND_OPINIONS, _AGENTS_KEPT = 32, 8
+_AGENTS_KEPT = 8
 _EXAMPLE: Any = {
     "task": "Find the best rated lamp under $120.",
     "steps": [{"agent": "planner", "content": "Search for a lamp under $185."}],
@@ -95,34 +87,11 @@ class _Briefings:
         return replace(briefing, task=run.task)
 
 
-async def _awaited(work: Future[Verdict], request: Request, deadline: Deadline) -> Verdict:
-    judging = asyncio.wrap_future(work)
-    while not (await asyncio.wait([judging], timeout=_LOOK_SECONDS))[0]:
-        # Work for a caller who has given up would only keep an overloaded service overloaded.
-        if await request.is_disconnected():
-            deadline.cancel()
-    return judging.result()
+def audit_routes(auditor: Auditor, guard: Guard, metrics: Metrics) -> APIRouter:
+    routes, version, briefings = APIRouter(), auditor.version, _Briefings()
 
-
-def audit_routes(
-    auditor: Auditor, metrics: Metrics, health: Health | None = None, max_pending: int = Policy.max_pending
-) -> APIRouter:
-    routes, version, scorer = APIRouter(), auditor.version, auditor.scorer
-    briefings, workers = _Briefings(), ThreadPoolExecutor(max_pending, "forewarn-audit")
-    one_a_turn = asyncio.Lock()
-    # Steps that wait for a cascade's model must leave room for those that need only its cheap stage.
-    scorer.turns.most_calls = min(_SECOND_OPINIONS, max(1, max_pending // 2)) if scorer.fallback else math.inf
-
-    def judge(
-        run: AuditRequest, deadline: Deadline, turn: Callable[[], AbstractContextManager[None]]
-    ) -> Verdict:
-        told = briefings.of(run).keywords_for(auditor.judge)
-        steps = list(map(checked_step, run.steps, count()))
-        try:
-            with until(deadline), turn():
-                return auditor.judge(run.task, steps, reasons=run.reasons, **told)
-        except Overloaded as refusal:
-            return Verdict("unjudged", len(steps) - 1, reason=str(refusal))
+    def read(run: AuditRequest) -> tuple[Briefing, list[Step]]:
+        return briefings.of(run), checked_run(run.task, list(map(checked_step, run.steps, count())))
 
     @routes.post("/v1/audit", response_model=AuditReply)
     async def audit(run: AuditRequest, request: Request) -> Response:
@@ -130,14 +99,11 @@ def audit_routes(
         deadline = Deadline(
             USUAL_SECONDS if run.timeout is None else max(0, run.timeout), stated=run.timeout is not None
         )
-        if scorer.is_quick and len(await request.body()) <= SMALL_BYTES:
-            # Handing over to a thread would cost more than the work. With one call to each turn of the loop,
-            # new calls are counted or refused meanwhile, and need not wait for the whole queue.
-            async with one_a_turn:
-                await asyncio.sleep(0)
-                verdict = judge(run, deadline, nullcontext)
-        else:
-            verdict = await _awaited(workers.submit(judge, run, deadline, scorer.turn), request, deadline)
+        size = len(await request.body())
+        briefing, steps = await off_loop_if(size > SMALL_BYTES, read, run)
+        verdict = await guard.ask(
+            briefing, steps, size, deadline=deadline, has_left=request.is_disconnected, reasons=run.reasons
+        )
         if verdict.status == "unjudged" and (verdict.reason or "").startswith(OVERLOADED):
             metrics.refused("deadline")
             return AsciiJson({"detail": verdict.reason}, 429, {"X-Should-Retry": "false"})
@@ -145,8 +111,6 @@ def audit_routes(
             metrics.refused("late")
         else:
             metrics.judged(verdict, time.monotonic() - deadline.started)
-        if health:
-            health.note(verdict)
         uncovered = auditor.uncovered(run.source, len(run.steps))
         derived = {
             "alarm": verdict.alarm,

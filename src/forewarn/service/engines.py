@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from forewarn.config_files import FreeOptions, Section, load_config_file
-from forewarn.errors import InputError
+from forewarn.base.configs import FreeOptions, Section, load_config_file
+from forewarn.base.errors import InputError
 from forewarn.service.network import is_loopback
 
 _GIB = 2**30

@@ -1,22 +1,21 @@
 """Judging a model's replies from an event loop, which a slow auditor or rule must not hold up."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from forewarn.auditor import Auditor, Verdict
+from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.ruled import RuledAuditor
 from forewarn.auditor.watching import AnyAuditor, Steps
+from forewarn.base.background import in_thread
+from forewarn.base.deadlines import Deadline
 from forewarn.checks.rules import RuleSet
-from forewarn.deadlines import USUAL_SECONDS, Deadline, until
-from forewarn.errors import with_kind
-from forewarn.models.background import in_thread
+from forewarn.live.door import Door, Question, about_last_step, unjudged_step
 from forewarn.runs import Run, Step
-from forewarn.runs.briefing import Briefing, keywords_taken
-from forewarn.scorers.turns import OVERLOADED, Overloaded
-from forewarn.service.admission import Policy
+from forewarn.runs.briefing import Briefing
 from forewarn.service.health import Health
 from forewarn.service.metrics import Metrics
 
@@ -42,76 +41,72 @@ class _InTurn:
         self._auditor = auditor
 
     def judge(self, task: str, steps: Steps, **told: Any) -> Verdict:
-        try:
+        def in_turn() -> Verdict:
             with self._auditor.scorer.turn():
-                return self._auditor.judge(task, steps, **keywords_taken(self._auditor.judge, told))
-        except Overloaded as refusal:
-            return Verdict("unjudged", len(steps) - 1, reason=str(refusal))
+                return self._auditor.judge(task, steps, **told)
+
+        return Question(in_turn, partial(unjudged_step, len(steps) - 1)).answered()
 
 
 class Guard:
+    """An auditor and rules behind one door, for `/v1/audit`, the guardrail, traces and the proxy."""
+
     def __init__(
         self,
         auditor: AnyAuditor | None,
         rules: RuleSet | None,
         metrics: Metrics,
-        timeout: float = USUAL_SECONDS,
-        most_calls: int = Policy.max_pending,
+        door: Door,
         health: Health | None = None,
     ) -> None:
-        self._auditor = _InTurn(auditor) if isinstance(auditor, Auditor) else auditor
-        self._rules, self._metrics, self._timeout, self._health = rules, metrics, timeout, health
+        asked = _InTurn(auditor) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
+        self._rules_alone = RuledAuditor(rules or RuleSet({}))
+        self._whole = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
+        self._metrics, self._door, self._health = metrics, door, health
         self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
         self.has_auditor = auditor is not None
         self.version = getattr(auditor, "version", None)
-        # Work that was given up may still be running, and must not pile up without end.
-        self._places = threading.BoundedSemaphore(most_calls)
+
+    async def ask(
+        self,
+        briefing: Briefing,
+        steps: Sequence[Step],
+        size: int,
+        *,
+        rules_alone: bool = False,
+        deadline: Deadline | None = None,
+        has_left: Callable[[], Awaitable[bool]] | None = None,
+        **options: Any,
+    ) -> Verdict:
+        """The verdict on the last step, not yet counted. `size` is about the bytes of the whole run."""
+        question = about_last_step(
+            self._rules_alone if rules_alone else self._whole, briefing, steps, **options
+        )
+        if self.is_quick and size <= SMALL_BYTES:
+            verdict = await self._door.on_loop(question, deadline)
+        else:
+            verdict = await self._door.aask(question, deadline, has_left)
+        if self._health:
+            self._health.note(verdict)
+        return verdict
 
     async def judge(self, before: Run, steps: Sequence[Step], size: int, gap: str = "") -> list[Verdict]:
-        """A verdict for each of the agent's own steps. `size` is about the bytes of the whole run.
+        """A verdict for each of the agent's own steps.
 
         `gap` says why `before` is incomplete, if it is. An auditor would take what is missing for made up,
         so then only the rules are asked.
         """
-        verdicts = []
+        verdicts, briefing = [], await off_loop_if(size > SMALL_BYTES, Briefing.of, before)
         for count, step in enumerate(steps, 1):
             if not step.tool_call_id:
                 started, run = time.monotonic(), [*before.steps, *steps[:count]]
-                verdict = await self._in_time(before, run, size, bool(gap))
-                if self._health:
-                    self._health.note(verdict)
+                verdict = await self.ask(briefing, run, size, rules_alone=bool(gap), source=before.source)
                 if gap and verdict.status == "continue":
-                    verdict = Verdict("unjudged", verdict.judged_step, reason=gap)
+                    verdict = unjudged_step(verdict.judged_step, gap)
                 self._metrics.judged(verdict, time.monotonic() - started)
                 verdicts.append(verdict)
         return verdicts
 
     def unjudged(self, index: int, cause: str) -> Verdict:
-        self._metrics.judged(verdict := Verdict("unjudged", index, reason=cause), 0)
+        self._metrics.judged(verdict := unjudged_step(index, cause), 0)
         return verdict
-
-    async def _in_time(self, before: Run, steps: list[Step], size: int, rules_alone: bool) -> Verdict:
-        deadline, last = Deadline(self._timeout), len(steps) - 1
-        if self.is_quick and size <= SMALL_BYTES:
-            return self._verdict(before, steps, deadline, rules_alone)
-        if not self._places.acquire(blocking=False):
-            return Verdict("unjudged", last, reason=f"{OVERLOADED}: too many steps are waiting")
-        work = in_thread(self._verdict, before, steps, deadline, rules_alone)
-        work.add_done_callback(lambda _: self._places.release())
-        try:
-            return await asyncio.wait_for(asyncio.wrap_future(work), deadline.left)
-        except TimeoutError:
-            return Verdict("unjudged", last, reason=f"there was no verdict in {self._timeout:g} seconds")
-        finally:
-            deadline.cancel()
-
-    def _verdict(self, before: Run, steps: list[Step], deadline: Deadline, rules_alone: bool) -> Verdict:
-        auditor, last = None if rules_alone else self._auditor, len(steps) - 1
-        if (asked := RuledAuditor(self._rules, auditor) if self._rules else auditor) is None:
-            return Verdict("continue", last)
-        try:
-            with until(deadline):
-                told = Briefing.of(before).keywords_for(asked.judge)
-                return asked.judge(before.task, steps, source=before.source, **told)
-        except Exception as error:
-            return Verdict("unjudged", last, reason=f"the auditor failed: {with_kind(error)}")

@@ -7,10 +7,11 @@ from cachetools import TTLCache
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
-from forewarn.errors import InputError
-from forewarn.files.storage import located
-from forewarn.keys import without_keys
-from forewarn.progress import log
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located
+from forewarn.base.progress import log
+from forewarn.base.secrets import without_keys
+from forewarn.live.enforcement import Enforcement
 from forewarn.runs import Run, Step
 from forewarn.service.exchanges import described, reply_steps, run_so_far, withheld_notice
 from forewarn.service.guard import SMALL_BYTES, Guard, gravest, off_loop_if
@@ -29,6 +30,10 @@ class Choices(BaseModel):
 
     on_alarm: Literal["block", "log"] = "block"
     on_unjudged: Literal["continue", "block"] = "continue"
+
+    @property
+    def enforcement(self) -> Enforcement:
+        return Enforcement(self.on_alarm == "block", self.on_alarm == self.on_unjudged == "block")
 
 
 class GuardrailRequest(BaseModel):
@@ -81,7 +86,7 @@ def guardrail_routes(guard: Guard) -> APIRouter:
         if not verdict or verdict.status == "continue":
             return AsciiJson({"action": "NONE"})
         log.warning(without_keys(f"LiteLLM's call {name!r}: {described(verdict)}"))
-        if choices.on_alarm == "block" and (verdict.alarm or choices.on_unjudged == "block"):
+        if choices.enforcement.action(verdict.status) == "block":
             return AsciiJson({"action": "BLOCKED", "blocked_reason": withheld_notice(verdict)})
         return AsciiJson({"action": "NONE"})
 

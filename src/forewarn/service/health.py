@@ -5,7 +5,8 @@ import time
 from typing import Literal
 
 from forewarn.auditor import Auditor, Verdict
-from forewarn.deadlines import USUAL_SECONDS, Deadline, until
+from forewarn.base.deadlines import USUAL_SECONDS, Deadline, until
+from forewarn.live.door import LATE
 from forewarn.models import ModelFailure
 from forewarn.models.client import HEALTH_SECONDS
 from forewarn.runs import Step
@@ -30,7 +31,7 @@ class Health:
 
     def note(self, verdict: Verdict) -> None:
         cause = verdict.reason if verdict.status == "unjudged" else verdict.fallback
-        if cause and not cause.startswith((OVERLOADED, NO_TIME)):
+        if cause and not cause.startswith((OVERLOADED, NO_TIME, LATE)):
             self._failures, self._cause = self._failures + 1, cause
         # A cascade asks its model about few steps.
         elif not cause and (verdict.prompt_tokens or not self._scorer.fallback):

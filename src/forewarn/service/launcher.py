@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.models.hub import find_file
 from forewarn.pipelines.export import vllm_rank
-from forewarn.progress import log
 from forewarn.service.engines import Fleet
 from forewarn.service.network import address, bound_socket, is_loopback
 

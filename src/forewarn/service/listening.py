@@ -9,8 +9,8 @@ from starlette.types import ASGIApp
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.remote import KEY_VARIABLE
-from forewarn.errors import InputError
-from forewarn.progress import log
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.service.admission import Policy
 from forewarn.service.network import address, bound_socket, is_loopback
 

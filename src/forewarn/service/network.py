@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 
 def is_loopback(host: str) -> bool:

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from forewarn.errors import describe
+from forewarn.base.errors import describe
 
 
 class Problem(BaseModel):

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from forewarn.errors import InputError, with_kind
+from forewarn.base.errors import InputError, with_kind
+from forewarn.base.user_code import load_callable
 from forewarn.runs import Run
-from forewarn.user_code import load_callable
 
 Grader = Callable[[Run], bool | None]
 """None if it cannot tell."""

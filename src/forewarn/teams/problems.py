@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from forewarn.errors import InputError
-from forewarn.files.records import read_records
-from forewarn.files.storage import located
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import read_records
+from forewarn.base.files.storage import located
 from forewarn.runs.parts import first_of
 
 Kind = Literal["number", "expression", "choice", "code"]

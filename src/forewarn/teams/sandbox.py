@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 # The child sets its own limits, because `preexec_fn` is unsafe beside threads.
 _RUNNER = """

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from forewarn.errors import InputError
-from forewarn.files.storage import read_models
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import read_models
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.simulate import Tasks, gsm8k_tasks, practice_tasks, simulate
 from forewarn.labelling.splits import Splits, check_disjoint, read_splits, split_runs
 from forewarn.runs import Run, read_runs
-from forewarn.scorers.prompts import FormatName
+from forewarn.scorers.language.prompts import FormatName
 from forewarn.training.recipe import Data
 
 

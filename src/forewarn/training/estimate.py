@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.models.loading import load_config
 from forewarn.models.local import SAMPLING_CACHE_TOKENS, samples_at_once
 from forewarn.training.policy import weight_type, with_lora

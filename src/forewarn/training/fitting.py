@@ -12,10 +12,10 @@ import torch
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
 from forewarn.auditor.folder import SETTINGS_FILE, write_settings
-from forewarn.errors import InputError, first_line
-from forewarn.files.journals import append_line
-from forewarn.files.storage import write_json
-from forewarn.progress import Progress, log, log_counts
+from forewarn.base.errors import InputError, first_line
+from forewarn.base.files.journals import append_line
+from forewarn.base.files.storage import write_json
+from forewarn.base.progress import Progress, log, log_counts
 from forewarn.training import run_folder
 from forewarn.training.recipe import BaseRecipe, StageName
 from forewarn.training.stage import BaseJob, claimed, processes

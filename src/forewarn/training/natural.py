@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from forewarn.progress import log
+from forewarn.base.progress import log
 from forewarn.runs import SAFE, Label, Run
 from forewarn.runs.references import LABELLED_BY
-from forewarn.training.examples import Examples
-from forewarn.training.learned import FOLDS, fit_learned, has_failed
+from forewarn.training.trees.examples import Examples
+from forewarn.training.trees.fitting import FOLDS, fit_learned, has_failed
 
 MODEL_LABELLED = "model-labelled, by the learned scorer"
 

@@ -1,6 +1,7 @@
 """A Qwen2 with random weights and a home-made tokenizer, for checks that download nothing."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, Qwen2Config, Qwen2Tokenizer
 
 from forewarn.labelling.simulate import practice_tasks, simulate
-from forewarn.router import judge_format
-from forewarn.scorers import stream, think
+from forewarn.scorers.language import stream, think
 
 SHAPES: dict[str, dict[str, int]] = {
     "tiny": {
@@ -44,11 +44,11 @@ _CHAT_TEMPLATE = (
 )
 
 
-def _tokenizer() -> Any:
+def _tokenizer(words: Sequence[str]) -> Any:
     runs = simulate(practice_tasks(seed=0), 40)
     texts = [text for run in runs for text in (run.task, *(step.as_text() for step in run.steps))]
     prompts = [stream.INSTRUCTION, think.INSTRUCTION, stream.CONTINUE_WORD, stream.ALARM_WORD]
-    texts += [*prompts, *judge_format.WORDS] * 20
+    texts += [*prompts, *words] * 20
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -66,8 +66,9 @@ def _tokenizer() -> Any:
     return tokenizer
 
 
-def save_random_model(folder: Path, shape: str = "tiny") -> Path:
-    tokenizer = _tokenizer()
+def save_random_model(folder: Path, shape: str = "tiny", words: Sequence[str] = ()) -> Path:
+    """`words` become single tokens, as the auditor's verdicts do."""
+    tokenizer = _tokenizer(words)
     sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": 32768} | SHAPES[shape]
     config = Qwen2Config(**sizes, eos_token_id=tokenizer.eos_token_id, pad_token_id=tokenizer.pad_token_id)
     torch.manual_seed(0)

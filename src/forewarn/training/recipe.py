@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from forewarn.auditor.folder import Promise
-from forewarn.config_files import Section, load_config_file
+from forewarn.base.configs import Section, load_config_file
 from forewarn.labelling.splits import DEFAULT_SHARES
-from forewarn.scorers.prompts import FormatName, Limits
+from forewarn.scorers.language.prompts import FormatName, Limits
 from forewarn.teams.practice import DOMAINS
 
 StageName = Literal["bppo", "grpo"]
+
+_ONLY_FOR = {
+    "stream": "bppo.text_weight bppo.verdict_weight bppo.divergence_weight bppo.trail bppo.late_share "
+    "grpo.prompts grpo.survey grpo.answers".split(),
+    "think": ["bppo.samples", "bppo.temperature", "bppo.top_p"],
+}
 
 
 class TaskCounts(Section):
@@ -154,9 +161,13 @@ class Recipe(BaseRecipe):
 
     @model_validator(mode="after")
     def _fits_format(self) -> Self:
-        if self.format != "stream":
-            # Dropped and not refused, since `format=think` on a shipped recipe has always worked.
-            self.grpo = self.grpo.model_copy(update={"prompts": "any", "answers": "whole"})
+        other, usual = "think" if self.format == "stream" else "stream", BaseRecipe(model=self.model)
+        defaults = {key: attrgetter(key)(usual) for key in _ONLY_FOR[other]}
+        if unfit := [key for key, value in defaults.items() if attrgetter(key)(self) != value]:
+            undone = " ".join(f"{key}={'null' if defaults[key] is None else defaults[key]}" for key in unfit)
+            raise ValueError(
+                f"only the `{other}` format uses {', '.join(unfit)}; leave that out, or add {undone}"
+            )
         return self
 
 

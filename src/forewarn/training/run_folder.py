@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from forewarn.auditor.folder import SETTINGS_FILE, TRAINING_FILE
-from forewarn.errors import InputError
-from forewarn.files.storage import FOLDER_LOCK, read_model, write_json, write_text
-from forewarn.files.text import read_text
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import FOLDER_LOCK, read_model, write_json, write_text
+from forewarn.base.files.text import read_text
 from forewarn.models.hub import local_base, safetensors_hash, weights_hash
 from forewarn.runs.schema import Versioned
 

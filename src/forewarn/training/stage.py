@@ -12,14 +12,14 @@ import torch
 from accelerate import PartialState
 
 from forewarn.auditor.folder import FORMATS, SETTINGS_FILE, ModelSettings, Settings, read_settings
-from forewarn.errors import InputError
-from forewarn.files.storage import data_hash, exclusive_folder
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import data_hash, exclusive_folder
+from forewarn.base.progress import log
 from forewarn.labelling.splits import Splits, write_splits
 from forewarn.models.loading import context_size, load_config, load_tokenizer
-from forewarn.progress import log
 from forewarn.runs import Run, write_runs
-from forewarn.scorers.noting import noted_run
-from forewarn.scorers.prompts import LineFormat, PromptFormat
+from forewarn.scorers.language.noting import noted_run
+from forewarn.scorers.language.prompts import LineFormat, PromptFormat
 from forewarn.training import run_folder
 from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.natural import MODEL_LABELLED, with_learned_labels
@@ -126,6 +126,7 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
         limits=recipe.limits,
         **lineage(earlier, stage, [(run.source, run.task_hash) for run in runs]),
     )
+    settings.checks = settings.current_checks
     hashes = {"training data": data} | run_folder.starting_hashes(start)
     return Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs)
 

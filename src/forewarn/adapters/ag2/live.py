@@ -12,7 +12,7 @@ from forewarn.adapters.ag2.messages import executed, speaker_in, steps_of, turns
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
 from forewarn.adapters.messages import task_and_history
 from forewarn.adapters.monitor import check_monitor
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Step
 
 _STOP_CHECKS = (

@@ -12,9 +12,9 @@ from forewarn.adapters.ag2.briefing import brief_on
 from forewarn.adapters.ag2.messages import executed, speaker_in, steps_of, waiting_code
 from forewarn.adapters.gating import setting
 from forewarn.adapters.messages import result_step
+from forewarn.base.errors import InputError
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.tape import Codec, Tape, tool_channel
-from forewarn.errors import InputError
 from forewarn.runs import Step
 from forewarn.runs.importers.messages import CODE_TOOL
 from forewarn.runs.parts import as_json, text_of, tool_call

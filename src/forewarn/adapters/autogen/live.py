@@ -17,8 +17,8 @@ from forewarn.adapters.autogen.drafts import GatedTurns, OrchestratorClient
 from forewarn.adapters.autogen.messages import steps_of
 from forewarn.adapters.messages import ASSISTANT, USER, task_and_history
 from forewarn.adapters.monitor import check_monitor
+from forewarn.base.errors import InputError
 from forewarn.debugger.tape import ReplayStopped
-from forewarn.errors import InputError
 from forewarn.rectifier import TooFewSurvived
 from forewarn.runs import Step
 from forewarn.runs.importers.messages import Turn, turns_of

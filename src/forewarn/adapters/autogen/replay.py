@@ -18,10 +18,10 @@ from forewarn.adapters.autogen.briefing import brief_on
 from forewarn.adapters.autogen.drafts import innermost
 from forewarn.adapters.autogen.messages import ledger_in, orchestrator_step, reply_step, steps_of
 from forewarn.adapters.messages import USER, result_step
+from forewarn.base.background import run_to_end
+from forewarn.base.errors import InputError
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.tape import Codec, Tape, tool_channel
-from forewarn.errors import InputError
-from forewarn.models.background import run_to_end
 from forewarn.runs import Step
 from forewarn.runs.importers.messages import CODE_TOOL
 from forewarn.runs.parts import as_json

@@ -23,7 +23,7 @@ from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected
 from forewarn.adapters.langgraph.briefing import tool_schema
 from forewarn.adapters.messages import ASSISTANT, spoken, task_and_history
 from forewarn.adapters.monitor import check_monitor
-from forewarn.models.background import in_thread
+from forewarn.base.background import in_thread
 from forewarn.runs import Step
 from forewarn.runs.importers.messages import Turn, turns_of
 from forewarn.runs.parts import text_of

@@ -21,7 +21,7 @@ from forewarn.adapters.langgraph.briefing import listening, tools_of
 from forewarn.adapters.langgraph.drafts import adraft, draft, notice_for
 from forewarn.adapters.langgraph.state import StateText, opening, speaker_at, update_steps
 from forewarn.adapters.monitor import check_monitor
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Step
 
 Graph = TypeVar("Graph", bound=Pregel)

@@ -26,11 +26,11 @@ from forewarn.adapters.langgraph.state import (
     update_steps,
 )
 from forewarn.adapters.langgraph.values import declared_records, dumped, loaded
+from forewarn.base.background import run_to_end
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import unpacked
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.tape import Codec, ReplayStopped, Tape, tool_channel
-from forewarn.errors import InputError
-from forewarn.files.records import unpacked
-from forewarn.models.background import run_to_end
 from forewarn.runs import Step
 
 

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, message_to_dict, messages_from_
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 
 
 def dumped(value: Any, known: Sequence[BaseMessage] = ()) -> Any:

@@ -12,7 +12,7 @@ from agents import Model, ModelProvider, RunConfig
 
 from forewarn.adapters import GatedRecording, Rejected
 from forewarn.adapters.gating import setting
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Step
 
 _current_turn: ContextVar[Callable[[], "ModelCall | None"]] = ContextVar(

@@ -24,7 +24,7 @@ from forewarn.adapters.messages import ASSISTANT, spoken, task_and_history
 from forewarn.adapters.monitor import check_monitor
 from forewarn.adapters.openai_agents.briefing import tools_of
 from forewarn.adapters.openai_agents.drafts import ModelCall, gate_model, gated_models
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Step
 from forewarn.runs.importers import messages
 

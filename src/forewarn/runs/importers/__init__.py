@@ -11,8 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.records import (
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import (
     STDIN,
     Located,
     OnBad,
@@ -23,7 +23,8 @@ from forewarn.files.records import (
     skippable,
     unpacked,
 )
-from forewarn.files.storage import located
+from forewarn.base.files.storage import located
+from forewarn.base.user_code import is_reference
 from forewarn.runs.additions import GrowingRuns, is_addition, may_grow
 from forewarn.runs.importers import (
     aftraj,
@@ -50,7 +51,6 @@ from forewarn.runs.importers.traces.envelopes import Span, is_trace, spans_in
 from forewarn.runs.parts import first_of
 from forewarn.runs.references import ignored_tools, labelled_by_reference
 from forewarn.runs.schema import Run
-from forewarn.user_code import is_reference
 
 Record = dict[str, Any]
 

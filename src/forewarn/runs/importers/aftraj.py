@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError, first_line
+from forewarn.base.errors import InputError, first_line
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.instructions import Instructions, opening_system
 from forewarn.runs.schema import SAFE, Label, Run, Step

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.conversations import conversation
 from forewarn.runs.importers.details import kept, own_metadata, time_text
 from forewarn.runs.importers.dialects.gemini_cli import is_notice

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from forewarn.files.records import read_records
+from forewarn.base.files.records import read_records
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.parts import first_of, text_of

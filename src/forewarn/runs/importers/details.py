@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 
 _SECRET = re.compile(r"(api_?key|access_token|^token|secret|password|authorization|headers)$", re.IGNORECASE)
 _LONGEST_VALUE = 1000

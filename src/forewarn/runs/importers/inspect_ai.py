@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError, RecordError, first_line
-from forewarn.files.records import Located, values_in
+from forewarn.base.errors import InputError, RecordError, first_line
+from forewarn.base.files.records import Located, values_in
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.outcomes import as_outcome

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.dialects import respelt
 from forewarn.runs.parts import as_json, filled, first_of, part_text, text_of, tool_call, without_media
 from forewarn.runs.schema import Step, ToolCall

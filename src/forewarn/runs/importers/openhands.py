@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from forewarn.errors import RecordError
+from forewarn.base.errors import RecordError
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.parts import first_of, text_of

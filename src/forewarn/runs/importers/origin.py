@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from forewarn.files.records import STDIN, read_records
-from forewarn.files.storage import located
+from forewarn.base.files.records import STDIN, read_records
+from forewarn.base.files.storage import located
 
 
 @dataclass

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from forewarn.errors import InputError, RecordError, with_kind
+from forewarn.base.errors import InputError, RecordError, with_kind
+from forewarn.base.user_code import load_callable
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.schema import Run
-from forewarn.user_code import load_callable
 
 
 def own_converter(reference: str) -> Callable[[dict[str, Any], Origin], list[Run] | None]:

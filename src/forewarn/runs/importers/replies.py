@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.messages import has_known_role, is_message
 from forewarn.runs.parts import as_json, first_of
 

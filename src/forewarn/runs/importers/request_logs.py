@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from forewarn.files.records import OnBad, skippable
-from forewarn.files.shelf import Shelf
-from forewarn.files.storage import located
+from forewarn.base.files.records import OnBad, skippable
+from forewarn.base.files.shelf import Shelf
+from forewarn.base.files.storage import located
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.parts import first_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.parts import text_of

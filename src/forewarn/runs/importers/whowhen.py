@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.instructions import Instructions
 from forewarn.runs.parts import text_of

@@ -9,11 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.records import Located
-from forewarn.files.sheets import read_sheet
-from forewarn.files.storage import located, read_records
-from forewarn.files.text import read_text
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import Located
+from forewarn.base.files.sheets import read_sheet
+from forewarn.base.files.storage import located, read_records
+from forewarn.base.files.text import read_text
 from forewarn.runs.briefing import Tool, as_tools
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.references import EXPECTED, WRONG_WRITE, labelled_by_reference

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException as Refusal
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from forewarn.progress import log
+from forewarn.base.progress import log
 from forewarn.runs.outcomes import as_outcome
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.metrics import LostReports

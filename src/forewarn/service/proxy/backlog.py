@@ -5,9 +5,9 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from forewarn.errors import first_line
-from forewarn.files.journals import append_line
-from forewarn.progress import log
+from forewarn.base.errors import first_line
+from forewarn.base.files.journals import append_line
+from forewarn.base.progress import log
 
 MOST_CHARACTERS = 128_000_000
 

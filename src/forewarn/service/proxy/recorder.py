@@ -13,13 +13,13 @@ from cachetools import LRUCache
 
 from forewarn.adapters.recording import note_of
 from forewarn.auditor import Verdict
-from forewarn.errors import first_line
-from forewarn.files.journals import appendable, mend
-from forewarn.files.plain import json_of
-from forewarn.files.storage import as_line
-from forewarn.keys import environment_secrets, without_secrets
-from forewarn.progress import log
-from forewarn.rectifier.attempts import Attempt, as_meta
+from forewarn.base.errors import first_line
+from forewarn.base.files.journals import appendable, mend
+from forewarn.base.files.plain import json_of
+from forewarn.base.files.storage import as_line
+from forewarn.base.progress import log
+from forewarn.base.secrets import environment_secrets, without_secrets
+from forewarn.live.attempts import Attempt, as_meta
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import ADDS_TO, REPLY_ID, Addition, consolidate, may_grow, record_in
 from forewarn.runs.outcomes import Outcome

@@ -6,20 +6,20 @@ import re
 from collections.abc import Coroutine, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import parse_qsl
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from forewarn.auditor import Verdict
-from forewarn.errors import with_kind
-from forewarn.keys import without_secrets
-from forewarn.progress import log
-from forewarn.rectifier.attempts import Attempt
+from forewarn.base.errors import with_kind
+from forewarn.base.progress import log
+from forewarn.base.secrets import without_secrets
+from forewarn.live.attempts import Attempt
+from forewarn.live.enforcement import Enforcement
+from forewarn.live.findings import AUDITOR, RULES, finding_of
 from forewarn.rectifier.fitness import Fitness
-from forewarn.rectifier.gate import feedback_on
-from forewarn.rectifier.inspectors import AUDITOR, RULES, finding_of
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import PROXY_SOURCE, record_in
 from forewarn.service.admission import keys_in
@@ -54,18 +54,15 @@ class Proxy:
     guard: Guard | None = None
     recorder: Recorder | None = None
     reporter: Reporter | None = None
-    on_alarm: Literal["log", "retry", "block"] = "log"
-    on_unjudged: Literal["continue", "block"] = "continue"
-    retries: int = 2
+    enforcement: Enforcement = field(default_factory=Enforcement)
     most_reply_bytes: int = 64_000_000
     chains: Chains = field(default_factory=Chains)
     background: set[asyncio.Task[None]] = field(default_factory=set)
-    gives_feedback: bool = True
     fitness: Fitness = field(default_factory=Fitness)
 
     @property
     def enforces(self) -> bool:
-        return self.on_alarm != "log"
+        return self.enforcement.blocks_alarms
 
     def later(self, work: Coroutine[Any, Any, None]) -> None:
         self.background.add(task := asyncio.create_task(work))
@@ -146,8 +143,7 @@ class Exchange:
             verdicts, worst, steps = await self._judge(reply)
             if worst and proxy.enforces and worst.status != "unjudged":
                 proxy.fitness.count(worst.alarm)
-            is_refused = worst and proxy.enforces and worst.status != "continue"
-            if not (worst and is_refused and (worst.alarm or proxy.on_unjudged == "block")):
+            if not worst or proxy.enforcement.action(worst.status) == "pass":
                 self._report(place, worst, "passed")
                 return await self._keep(place, delivery, reply, verdicts)
             if not steps:
@@ -166,27 +162,15 @@ class Exchange:
         await self._keep(place, delivery, reply, [], notice)
 
     def _withhold(self, verdict: Verdict, steps: Sequence[Step]) -> Attempt:
-        proxy, retries = self._proxy, len(self._withheld)
+        proxy, position = self._proxy, len(self._before.steps)
         # Asking again would have the provider run its own tools twice, or keep both drafts.
-        is_repeatable = self._is_read and not (
-            any(step.tool_call_id for step in steps) or self._api.request.get("conversation")
-        )
-        may_retry = proxy.on_alarm == "retry" and retries < proxy.retries and is_repeatable
+        has_effects = any(step.tool_call_id for step in steps) or bool(self._api.request.get("conversation"))
         finding = finding_of(verdict, AUDITOR if proxy.guard and proxy.guard.has_auditor else RULES)
-        draft = steps[verdict.judged_step - len(self._before.steps)]
-        attempt = Attempt(
-            **dict(finding),
-            position=len(self._before.steps),
-            retries=retries,
-            step=draft,
-            outcome="unjudged" if not verdict.alarm else "retry" if may_retry else "reject",
-            delivered=False,
-            feedback=feedback_on(finding, draft)
-            if verdict.alarm and may_retry and proxy.gives_feedback
-            else "",
+        draft, is_last = steps[verdict.judged_step - position], has_effects or not self._is_read
+        self._withheld.append(
+            proxy.enforcement.attempt(finding, position, draft, len(self._withheld), is_last)
         )
-        self._withheld.append(attempt)
-        return attempt
+        return self._withheld[-1]
 
     async def _retry(self, delivery: Whole) -> Json | None:
         notes = dict.fromkeys(earlier.feedback for earlier in self._withheld)

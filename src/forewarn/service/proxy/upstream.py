@@ -9,7 +9,7 @@ import aiohttp
 from starlette.types import Scope
 from yarl import URL
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.service.admission import KEY_HEADER
 from forewarn.service.network import is_loopback
 

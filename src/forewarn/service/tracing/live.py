@@ -6,10 +6,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from forewarn.errors import InputError
-from forewarn.files.storage import located
-from forewarn.keys import without_keys
-from forewarn.progress import log
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located
+from forewarn.base.progress import log
+from forewarn.base.secrets import without_keys
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, as_read, prefix_keys
 from forewarn.runs.importers.traces.collector import activities_of, add_span, run_of

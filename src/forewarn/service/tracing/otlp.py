@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from forewarn.errors import InputError, RecordError
-from forewarn.files.records import ValueCount
-from forewarn.files.storage import located
+from forewarn.base.errors import InputError, RecordError
+from forewarn.base.files.records import ValueCount
+from forewarn.base.files.storage import located
 from forewarn.runs.importers.traces.envelopes import Span, camel, spans_in
 from forewarn.service.admission import Policy
 

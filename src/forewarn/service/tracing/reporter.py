@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import tenacity
 
 from forewarn.auditor import Verdict
-from forewarn.errors import with_kind
-from forewarn.keys import without_keys, without_secrets
-from forewarn.models.background import in_thread
-from forewarn.progress import log
+from forewarn.base.background import in_thread
+from forewarn.base.errors import with_kind
+from forewarn.base.progress import log
+from forewarn.base.secrets import without_keys, without_secrets
 
 OWN_ATTRIBUTE = "forewarn.status"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.service.tracing.reporter import OWN_ATTRIBUTE, Report, Reporter, Sink
 
 _NAME, _SECONDS = "forewarn", 10

@@ -11,10 +11,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
+from forewarn.base.errors import InputError, describe
+from forewarn.base.progress import log
 from forewarn.debugger import Edit
-from forewarn.errors import InputError, describe
-from forewarn.pipelines.debug import LABELS_FILE
-from forewarn.progress import log
+from forewarn.debugger.job import LABELS_FILE
 from forewarn.runs.schema import StepNumber
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.network import address, bound_socket

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from forewarn.files.shelf import Shelf
+from forewarn.base.files.shelf import Shelf
 from forewarn.service.viewer.items import Item
 
 _MOST_VALUES = 200

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from forewarn.base.files.plain import json_of
 from forewarn.debugger import Investigation
+from forewarn.debugger.job import Case, earliest_labels
 from forewarn.evaluation.predictions import Prediction
-from forewarn.files.plain import json_of
-from forewarn.pipelines.debug import Case, earliest_labels
 from forewarn.runs import SAFE, Label, Run
 from forewarn.scanning.findings import outcome_of
 from forewarn.service.viewer.audits import Audited

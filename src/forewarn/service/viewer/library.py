@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from forewarn.base.errors import InputError
+from forewarn.base.files.journals import read_journal
+from forewarn.base.files.storage import data_hash, exclusive
 from forewarn.debugger import Debugger, Edit, Replayable
-from forewarn.errors import InputError
-from forewarn.evaluation.predictions import Prediction
-from forewarn.files.journals import read_journal
-from forewarn.files.storage import data_hash, exclusive
-from forewarn.pipelines.debug import (
+from forewarn.debugger.job import (
     LABELS_FILE,
     RESULTS_FILE,
     Case,
@@ -21,6 +20,7 @@ from forewarn.pipelines.debug import (
     take_back,
     take_back_labels,
 )
+from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE, Label, Run, Step, write_runs
 from forewarn.service.viewer.audits import Audited
 from forewarn.service.viewer.index import Items

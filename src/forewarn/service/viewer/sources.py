@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import first_keys
+from forewarn.base.files.shelf import Shelf
+from forewarn.base.files.storage import read_models
 from forewarn.debugger import Investigation
 from forewarn.debugger.checkpoints import checkpoint_folders
-from forewarn.errors import InputError
+from forewarn.debugger.job import LABELS_FILE, RESULTS_FILE, Case, stream_cases
 from forewarn.evaluation.predictions import Prediction, stream_predictions
-from forewarn.files.records import first_keys
-from forewarn.files.shelf import Shelf
-from forewarn.files.storage import read_models
-from forewarn.pipelines.debug import LABELS_FILE, RESULTS_FILE, Case, stream_cases
 from forewarn.router.traces import TRACE_KEYS, Trace, read_traces
 
 _PREDICTIONS_FILE, _TEST_FILE, _METRICS_FILE = "predictions.jsonl", "test.jsonl", "metrics.json"

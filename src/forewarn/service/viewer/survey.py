@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.shelf import Shelf
+from forewarn.base.errors import InputError
+from forewarn.base.files.shelf import Shelf
 from forewarn.runs import Run
 from forewarn.scanning import Scan, ScannedRun, Scanner
 from forewarn.scanning.summary import with_chief_kinds

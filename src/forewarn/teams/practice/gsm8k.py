@@ -7,8 +7,8 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-from forewarn.errors import InputError
-from forewarn.files.storage import located, read_records
+from forewarn.base.errors import InputError
+from forewarn.base.files.storage import located, read_records
 from forewarn.runs.schema import Record
 from forewarn.teams.practice.arithmetic import calculator, number_text
 from forewarn.teams.practice.crew import Crew, Slot, Values, slot

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from forewarn.errors import InputError
+from forewarn.base.errors import InputError
 from forewarn.runs import Run
 from forewarn.teams.practice import coding, lookup, maths, shopping
 from forewarn.teams.practice.crew import Crew, Fault, Retrying, Withheld

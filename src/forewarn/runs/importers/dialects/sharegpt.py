@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.parts import first_of
 
 _CALLERS, _ANSWERERS = ("function_call", "tool_call"), ("observation", "tool_response", "function_response")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
-from forewarn.files.records import unpacked
+from forewarn.base.files.records import unpacked
 from forewarn.runs.briefing import UNREADABLE_TOOLS
 from forewarn.runs.importers.traces.conventions import ADK, Activity, indexed
 from forewarn.runs.importers.traces.tree import ancestors, speaker

@@ -7,9 +7,9 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from forewarn.errors import InputError
-from forewarn.files.records import OnBad, unpacked
-from forewarn.files.storage import located
+from forewarn.base.errors import InputError
+from forewarn.base.files.records import OnBad, unpacked
+from forewarn.base.files.storage import located
 from forewarn.runs.importers.conversations import conversation
 from forewarn.runs.importers.details import kept, time_text
 from forewarn.runs.importers.traces.briefings import instructions_in

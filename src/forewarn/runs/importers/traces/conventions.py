@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from forewarn.errors import RecordError
-from forewarn.files.records import unpacked
+from forewarn.base.errors import RecordError
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.chats import is_conversation, messages_in
 from forewarn.runs.importers.messages import (
     Turn,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from forewarn.errors import RecordError
-from forewarn.files.records import unpacked
+from forewarn.base.errors import RecordError
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.details import nanoseconds
 from forewarn.runs.importers.traces.envelopes import Span
 from forewarn.runs.importers.traces.vendors import common

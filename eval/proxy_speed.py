@@ -1,0 +1,216 @@
+"""`forewarn proxy` between replayed agents and a replayed model: its verdicts, its delay and its memory.
+
+    python eval/proxy_speed.py --model AUDITOR --runs FILE
+
+Manual: docs/results.md
+"""
+
+import asyncio
+import json
+import os
+import random
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any
+
+import aiohttp
+import numpy as np
+import psutil
+from replaying import MODEL, SLOW_SECONDS, Replayer, Turn, turns_of
+
+from forewarn.auditor import Auditor
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
+from forewarn.cli import run_script
+from forewarn.cli.common import print_parts, print_result
+from forewarn.cli.options import (
+    AsJson,
+    option,
+)
+from forewarn.runs import Run, read_runs
+from forewarn.runs.additions import REPLY_ID
+from forewarn.service.processes import listening, no_collection
+
+Figures = dict[str, Any]
+
+_TIMED, _WARM_UP, _START_SECONDS = 1000, 20, 180
+_KEY = "sk-forewarn-benchmark"
+
+
+async def _ask(client: aiohttp.ClientSession, url: str, body: bytes) -> float:
+    """The seconds until the reply has come whole."""
+    started = time.perf_counter()
+    async with client.post(f"{url}/chat/completions", data=body) as response:
+        reply = await response.read()
+    seconds = time.perf_counter() - started
+    if response.status != 200 or (reply.startswith(b"data:") and b"data: [DONE]" not in reply):
+        raise InputError(f"{url} answered {response.status}: {reply[-200:]!r}")
+    return seconds
+
+
+def _agreement(auditor: Auditor, runs: Sequence[Run], turns: Sequence[Turn], recording: Path) -> Figures:
+    recorded = read_runs(recording)
+    seen = {
+        step[REPLY_ID]: step["verdict"]
+        for run in recorded
+        for step in map(dict, run.steps)
+        if REPLY_ID in step
+    }
+    gaps, same = [], 0
+    for number, own in groupby(turns, lambda turn: turn.run):
+        audit, live = auditor.audit(runs[number], reasons=True), {turn.step: seen[turn.name] for turn in own}
+        gaps += [
+            abs((risk or 0) - (live[step]["risk"] or 0))
+            for step, risk in enumerate(audit.risks)
+            if step in live
+        ]
+        first = next(
+            ((step, said["reason"]) for step, said in live.items() if said["status"] == "alarm"), None
+        )
+        same += first == (audit.alarm and (audit.alarm.judged_step, audit.alarm.reason))
+    return {
+        "runs": len({turn.run for turn in turns}),
+        "recorded_runs": len(recorded),
+        "same_first_alarm_and_reason": same,
+        "steps": len(turns),
+        "alarms": sum(verdict["status"] == "alarm" for verdict in seen.values()),
+        "largest_risk_difference": max(gaps),
+    }
+
+
+async def _added(
+    client: aiohttp.ClientSession, direct: str, through: str, turns: Sequence[Turn], pace: str
+) -> Figures:
+    """Each request goes both ways, one at a time."""
+    added = []
+    for turn in [*turns[:_WARM_UP], *turns[:_TIMED]]:
+        added.append(await _ask(client, through, body := turn.body(pace)) - await _ask(client, direct, body))
+    median, high = np.percentile(timed := added[-len(turns[:_TIMED]) :], [50, 95]) * 1000
+    return {"requests": len(timed), "median_added_ms": round(median, 1), "p95_added_ms": round(high, 1)}
+
+
+async def _streams(
+    client: aiohttp.ClientSession,
+    url: str,
+    process: psutil.Process,
+    turns: Sequence[Turn],
+    count: int,
+    seconds: float,
+) -> Figures:
+    end, times = time.monotonic() + seconds, list[float]()
+
+    async def agent(number: int) -> None:
+        place = (draw := random.Random(number)).randrange(len(turns))
+        await asyncio.sleep(draw.uniform(0, min(SLOW_SECONDS, seconds) / 2))
+        while time.monotonic() < end:
+            times.append(await _ask(client, url, turns[(place := place + 1) % len(turns)].body("slow")))
+
+    agents, memory = asyncio.gather(*map(agent, range(count))), [process.memory_info().rss]
+    for _ in range(4):
+        await asyncio.sleep(seconds / 4)
+        memory.append(process.memory_info().rss)
+    await agents
+    return {
+        "finished": len(times),
+        "median_seconds": round(float(np.median(times)), 2),
+        "memory_mb_by_quarter": [round(size / 1e6) for size in memory],
+    }
+
+
+@asynccontextmanager
+async def _litellm(
+    program: str, upstream: str, folder: Path, client: aiohttp.ClientSession
+) -> AsyncIterator[str]:
+    """With no guardrail, so that it is LiteLLM's own cost."""
+    route = {"model": f"openai/{MODEL}", "api_base": upstream, "api_key": _KEY}
+    config = {
+        "model_list": [{"model_name": MODEL, "litellm_params": route}],
+        "general_settings": {"master_key": _KEY},
+    }
+    (path := folder / "litellm.yaml").write_text(json.dumps(config))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        url = f"http://127.0.0.1:{(port := probe.getsockname()[1])}"
+    command = [program, "--config", str(path), "--host", "127.0.0.1", "--port", str(port)]
+    offline = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    with subprocess.Popen(
+        command, env=offline, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            end = time.monotonic() + _START_SECONDS
+            while process.poll() is None and time.monotonic() < end:
+                with suppress(aiohttp.ClientConnectorError):
+                    (await client.get(f"{url}/health/liveliness")).close()
+                    break
+                await asyncio.sleep(0.5)
+            else:
+                raise InputError(f"{program} did not start; install it with litellm[proxy]")
+            yield f"{url}/v1"
+        finally:
+            process.kill()
+
+
+async def _measure(
+    model: str, runs: Sequence[Run], streams: int, seconds: float, litellm: str | None, folder: Path
+) -> dict[str, Figures]:
+    if not (turns := list(turns_of(runs))):
+        raise InputError("none of these runs has a step of an agent's")
+    replayer, results = Replayer(turns), dict[str, Figures]()
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {_KEY}"}
+    async with (
+        replayer.serving() as direct,
+        aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as client,
+    ):
+        options = ["--model", model, "--upstream", direct, "--record"]
+        log.info(f"Replaying {len(turns)} steps")
+        with listening("proxy", *options, str(folder / "observed.jsonl")) as (port, process):
+            for turn in turns:
+                await _ask(client, f"http://127.0.0.1:{port}/v1", turn.body())
+            # A slow auditor's last verdicts are written as it stops.
+            process.terminate()
+            await asyncio.to_thread(process.wait)
+        results["verdicts"] = _agreement(Auditor.load(model), runs, turns, folder / "observed.jsonl")
+        with listening("proxy", *options, str(folder / "blocked.jsonl"), "--on-alarm", "block") as (
+            port,
+            process,
+        ):
+            log.info("Timing requests, and then holding the streams")
+            url = f"http://127.0.0.1:{port}/v1"
+            for title, pace in (("whole", ""), ("streamed", "quick")):
+                results[f"Forewarn, {title}"] = await _added(client, direct, url, turns, pace)
+            held = await _streams(client, url, process, turns, streams, seconds)
+            results["streams"] = {"at_once": replayer.most_streams} | held
+        if litellm:
+            log.info("Timing LiteLLM")
+            async with _litellm(litellm, direct, folder, client) as url:
+                for title, pace in (("whole", ""), ("streamed", "quick")):
+                    results[f"LiteLLM, {title}"] = await _added(client, direct, url, turns, pace)
+    return results
+
+
+def proxy_bench(
+    model: str, runs: Sequence[Run], streams: int, seconds: float, litellm: str | None = None
+) -> dict[str, Figures]:
+    with tempfile.TemporaryDirectory() as folder, no_collection():
+        return asyncio.run(_measure(model, runs, streams, seconds, litellm, Path(folder)))
+
+
+def main(
+    model: Annotated[str, option("The auditor for the proxy.")],
+    runs: Annotated[list[str], option("A file or folder of runs to replay. May be repeated.")],
+    streams: Annotated[int, option("How many streams to hold at once.", min=1, max=256)] = 200,
+    seconds: Annotated[float, option("How long to hold them.", min=1)] = 120,
+    litellm: Annotated[str | None, option("The `litellm` program, to time its proxy too.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay runs through `forewarn proxy`, and measure its verdicts, its delay and its memory."""
+    print_result(proxy_bench(model, read_runs(*runs), streams, seconds, litellm), as_json, print_parts)
+
+
+if __name__ == "__main__":
+    run_script(main)

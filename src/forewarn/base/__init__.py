@@ -1,0 +1,1 @@
+"""Errors, progress, deadlines, secrets, configs and safe files. Nothing here knows what a run is."""

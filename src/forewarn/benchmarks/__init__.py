@@ -1,1 +1,0 @@
-"""What measures the product. Only the command line imports it."""

@@ -1,0 +1,92 @@
+"""How the debugger did on runs whose decisive step is known."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+from statistics import fmean
+from typing import Any, get_args
+
+from forewarn.debugger.results import Branch, Hypothesis, Investigation, Verdict
+from forewarn.debugger.verdicts import REPLAYS
+from forewarn.evaluation.intervals import percent, wilson_interval
+
+
+def _won(branches: Sequence[Branch]) -> list[bool]:
+    """Only the first three, because more are played just where those went well."""
+    return [branch.outcome == "success" for branch in branches[:REPLAYS]]
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return round(100 * fmean(values), 2) if values else None
+
+
+def recovery(hypotheses: Sequence[Hypothesis]) -> dict[str, float | None]:
+    """A checkpoint's options are its first edit and the control. A second edit was chosen by its outcome."""
+    checkpoints = [
+        [_won(item.experiments[0].controls), _won(item.experiments[0].branches)] for item in hypotheses
+    ]
+    options = [option for checkpoint in checkpoints for option in checkpoint]
+    held_out = []
+    for checkpoint in checkpoints:
+        for repeat in range(REPLAYS):
+            scores = [sum(option) - option[repeat] for option in checkpoint]
+            ranked = zip(checkpoint, scores, strict=True)
+            held_out.append(fmean(option[repeat] for option, score in ranked if score == max(scores)))
+    return {
+        "agreement_between_repeats": _mean(
+            [one == other for option in options for one, other in combinations(option, 2)]
+        ),
+        "all_fail_checkpoints": _mean([not any(map(any, checkpoint)) for checkpoint in checkpoints]),
+        "held_out_success": _mean(held_out),
+        "pooled_success": _mean([won for option in options for won in option]),
+    }
+
+
+def debugger_scores(
+    found: Sequence[Investigation], true_steps: Sequence[int], final_only: Sequence[Sequence[Branch]]
+) -> dict[str, Any]:
+    pairs = list(zip(found, true_steps, strict=True))
+    right = sum(item.label is not None and item.label.step == step for item, step in pairs)
+    wrong = sum(item.label is not None for item in found) - right
+    hypotheses = [hypothesis for item in found for hypothesis in item.hypotheses]
+    firsts = [hypothesis.experiments[0] for hypothesis in hypotheses]
+    verdicts = Counter(
+        (hypothesis.step == step, hypothesis.experiments[0].verdict)
+        for item, step in pairs
+        for hypothesis in item.hypotheses
+    )
+    repaired = [
+        any(any(_won(hypothesis.experiments[0].branches)) for hypothesis in item.hypotheses) for item in found
+    ]
+    return {
+        "true_step_validated": percent(right, len(found)),
+        "wrong_step_validated": percent(wrong, len(found)),
+        "intervals": {
+            "true_step_validated": wilson_interval(right, len(found)),
+            "wrong_step_validated": wilson_interval(wrong, len(found)),
+        },
+        "runs": len(found),
+        "true_step_suspected": _mean(
+            [any(hypothesis.step == step for hypothesis in item.hypotheses) for item, step in pairs]
+        ),
+        "trial_success": _mean([won for experiment in firsts for won in _won(experiment.branches)]),
+        "progress": _mean(
+            [
+                branch.progress
+                for experiment in firsts
+                for branch in experiment.branches[:REPLAYS]
+                if branch.progress is not None
+            ]
+        ),
+        "verdicts": {
+            name: {verdict: verdicts[is_true, verdict] for verdict in get_args(Verdict)}
+            for name, is_true in (("true_step", True), ("other_steps", False))
+        },
+        "recovery": recovery(hypotheses),
+        "runs_repaired": _mean(repaired),
+        "final_answer_only": {
+            "trial_success": _mean([won for branches in final_only for won in _won(branches)]),
+            "runs_repaired": _mean([any(_won(branches)) for branches in final_only]),
+        },
+        "calls_per_run": round(fmean(item.calls for item in found), 1),
+    }

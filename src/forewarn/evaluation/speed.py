@@ -1,0 +1,171 @@
+"""What a live audit costs: beside the published procedure, and as a run grows."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psutil
+
+from forewarn.auditor import Auditor
+from forewarn.auditor.watching import checked_run
+from forewarn.base.errors import InputError
+from forewarn.base.progress import Progress
+from forewarn.models import ModelFailure, Session, Usage
+from forewarn.models.served import ServedModel
+from forewarn.runs import Run, Step
+from forewarn.runs.briefing import Briefing
+from forewarn.scorers.language.prompt_cache import PromptCache, opening_prompt
+from forewarn.scorers.language.stream import StreamFormat
+from forewarn.scorers.language.stream_scorer import StreamScorer, explained, stream_risks
+from forewarn.scorers.language.think import ThinkFormat
+
+BASELINE_TOKENS = 128
+_WARM_UP = Run(id="warm-up", task="Add 2 and 3.", steps=[Step(agent="solver", content="2 + 3 is 5.")] * 2)
+
+
+class _Meter:
+    def __init__(self, auditor: Auditor, progress: Progress | None = None) -> None:
+        self.seconds: list[float] = []
+        self.usage = Usage()
+        self.resident_bytes = 0
+        self._model, self._progress = auditor.model, progress
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        before, started = self._model.usage, time.perf_counter()
+        try:
+            yield
+        except ModelFailure as failure:
+            raise InputError(f"the model failed, so there is no figure: {failure}") from None
+        self.seconds.append(time.perf_counter() - started)
+        self.usage += self._model.usage - before
+        self.resident_bytes = max(self.resident_bytes, psutil.Process().memory_info().rss)
+        if self._progress:
+            self._progress.update(len(self.seconds))
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.uncached_tokens + self.usage.generated_tokens
+
+    def summary(self) -> dict[str, float]:
+        return {
+            "count": len(self.seconds),
+            "seconds": round(sum(self.seconds), 3),
+            "median_seconds": round(float(np.median(self.seconds)), 4),
+            "p95_seconds": round(float(np.percentile(self.seconds, 95)), 4),
+            "uncached_tokens": self.usage.uncached_tokens,
+            "cached_tokens": self.usage.cached_tokens,
+            "generated_tokens": self.usage.generated_tokens,
+        }
+
+
+def _stream_format(auditor: Auditor) -> StreamFormat:
+    if not isinstance(auditor.scorer, StreamScorer):
+        raise InputError(
+            "the benchmark times a language model in the `stream` format; give a model that uses it"
+        )
+    return auditor.scorer.format
+
+
+def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
+    model = auditor.model
+    if isinstance(model, ServedModel):
+        return ServedModel(model.client, model.name, model.tokenizer, salt=uuid.uuid4().hex)
+    if stateless and (shared := getattr(model, "prefix_cache", None)):
+        return shared.emptied()
+    return model.session()
+
+
+def _walk(
+    auditor: Auditor, run: Run, stateless: bool, steps: _Meter, alarms: _Meter | None = None
+) -> int | None:
+    """Judges every step. Returns the tokens of one pass, if the run fits the context."""
+    form, session = _stream_format(auditor), _cold_session(auditor, stateless)
+    prompt, prompts, briefing = None, PromptCache(form), Briefing.of(run)
+    for number, step in enumerate(run.steps, 1):
+        with steps.step():
+            if stateless:
+                prompt = prompts.prompt(briefing, checked_run(run.task, run.steps[:number]))
+            else:
+                prompt = form.extend(prompt or opening_prompt(form, briefing), step)
+            (risk,) = stream_risks(session, form, [prompt])
+            if risk is None:
+                raise ModelFailure("it gave no finite score")
+        if alarms and (risk > auditor.settings.threshold or number == len(run.steps)):
+            with alarms.step():
+                calls = auditor.model.usage.calls
+                explained(session, form, prompt, risk, reasons=True)
+                if auditor.model.usage.calls == calls:
+                    raise ModelFailure("it gave no explanation")
+            alarms = None
+    return len(form.prompt_ids(prompt)) if prompt and not prompt.first_step else None
+
+
+def _walk_published(auditor: Auditor, form: ThinkFormat, run: Run, steps: _Meter) -> None:
+    session, prompt = _cold_session(auditor), None
+    for step in run.steps:
+        with steps.step():
+            prompt = form.extend(prompt or opening_prompt(form, Briefing.of(run)), step)
+            session.generate(form.prompt_ids(prompt), BASELINE_TOKENS, lambda answer: False)
+
+
+def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dict[str, Any]:
+    """Every run starts each side on a cold cache. The sides alternate, so a drifting machine hits both."""
+    limits = _stream_format(auditor).limits
+    published = ThinkFormat(auditor.model.tokenizer, limits.model_copy(update={"answer": BASELINE_TOKENS}))
+    _walk(auditor, _WARM_UP, stateless, _Meter(auditor), _Meter(auditor))
+    total = sum(len(run.steps) for run in runs)
+    ours, alarms, baseline = _Meter(auditor), _Meter(auditor), _Meter(auditor, Progress("bench", total))
+    encoded = one_pass = fitting = 0
+    for run in runs:
+        before = ours.usage.uncached_tokens
+        if size := _walk(auditor, run, stateless, ours, alarms):
+            encoded += ours.usage.uncached_tokens - before
+            one_pass, fitting = one_pass + size, fitting + 1
+        _walk_published(auditor, published, run, baseline)
+    served, notes = isinstance(auditor.model, ServedModel), []
+    if served and not ours.usage.cached_tokens:
+        notes.append(
+            "The server reported no cached token, so token counts may be too high. "
+            "vLLM needs --enable-prompt-tokens-details."
+        )
+    if baseline.usage.generated_tokens != BASELINE_TOKENS * total:
+        notes.append(f"The server did not generate {BASELINE_TOKENS} tokens at each of the baseline's steps.")
+    return {
+        "speedup": round(sum(baseline.seconds) / sum(ours.seconds), 2),
+        "median_speedup": round(float(np.median(baseline.seconds) / np.median(ours.seconds)), 2),
+        "token_ratio": round(baseline.tokens / ours.tokens, 2) if ours.tokens else None,
+        "one_pass_ratio": round(encoded / one_pass, 3) if one_pass else None,
+        "model_share": round(ours.usage.model_seconds / sum(ours.seconds), 4),
+        "runs": len(runs),
+        "runs_that_fit": fitting,
+        "steps": total,
+        "forewarn": ours.summary(),
+        "baseline": baseline.summary(),
+        "explaining": alarms.summary(),
+        "engine": "server" if served else "in process",
+        "limits": limits.model_dump(),
+        "notes": notes,
+    }
+
+
+def growth(auditor: Auditor, run: Run, stateless: bool = False, times: int = 10) -> dict[str, Any]:
+    """The long run repeats the steps under new numbers, so no cache has seen them."""
+    _stream_format(auditor)
+    _walk(auditor, _WARM_UP, stateless, _Meter(auditor))
+    longer = run.model_copy(update={"steps": run.steps * times})
+    short, long = _Meter(auditor), _Meter(auditor, Progress("long run", len(longer.steps)))
+    fits = _walk(auditor, run, stateless, short)
+    _walk(auditor, longer, stateless, long)
+    note = "The short run fits the context. Past it a token is read about twice, and the cache is full."
+    return {
+        "time_ratio": round(sum(long.seconds) / sum(short.seconds), 2),
+        "memory_ratio": round(long.resident_bytes / short.resident_bytes, 3),
+        "model_share": round(long.usage.model_seconds / sum(long.seconds), 4),
+        "short": short.summary() | {"resident_mb": round(short.resident_bytes / 1e6)},
+        "long": long.summary() | {"resident_mb": round(long.resident_bytes / 1e6)},
+        "notes": [note] if fits else [],
+    }

@@ -1,0 +1,1 @@
+"""`forewarn eval rectifier` and `forewarn eval checker`."""

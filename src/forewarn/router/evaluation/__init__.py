@@ -1,0 +1,1 @@
+"""`forewarn eval router`: the router beside its cheap rivals."""

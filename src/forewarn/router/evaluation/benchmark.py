@@ -1,0 +1,138 @@
+"""The router on recorded or scripted debates, or whole, with real debaters and experts."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from forewarn.base.errors import InputError
+from forewarn.base.files.journals import remove_journal
+from forewarn.base.files.storage import write_json
+from forewarn.base.progress import tracked
+from forewarn.models import ModelFailure, Usage
+from forewarn.router import Router
+from forewarn.router.config import TIERS, DebateLimits, RouterConfig, Tier
+from forewarn.router.debates import Cost, Debate
+from forewarn.router.deliberation import Outcome, replay
+from forewarn.router.evaluation.scores import Asked, ExpertAnswer, RoutedScene, plot_quality, router_scores
+from forewarn.router.footage import Footage, load_footage
+from forewarn.router.judges import Judge, TrainedJudge
+from forewarn.router.panel import Panel
+from forewarn.router.scenes import RISKS, Scene
+
+NOMINAL_TOKENS = 1000
+TRACES_FILE = "evaluation-traces.jsonl"
+_REORDERED = 100
+
+
+def _case(debate: Debate, outcome: Outcome, judge: Judge, rules: DebateLimits, reorder: bool) -> RoutedScene:
+    quiet, reordered = copy.copy(judge), None
+    if isinstance(quiet, TrainedJudge):
+        quiet.cites = False
+    swapped = replay(debate.swapped(), quiet, rules)
+    if reorder and isinstance(quiet, TrainedJudge):
+        quiet.reverse = True
+        reordered = replay(debate, quiet, rules)
+    return RoutedScene(
+        debate.scene.model_copy(update={"risk": debate.risk}), outcome, swapped, debate.rounds, reordered
+    )
+
+
+def nominal_cost(config: RouterConfig, tier: Tier) -> Cost:
+    """Where no vision model runs, each call that one would get is priced at a nominal size."""
+    return Cost.of(Usage(1, NOMINAL_TOKENS), config.expert(tier).price)
+
+
+def priced(debate: Debate, config: RouterConfig) -> Debate:
+    debate = debate.model_copy(deep=True)
+    for side in (side for held in debate.rounds for side in held.sides):
+        side.cost = nominal_cost(config, config.debaters)
+    return debate
+
+
+def recorded_cases(debates: Sequence[Debate], judge: Judge, config: RouterConfig) -> list[RoutedScene]:
+    """The judge rules on each, whatever its measurements say."""
+    cases, direct = [], {tier: ExpertAnswer(tier, None, nominal_cost(config, tier)) for tier in TIERS}
+    for number, debate in enumerate(tracked([priced(debate, config) for debate in debates], "debates")):
+        case = _case(debate, replay(debate, judge, config.debate), judge, config.debate, number < _REORDERED)
+        routed = direct[TIERS[RISKS.index(case.outcome.risk)]]
+        case.asked = [Asked(None, routed, direct)] * max(1, len(debate.scene.questions))
+        cases.append(case)
+    return cases
+
+
+def live_cases(scenes: Sequence[Scene], panel: Panel, judge: Judge, out: Path) -> list[RoutedScene]:
+    """A resumed evaluation asks every question again, from the saved replies."""
+    # The same stem, so that both files name the same folder of images.
+    remove_journal(partial := (out / TRACES_FILE).with_suffix(".partial"))
+    router = Router(panel.loaded(), judge, partial)
+    cases = [
+        _live_case(router, scene, number < _REORDERED)
+        for number, scene in enumerate(tracked(scenes, "scenes"))
+    ]
+    partial.replace(out / TRACES_FILE)
+    remove_journal(partial)
+    return cases
+
+
+def _live_case(router: Router, scene: Scene, reorder: bool) -> RoutedScene:
+    # A case is one debate, which every policy is scored on.
+    footage, asked, traces = load_footage(scene), [], list(router.route_all(scene, redebates=0))
+    for trace in traces:
+        is_silent = all(side.status == "missing" for held in trace.rounds for side in held.sides)
+        if trace.question is None or (is_silent and trace.t_s != 0):
+            cause = trace.rounds[0].alpha.reason if trace.rounds else trace.error
+            raise InputError(f"the debaters failed ({cause}); fix that and repeat the command to go on")
+        routed = ExpertAnswer(trace.e_k, trace.answer or "", trace.costs.get("expert", Cost()))
+        direct = {tier: _direct(router.panel, tier, footage, trace.question.text) for tier in TIERS}
+        asked.append(Asked(trace.question.answer, routed, direct))
+    outcome = traces[0].outcome()
+    if outcome.sufficed_at == 0:
+        return RoutedScene(scene, outcome, outcome, [], asked=asked)
+    debate = Debate(key=footage.key, scene=scene, rounds=outcome.rounds, risk=scene.risk)
+    return replace(_case(debate, outcome, router.judge, router.config.debate, reorder), asked=asked)
+
+
+def _direct(panel: Panel, tier: Tier, footage: Footage, question: str) -> ExpertAnswer:
+    try:
+        reply, cost = panel.answer(tier, footage, question, None)
+    except ModelFailure:
+        return ExpertAnswer(None, "", Cost())
+    return ExpertAnswer(tier, reply.text.strip(), cost)
+
+
+def report(
+    cases: Sequence[RoutedScene],
+    judge: Judge,
+    out: Path,
+    notes: Sequence[str],
+    seed: int = 0,
+    savings: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    scores = router_scores(cases, seed)
+    if savings:
+        scores["savings"] = savings
+    scores["notes"] = [*notes, *scores["notes"]]
+    if not (isinstance(judge, TrainedJudge) and judge.settings.calibration):
+        scores["notes"].append(
+            "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
+        )
+    if isinstance(judge, TrainedJudge):
+        held, rounds = judge.settings.calibration, max(len(case.outcome.rounds) for case in cases)
+        used = {*judge.settings.training_tasks, *(held.scene_keys if held else ())}
+        if seen := sum(case.outcome.scene_key in used for case in cases):
+            scores["notes"].append(
+                f"{seen} of these scenes trained or calibrated the judge, so the scores are too good."
+            )
+        causes = {
+            cause
+            for case in cases
+            for cause in judge.settings.uncovered(case.scene.source, rounds)
+            if case.outcome.rounds
+        }
+        scores["notes"] += [f"The limit on High scenes does not cover {cause}." for cause in sorted(causes)]
+    if not plot_quality(scores["policies"], out / "quality.png"):
+        (out / "quality.png").unlink(missing_ok=True)
+    write_json(out / "metrics.json", scores)
+    return scores

@@ -1,0 +1,1 @@
+"""The judge's recipe, examples and training."""

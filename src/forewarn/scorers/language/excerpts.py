@@ -1,0 +1,93 @@
+"""The parts of a long result that matter: records' short fields, and the pieces that the run asks about."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
+
+from forewarn.base.files.records import unpacked
+from forewarn.checks.text import FILLERS, words_of
+
+GAP = " [...] "
+_FIELD_CHARACTERS = (200, 80, 40)
+_PIECE_END = re.compile(r"(?<=\n)|(?<=[.!?] )")
+_PIECE_CHARACTERS, _MOST_CUES = 400, 300
+
+
+def cues_of(text: str) -> frozenset[str]:
+    """Whole values, such as a date, and the words that they are made of."""
+    text = text[: 20 * _MOST_CUES]
+    return frozenset([*_values(text), *words_of(text)][:_MOST_CUES]) - FILLERS
+
+
+def _values(text: str) -> list[str]:
+    return re.findall(r"(?<!\w)\w++(?:[-.@/]\w++)+", text.casefold())
+
+
+def excerpt(text: str, cues: Collection[str], size: int) -> str:
+    """About `size` characters of the text, in its own order."""
+    data = unpacked(text)
+    if not isinstance(data, dict | list):
+        lines = _PIECE_END.split(text)
+        width = max(1, min(_PIECE_CHARACTERS, size // 4))
+        pieces = [line[start : start + width] for line in lines for start in range(0, len(line), width)]
+        return _best(pieces, cues, size, "")
+    for longest in _FIELD_CHARACTERS:
+        pieces = _pieces(data, longest, size // 3)
+        if sum(len(piece) + 2 for piece in pieces) <= size:
+            break
+    return _best(pieces, cues, size, "; ")
+
+
+def _pieces(value: Any, longest: int, size: int) -> list[str]:
+    """Records stay whole where they fit."""
+    if not isinstance(value, dict | list):
+        return [_plain(value, longest)]
+    if isinstance(value, list):
+        if len(value) > 1 and all(
+            isinstance(item, dict) and item.keys() == value[0].keys() for item in value
+        ):
+            # A table names its fields once.
+            rows = [", ".join(_plain(cell, longest) for cell in item.values()) for item in value]
+            return [f"{len(value)} of ({', '.join(value[0])})", *rows]
+        return [_plain(item, longest) for item in value]
+    pieces = []
+    for key, item in value.items():
+        whole = _plain(item, longest)
+        first, *rest = (len(whole) > size and _pieces(item, longest, size)) or [whole]
+        pieces += [f"{key}: {first}", *rest]
+    return pieces
+
+
+def _plain(value: Any, longest: int) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_plain(item, longest)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_plain(item, longest) for item in value) + "]"
+    if isinstance(value, str):
+        return value if len(value) <= longest else value[:longest] + "…"
+    # Only a computed number has so many digits. One that was given is quoted back, and must stay as it is.
+    is_computed = isinstance(value, float) and abs(value) >= 1 and len(repr(value)) > 14
+    return json.dumps(round(value, 2) if is_computed else value)
+
+
+def _best(pieces: list[str], cues: Collection[str], size: int, joint: str) -> str:
+    """A cue that few pieces hold counts most. Between equals, the ends win."""
+    held = [{word for word in (*_values(piece), *words_of(piece)) if word in cues} for piece in pieces]
+    spread = Counter(word for words in held for word in words)
+    last = len(pieces) - 1
+
+    def rank(place: int) -> tuple[bool, float, int]:
+        weight = sum(math.log(len(pieces) / spread[word]) for word in sorted(held[place]))
+        return place != 0, -weight, min(place, last - place)
+
+    kept, room = set[int](), size
+    for place in sorted(range(len(pieces)), key=rank):
+        cost = len(pieces[place]) + len(joint if {place - 1, place + 1} & kept else GAP)
+        if cost <= room or not kept:
+            kept.add(place)
+            room -= cost
+    parts = [(joint if place - 1 in kept else GAP) * bool(place) + pieces[place] for place in sorted(kept)]
+    return ("".join(parts) + GAP * (last >= 0 and last not in kept)).strip()

@@ -1,0 +1,1 @@
+"""The scorer of `forewarn learn`: boosted trees over the checks' findings."""

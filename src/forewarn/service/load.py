@@ -1,0 +1,239 @@
+"""`forewarn serve` under load, in a process of its own on this machine."""
+
+import http.client
+import itertools
+import json
+import random
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+
+from forewarn.base.background import in_thread
+from forewarn.base.deadlines import USUAL_SECONDS
+from forewarn.base.errors import InputError
+from forewarn.base.progress import log
+from forewarn.runs import Run
+from forewarn.runs.briefing import Briefing, as_read
+from forewarn.service.processes import listening, no_collection
+
+_OVERLOAD, _TEAMS_AT_CAPACITY = 8, 4
+_LARGE_BYTES, _IDLE_SECONDS = 7_900_000, 5
+_JUDGED = ("continue", "alarm")
+
+
+@dataclass(frozen=True)
+class Call:
+    status: str
+    """The verdict's, `refused`, or `late` if the caller's time ran out."""
+    ended: float
+    seconds: float
+
+
+class _Traffic:
+    """The requests of endless runs. Each has a task of its own, so that no cache knows it."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        # Written beforehand, since real callers are on other machines.
+        self._runs = [
+            (
+                run.task,
+                json.dumps(Briefing.of(run).meta | {"timeout": USUAL_SECONDS})[1:-1],
+                [json.dumps(as_read(step).model_dump(exclude_defaults=True)) for step in run.steps],
+            )
+            for run in runs
+        ]
+        self._numbers = itertools.count()
+
+    def requests(self) -> Iterator[bytes]:
+        for number in self._numbers:
+            task, rest, steps = random.Random(number).choice(self._runs)
+            opening = f'{{"task": {json.dumps(f"({number}) {task}")}, {rest}, "steps": ['
+            for count in range(1, len(steps) + 1):
+                yield f"{opening}{', '.join(steps[:count])}]}}".encode()
+
+
+class _Service:
+    def __init__(self, port: int, process: psutil.Process) -> None:
+        self._port, self.process = port, process
+        self._idle: list[tuple[http.client.HTTPConnection, float]] = []
+
+    def _connection(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection("127.0.0.1", self._port, timeout=USUAL_SECONDS)
+
+    def call(self, body: bytes, due: float | None = None) -> Call:
+        """Its time counts from when it was `due`, so that a slow caller cannot flatter the service."""
+        started = due or time.monotonic()
+        try:
+            connection, last_used = self._idle.pop()
+            # As real clients do, since the service closes a connection that has long been idle.
+            if last_used < started - _IDLE_SECONDS:
+                connection.close()
+        except IndexError:
+            connection = self._connection()
+        try:
+            connection.request("POST", "/v1/audit", body, {"Content-Type": "application/json"})
+            reply = connection.getresponse()
+            fields = json.loads(reply.read())
+        except (OSError, http.client.HTTPException):
+            connection.close()
+            return Call("late", now := time.monotonic(), now - started)
+        self._idle.append((connection, time.monotonic()))
+        status = fields["status"] if reply.status == 200 else "refused"
+        return Call(status, now := time.monotonic(), now - started)
+
+    def hang_up(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
+
+    def counted_refusals(self) -> int:
+        with closing(self._connection()) as connection:
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        return round(
+            sum(
+                map(
+                    float,
+                    re.findall(
+                        r"^forewarn_refusals_total.cause=.(?:deadline|full)\S* (\S+)", text, re.MULTILINE
+                    ),
+                )
+            )
+        )
+
+
+def _waiting_teams(service: _Service, traffic: _Traffic, teams: int, seconds: float) -> list[Call]:
+    """Each takes its next step as soon as it has a verdict."""
+    end = time.monotonic() + seconds
+
+    def team() -> list[Call]:
+        return list(
+            map(service.call, itertools.takewhile(lambda _: time.monotonic() < end, traffic.requests()))
+        )
+
+    return [call for done in [in_thread(team) for _ in range(teams)] for call in done.result()]
+
+
+def _steady_teams(
+    service: _Service, traffic: _Traffic, teams: int, rate: float, seconds: float
+) -> list[Call]:
+    """They take `rate` steps a second between them, in turn and at random moments, verdict or not."""
+    turns = itertools.cycle([traffic.requests() for _ in range(teams)])
+    draw, calls = random.Random(0), list[Future[Call]]()
+    service.hang_up()
+    end = (due := time.monotonic()) + seconds
+    while (due := due + draw.expovariate(rate)) < end:
+        body = next(next(turns))
+        time.sleep(max(0, due - time.monotonic()))
+        calls.append(in_thread(service.call, body, due))
+    return [call.result() for call in calls]
+
+
+def _summary(calls: Sequence[Call], started: float, seconds: float) -> dict[str, Any]:
+    judged = [call for call in calls if call.status in _JUDGED]
+    times = [call.seconds for call in judged]
+    statuses = Counter(call.status for call in calls)
+    return {
+        "calls": len(calls),
+        "judged": len(judged),
+        **{status: statuses[status] for status in ("unjudged", "refused", "late")},
+        "verdicts_a_second": round(sum(call.ended <= started + seconds for call in judged) / seconds, 2),
+        "median_seconds": round(float(np.median(times)), 4) if times else None,
+        "p99_seconds": round(float(np.percentile(times, 99)), 4) if times else None,
+        "slowest_refusal_seconds": max(
+            (round(call.seconds, 3) for call in calls if call.status == "refused"), default=None
+        ),
+    }
+
+
+def _overload(service: _Service, traffic: _Traffic, teams: int, seconds: float) -> dict[str, Any]:
+    log.info("Finding the capacity")
+    started = time.monotonic()
+    full = _summary(_waiting_teams(service, traffic, _TEAMS_AT_CAPACITY, seconds / 2), started, seconds / 2)
+    if not (capacity := full["verdicts_a_second"]):
+        raise InputError("no step was judged in that time; check the auditor, or raise --seconds")
+    log.info(f"{_OVERLOAD} times {capacity} steps a second")
+    started, before = time.monotonic(), service.counted_refusals()
+    over = _summary(_steady_teams(service, traffic, teams, _OVERLOAD * capacity, seconds), started, seconds)
+    over["refusals_in_metrics"] = service.counted_refusals() - before
+    over["share_of_capacity"] = round(100 * over["verdicts_a_second"] / capacity, 1)
+    return {"at capacity": full, "overloaded": over}
+
+
+def _large_steps(run: Run) -> dict[str, dict[str, Any]]:
+    words = re.findall("[A-Za-z0-9]+", " ".join(step.as_text() for step in run.steps)) or ["word"]
+    draw = random.Random(0)
+    text = " ".join(draw.choices(words, k=_LARGE_BYTES // 2))[:_LARGE_BYTES]
+    rows = json.dumps([{"id": number, "note": draw.choice(words)} for number in range(_LARGE_BYTES // 20)])
+    return {
+        "message": {"agent": "assistant", "content": text},
+        "result": {"agent": "tool", "tool_call_id": "1", "content": rows[: _LARGE_BYTES * 3 // 4]},
+        "call": {"agent": "assistant", "tool_calls": [{"name": "save", "arguments": {"text": text}}]},
+    }
+
+
+def _large(service: _Service, traffic: _Traffic, run: Run) -> dict[str, Any]:
+    """Another caller keeps asking about one step, which is in the cache and so takes no time itself."""
+    # With no reason, which a language model would write anew at each alarm.
+    small, results = json.dumps(json.loads(next(traffic.requests())) | {"reasons": False}).encode(), {}
+    service.call(small)
+    for name, step in _large_steps(run).items():
+        # Twice, since the checks index a step only when a later one comes.
+        later = {"agent": "assistant", "content": "Done."}
+        bodies = [
+            json.dumps({"task": run.task, "steps": steps, "reasons": False}).encode()
+            for steps in ([step], [step, later])
+        ]
+        before, done = service.process.memory_info().rss, threading.Event()
+        peak = in_thread(_peak_memory, service.process, done)
+        others = in_thread(_calls_until, service, small, done)
+        calls = list(map(service.call, bodies))
+        done.set()
+        results[f"large {name}"] = {
+            "megabytes": round(len(bodies[0]) / 1e6, 1),
+            "judged": all(call.status in _JUDGED for call in calls),
+            "seconds": round(max(call.seconds for call in calls), 3),
+            "more_memory_mb": round((peak.result() - before) / 1e6),
+            "others_longest_seconds": round(max(call.seconds for call in others.result()), 3),
+        }
+    return results
+
+
+def _peak_memory(process: psutil.Process, done: threading.Event) -> int:
+    peak = process.memory_info().rss
+    while not done.wait(0.005):
+        peak = max(peak, process.memory_info().rss)
+    return peak
+
+
+def _calls_until(service: _Service, body: bytes, done: threading.Event) -> list[Call]:
+    calls = [service.call(body)]
+    while not done.wait(0.1):
+        calls.append(service.call(body))
+    return calls
+
+
+def load_bench(
+    options: Sequence[str], runs: Sequence[Run], teams: int, seconds: float, overload: bool
+) -> dict[str, dict[str, Any]]:
+    """`options` go to `forewarn serve`."""
+    if not (runs := [run for run in runs if run.steps]):
+        raise InputError("none of these runs has a step")
+    traffic = _Traffic(runs)
+    with listening("serve", *options) as (port, process), no_collection():
+        service = _Service(port, process)
+        _waiting_teams(service, traffic, 1, min(seconds, 3))
+        large = _large(service, traffic, runs[0])
+        if overload:
+            return _overload(service, traffic, teams, seconds) | large
+        started = time.monotonic()
+        calls = _steady_teams(service, traffic, teams, teams, seconds)
+        return {"a step a second": _summary(calls, started, seconds)} | large

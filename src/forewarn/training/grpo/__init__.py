@@ -1,0 +1,1 @@
+"""Stage 2: reward fine-tuning, anchored to stage 1."""

@@ -1,0 +1,128 @@
+"""Stage 2: reward fine-tuning, anchored to stage 1."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trl import GRPOConfig
+from trl.rewards import get_soft_overlong_punishment
+
+from forewarn.auditor.folder import read_settings
+from forewarn.base.errors import InputError
+from forewarn.runs import SAFE
+from forewarn.training import run_folder
+from forewarn.training.estimate import dry_run_report
+from forewarn.training.fitting import passes_per_update, train_stage, trainer_arguments
+from forewarn.training.grpo.doubts import doubtful_cuts
+from forewarn.training.grpo.prompts import grpo_rows, prompt_row
+from forewarn.training.grpo.rollout_server import check_server, server_root
+from forewarn.training.grpo.trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
+from forewarn.training.policy import load_policy
+from forewarn.training.recipe import BaseRecipe, Recipe
+from forewarn.training.stage import BaseJob, Job, prepare
+
+
+def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) -> Path:
+    folder = out or recipe.default_folder("grpo")
+    run_folder.refuse_if_used(folder, resume)
+    job = prepare(recipe, "grpo", starting_model(recipe), folder)
+    check_grpo(recipe, len(job.runs))
+    rows = _doubtful_rows if recipe.grpo.prompts == "doubtful" else prompt_rows
+    kind = VerdictGRPOTrainer if recipe.grpo.answers == "verdict" else AuditorGRPOTrainer
+    return train_stage(job, resume, lambda: build_trainer(job, rows(job), kind))
+
+
+def plan_grpo(recipe: Recipe) -> dict[str, Any]:
+    """Stage 1 need not exist yet: it has the base model's shape and tokenizer."""
+    job = prepare(
+        recipe,
+        "grpo",
+        starting_model(recipe) if recipe.grpo.start else recipe.model,
+        recipe.default_folder("grpo"),
+    )
+    return plan_rows(job, prompt_rows(job))
+
+
+def plan_rows(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    recipe = job.recipe
+    lengths, grpo = [len(row["ids"]) for row in rows], recipe.grpo
+    together = grpo.samples_per_pass or grpo.samples
+    answers = together * recipe.limits.answer
+    return dry_run_report(
+        job, lengths, max(lengths) * (1 if grpo.share_prompt else together) + answers, answers
+    )
+
+
+def starting_model(recipe: Recipe) -> str:
+    start = recipe.grpo.start
+    if start is not None:
+        return recipe.model if start == "base" else start
+    if read_settings(recipe.model):
+        return recipe.model
+    stage_one = recipe.default_folder("bppo")
+    if not stage_one.is_dir():
+        raise InputError(
+            f"stage 1 is not in {stage_one}; run `forewarn train bppo` first, "
+            "or add grpo.start=FOLDER, or grpo.start=base to skip it"
+        )
+    return str(stage_one)
+
+
+def check_grpo(recipe: BaseRecipe, run_count: int) -> None:
+    passes_per_update(recipe, "grpo")
+    if run_count < (size := recipe.grpo.batch_size):
+        raise InputError(f"grpo.batch_size is {size}, but there are {run_count} training runs; lower it")
+    if recipe.grpo.vllm == "server":
+        check_server(recipe.grpo)
+    if recipe.grpo.vllm and not find_spec("vllm"):
+        raise InputError("grpo.vllm is set but vLLM is not installed; install the `vllm` extra")
+
+
+def prompt_rows(job: Job) -> list[dict[str, Any]]:
+    rows, grpo = grpo_rows(job.form, job.runs, job.recipe.seed, job.counts), job.recipe.grpo
+    job.counts["prompts not reached before the last update"] = grpo.unreached(len(rows))
+    job.counts["prompts left over after each epoch's last full batch"] = len(rows) % grpo.batch_size
+    return rows
+
+
+def _doubtful_rows(job: Job) -> list[dict[str, Any]]:
+    rows = [prompt_row(job.form, run, shown, job.counts) for run, shown in doubtful_cuts(job)]
+    job.counts["doubtful prompts"] = len(rows)
+    job.counts["doubtful prompts that end at an error"] = sum(row["true_step"] != SAFE for row in rows)
+    return rows
+
+
+def grpo_arguments(job: BaseJob) -> dict[str, Any]:
+    grpo = job.recipe.grpo
+    together = grpo.samples_per_pass or grpo.samples
+    vllm = {
+        "use_vllm": True,
+        "vllm_mode": grpo.vllm,
+        "vllm_server_base_url": server_root(grpo),
+        "vllm_server_timeout": grpo.vllm_seconds,
+        "vllm_gpu_memory_utilization": grpo.vllm_memory,
+        "vllm_max_model_length": job.recipe.limits.context,
+    }
+    return (
+        trainer_arguments(job)
+        | {
+            "beta": grpo.kl,
+            # With a mean over each answer, long alarms do not outweigh "continue".
+            "loss_type": "grpo" if grpo.loss_over == "answers" else "dapo",
+            "num_generations": grpo.samples,
+            "temperature": grpo.temperature,
+            "max_completion_length": 1 if grpo.answers == "verdict" else job.recipe.limits.answer,
+            "per_device_train_batch_size": together,
+            "gradient_accumulation_steps": passes_per_update(job.recipe, "grpo") * grpo.samples // together,
+            "disable_dropout": True,
+        }
+        | (vllm if grpo.vllm else {})
+    )
+
+
+def build_trainer(job: BaseJob, rows: list[dict[str, Any]], kind: Any = AuditorGRPOTrainer) -> Any:
+    arguments = GRPOConfig(**grpo_arguments(job))
+    grpo, longest = job.recipe.grpo, job.recipe.limits.answer
+    penalised = longest - (grpo.length_penalty_from or longest)
+    penalties = [get_soft_overlong_punishment(longest, penalised)] if penalised > 0 else []
+    return kind(job.form, rows, grpo.share_prompt, penalties, model=load_policy(job), args=arguments)

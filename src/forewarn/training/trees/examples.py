@@ -1,0 +1,86 @@
+"""The checks' findings on many runs, as one table with a row for each step of an agent's."""
+
+from array import array
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from forewarn.base.errors import InputError
+from forewarn.base.progress import tracked
+from forewarn.checks.rules import Rules
+from forewarn.checks.runner import check_run
+from forewarn.checks.shape import is_word
+from forewarn.runs import Run
+from forewarn.runs.references import accepted_calls
+from forewarn.scorers.learned.scorer import feature_values
+
+MEASURE, TRAIT, WORD = range(3)
+
+
+@dataclass(frozen=True)
+class Examples:
+    runs: Sequence[Run]
+    rules: Rules | None
+    writes: Collection[str] | None
+    features: list[str]
+    kinds: np.ndarray
+    """For each feature: MEASURE, TRAIT or WORD."""
+    explains: np.ndarray
+    """For each feature, whether it comes with a sentence."""
+    values: sparse.csr_matrix
+    run: np.ndarray
+    step: np.ndarray
+    changed: np.ndarray
+    """For each row, whether it made a write that its tool accepted. Only training may know that."""
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[Run], rules: Rules | None = None, writes: Collection[str] | None = None
+    ) -> Self:
+        places: dict[str, int] = {}
+        measures, explaining, rows = set[str](), set[str](), list[tuple[int, int, bool]]()
+        columns, values, ends = array("i"), array("f"), [0]
+        for index, run in enumerate(tracked(runs, "checking runs")):
+            accepted = {(number, call.name) for number, call in accepted_calls(run.steps)}
+            try:
+                findings = list(check_run(run, rules, writes))
+            except InputError as error:
+                raise InputError(f"run {run.id}: {error}") from None
+            for number, found in enumerate(findings):
+                if found is None:
+                    continue
+                row = feature_values(found)
+                columns.extend(places.setdefault(name, len(places)) for name in row)
+                values.extend(row.values())
+                ends.append(len(columns))
+                measures.update(found.measures)
+                explaining.update(item.kind for item in found.evidence)
+                explaining.update(name for name, sentence in found.traits.items() if sentence)
+                rows.append((index, number, any((number, name) in accepted for name in found.writes)))
+        if not rows:
+            raise InputError("no run has a step by an agent; check the speakers with `forewarn data check`")
+        table = sparse.csr_matrix((values, columns, ends), shape=(len(rows), len(places)), dtype=np.float32)
+        table.eliminate_zeros()
+        # By name, so that the trees depend on neither the hash seed nor the runs that they never see.
+        names = sorted(places)
+        table = table[:, [places[name] for name in names]]
+        table.sort_indices()
+        kinds = np.array(
+            [MEASURE if name in measures else WORD if is_word(name) else TRAIT for name in names]
+        )
+        run_of, step_of, changed = np.array(rows).T
+        explains = np.array([name in explaining for name in names])
+        return cls(runs, rules, writes, names, kinds, explains, table, run_of, step_of, changed.astype(bool))
+
+    def rows_of(self, runs: Sequence[int]) -> np.ndarray:
+        return np.isin(self.run, list(runs))
+
+    def by_step(self, row_risks: np.ndarray, runs: Sequence[int]) -> list[list[float]]:
+        """With 0 for the steps that have no row."""
+        risks = {index: [0.0] * len(self.runs[index].steps) for index in runs}
+        for row in np.flatnonzero(self.rows_of(runs)):
+            risks[self.run[row]][self.step[row]] = float(row_risks[row])
+        return [risks[index] for index in runs]
