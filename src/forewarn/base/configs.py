@@ -21,15 +21,12 @@ class Section(BaseModel):
 Config = TypeVar("Config", bound=Section)
 
 
-def shipped_configs() -> Path:
-    package = Path(__file__).parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
-
-
 def load_config_file(
     kind: type[Config], config: str | Path, overrides: Sequence[str], *, folder: str, noun: str, manual: str
 ) -> Config:
-    shipped = {path.stem: path for path in sorted((shipped_configs() / folder).glob("*.yaml"))}
+    package = Path(__file__).parents[1]
+    configs = package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
+    shipped = {path.stem: path for path in sorted((configs / folder).glob("*.yaml"))}
     path = Path(config) if Path(config).is_file() else shipped.get(str(config))
     if path is None:
         raise InputError(f"no {noun} {config}; give a YAML file or one of {', '.join(shipped)}")

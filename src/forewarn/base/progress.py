@@ -8,6 +8,7 @@ from typing import TypeVar
 log = logging.getLogger("forewarn")
 
 Item = TypeVar("Item")
+_EVERY_SECONDS = 15
 
 
 def clock(seconds: float) -> str:
@@ -15,13 +16,13 @@ def clock(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, title: str, total: int, done: int = 0, every_seconds: float = 15) -> None:
-        self._title, self._total, self._first, self._every = title, total, done, every_seconds
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self._title, self._total, self._first = title, total, done
         self._started = self._shown = time.monotonic()
 
     def update(self, done: int, detail: str = "") -> None:
         now = time.monotonic()
-        if done > self._first and (done >= self._total or now - self._shown >= self._every):
+        if done > self._first and (done >= self._total or now - self._shown >= _EVERY_SECONDS):
             self._shown, spent = now, now - self._started
             left = spent / (done - self._first) * (self._total - done)
             log.info(f"{self._title}: {done}/{self._total}, {clock(spent)} spent, {clock(left)} left{detail}")

@@ -36,7 +36,7 @@ _COLUMNS = {
     "agent": ("agent", "mistake_agent", "error_agent", "decisive_agent"),
     "reason": ("reason", "mistake_reason", "error_reason", "failure_reason"),
 }
-SHOWN_COLUMNS = ("started", "task", "calls", "last_reply")
+_SHOWN_COLUMNS = ("started", "task", "calls", "last_reply")
 """`write_blank_sheet` adds these for whoever fills in the outcomes."""
 _CELL_CHARACTERS = 1000
 
@@ -55,7 +55,8 @@ def _columns(names: list[str]) -> dict[str, str]:
     }
 
 
-def _is_header(columns: dict[str, str]) -> bool:
+def _is_header(names: list[str]) -> bool:
+    columns = _columns(names)
     return "id" in columns and len(columns) > 1
 
 
@@ -73,14 +74,15 @@ class Sheet:
     def __init__(self, path: Path, first_step: int = 0) -> None:
         self._path, self._first_step = path, first_step
         self._rows: dict[str, _Row] = {}
-        names, rows = read_sheet(path, lambda names: _is_header(_columns(names)))
-        if not _is_header(columns := _columns(names)):
+        names, rows = read_sheet(path, _is_header)
+        if not _is_header(names):
             raise InputError(f"{path}: a row near the top must name an `id` column, and `outcome` or `step`")
+        columns = _columns(names)
         used = set(columns.values())
         self._unread = [
             name
             for name in dict.fromkeys(names)
-            if name not in (*used, *SHOWN_COLUMNS) and any(row.get(name) for _, row in rows)
+            if name not in (*used, *_SHOWN_COLUMNS) and any(row.get(name) for _, row in rows)
         ]
         self._unread += [f"a second {name}" for name in used if names.count(name) > 1]
         self._stepless, self._owners = 0, dict[str, str]()
@@ -88,7 +90,7 @@ class Sheet:
             self._add(where, {column: row.get(name, "") for column, name in columns.items()})
         if not self._rows:
             raise InputError(f"{path} has no row below its header; add one for each run")
-        self.unused = dict.fromkeys(self._rows)
+        self._unused = dict.fromkeys(self._rows)
 
     def apply(self, run: Run) -> Run:
         if (row := self._row_for(run)) is None:
@@ -108,7 +110,7 @@ class Sheet:
         for name in names:
             if self._owners.setdefault(name, run.id) != run.id:
                 raise InputError(f"{self._path}: several runs have a reply {name!r}; use the runs' own ids")
-            self.unused.pop(name, None)
+            self._unused.pop(name, None)
         if len({self._rows[name] for name in names}) > 1:
             raise InputError(f"{self._path}: the rows {', '.join(names)} are one run, but differ; keep one")
         return self._rows[names[0]] if names else None
@@ -129,19 +131,19 @@ class Sheet:
             f"{self._path}: {self._stepless} rows give a reason or an agent for a run with no decisive step, "
             "so they are no label; they are kept in meta.outcome_note"
         )
-        causes = (self.mismatch(), unread if self._unread else None, stepless if self._stepless else None)
+        causes = (self._mismatch(), unread if self._unread else None, stepless if self._stepless else None)
         return [cause for cause in causes if cause]
 
-    def mismatch(self) -> str | None:
+    def _mismatch(self) -> str | None:
         """Call it after the last run. No match at all is an error."""
-        if not self.unused:
+        if not self._unused:
             return None
-        ids = ", ".join(map(repr, list(self.unused)[:5]))
+        ids = ", ".join(map(repr, list(self._unused)[:5]))
         cause = (
-            f"{self._path}: {len(self.unused)} of {len(self._rows)} rows match no run ({ids}); "
+            f"{self._path}: {len(self._unused)} of {len(self._rows)} rows match no run ({ids}); "
             "use the ids that `data import` gives, in a column formatted as text"
         )
-        if len(self.unused) == len(self._rows):
+        if len(self._unused) == len(self._rows):
             raise InputError(cause)
         return cause
 
@@ -175,4 +177,4 @@ def write_blank_sheet(path: Path, runs: Iterable[Run]) -> None:
         shown = (str(run.meta.get("time", "")), run.task, calls, own[-1].content if own else "")
         return [run.id, run.outcome or "", *(" ".join(text.split())[:_CELL_CHARACTERS] for text in shown)]
 
-    write_sheet(path, ["id", "outcome", *SHOWN_COLUMNS], map(row, runs))
+    write_sheet(path, ["id", "outcome", *_SHOWN_COLUMNS], map(row, runs))

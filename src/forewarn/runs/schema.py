@@ -204,11 +204,9 @@ class Run(Versioned):
         speaker = self.steps[step].agent
         if agent and agent.casefold() != speaker.casefold():
             return f"label names {agent!r}, but step {step} is by {speaker!r}"
-        return (
-            "label names a decisive error, but the outcome is a success"
-            if self.outcome == "success"
-            else None
-        )
+        if self.outcome == "success":
+            return "label names a decisive error, but the outcome is a success"
+        return None
 
 
 def labelled_by_outcome(run: Run) -> Run:

@@ -6,7 +6,7 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -103,8 +103,13 @@ def flattened(where: str, value: Any) -> Iterator[Located]:
     yield from ((f"{place}, record {number}", item) for number, item in enumerate(value, 1))
 
 
+def stream_records(path: Path, on_bad: OnBad = refuse) -> Generator[Located, None, None]:
+    for where, value in read_values(path, on_bad):
+        yield from flattened(where, value)
+
+
 def read_records(path: Path) -> list[Located]:
-    return [record for where, value in read_values(path) for record in flattened(where, value)]
+    return list(stream_records(path))
 
 
 def read_values(path: Path, on_bad: OnBad = refuse) -> Iterator[Located]:
@@ -135,11 +140,9 @@ def values_in(name: str, data: Any) -> Iterator[Located]:
 
 def first_keys(path: Path) -> set[str]:
     """The fields of a file's first record, which tell what the file holds."""
-    with closing(read_values(path)) as values:  # type: ignore[type-var]
-        for where, value in values:
-            for _, record in flattened(where, value):
-                return set(record) if isinstance(record, dict) else set()
-    return set()
+    with closing(stream_records(path)) as records:
+        _, record = next(records, ("", None))
+    return set(record) if isinstance(record, dict) else set()
 
 
 class _Rejoined(io.RawIOBase):

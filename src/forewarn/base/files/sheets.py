@@ -24,11 +24,10 @@ def read_sheet(
     """
     lines = read_text(path, fallback="cp1252").split("\n")
     stated = re.fullmatch(r"sep=(.)", next(filter(None, lines), ""))
+    filled = ((number, line) for number, line in enumerate(lines) if line.strip(",;\t "))
     candidates = [
         (number, delimiter)
-        for number, line in islice(
-            filter(lambda entry: entry[1].strip(",;\t "), enumerate(lines)), bool(stated), _TITLE_LINES
-        )
+        for number, line in islice(filled, bool(stated), _TITLE_LINES)
         for delimiter in ([stated[1]] if stated else sorted(",;\t", key=line.count, reverse=True))
     ]
     csv.field_size_limit(max(sum(map(len, lines)) + len(lines), csv.field_size_limit()))

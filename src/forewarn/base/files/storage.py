@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from forewarn.base.errors import InputError, RecordError, describe, first_line
 from forewarn.base.files.plain import json_of, plain
-from forewarn.base.files.records import MAX_DEPTH, flattened, read_values, too_deep
+from forewarn.base.files.records import MAX_DEPTH, stream_records, too_deep
 from forewarn.base.files.records import read_records as read_records
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -44,11 +44,10 @@ def located(where: str) -> Iterator[None]:
 
 
 def stream_models(path: Path, model: type[Model]) -> Iterator[Model]:
-    for place, value in read_values(path):
-        for where, record in flattened(place, value):
-            with located(where):
-                item = model.model_validate(record)
-            yield item
+    for where, record in stream_records(path):
+        with located(where):
+            item = model.model_validate(record)
+        yield item
 
 
 def read_models(path: Path, model: type[Model]) -> list[Model]:
@@ -165,12 +164,9 @@ def exclusive_folder(folder: Path) -> AbstractContextManager[None]:
 @contextmanager
 def _holding(lock: Path, what: Path) -> Iterator[None]:
     lock.parent.mkdir(parents=True, exist_ok=True)
-    held = FileLock(lock, timeout=0)
     try:
-        held.acquire()
+        held = FileLock(lock, timeout=0).acquire()
     except Timeout:
         raise InputError(f"another command is writing {what}; wait for it or choose another output") from None
-    try:
+    with held:
         yield
-    finally:
-        held.release()

@@ -34,11 +34,10 @@ def read_text(path: Path, fallback: str | None = None) -> str:
         if fallback is None:
             line = data.count(b"\n", 0, error.start) + 1
             raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-        found = chardet.detect(data, max_bytes=len(data), include_encodings=[fallback, *_OTHER_SCRIPTS])[
-            "encoding"
-        ]
-        text = data.decode(found or fallback, "replace")
-        guess = f"{path} is not UTF-8, and was read as {found or fallback}"
+        detected = chardet.detect(data, max_bytes=len(data), include_encodings=[fallback, *_OTHER_SCRIPTS])
+        encoding = detected["encoding"] or fallback
+        text = data.decode(encoding, "replace")
+        guess = f"{path} is not UTF-8, and was read as {encoding}"
         example = next((row for row in text.splitlines() if not row.isascii()), "")[-80:]
         warnings.warn(f"{guess}; if {example!r} is garbled, save the file as UTF-8", stacklevel=2)
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -21,6 +21,7 @@ from forewarn.base.files.records import (
     refuse,
     shown,
     skippable,
+    stream_records,
     unpacked,
 )
 from forewarn.base.files.storage import located
@@ -42,7 +43,7 @@ from forewarn.runs.importers import (
     workbench,
 )
 from forewarn.runs.importers.messages import is_message
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.importers.own import own_converter
 from forewarn.runs.importers.request_logs import RequestLog
 from forewarn.runs.importers.traces import langfuse, langsmith
@@ -51,8 +52,6 @@ from forewarn.runs.importers.traces.envelopes import Span, is_trace, spans_in
 from forewarn.runs.parts import first_of
 from forewarn.runs.references import ignored_tools, labelled_by_reference
 from forewarn.runs.schema import Run
-
-Record = dict[str, Any]
 
 _UNREADABLE_CALLS = (
     "some runs get no label from their expected_calls, "
@@ -113,11 +112,7 @@ IMPORTERS = {
     "inspect": Importer(inspect_ai.matches, inspect_ai.convert),
     "claude-code": Importer(_unless_a_chat(claude_code.matches), claude_code.convert, claude_code.session),
     "codex": Importer(codex.matches, codex.convert, lambda record, origin: ""),
-    "openhands": Importer(
-        _unless_a_chat(openhands.matches),
-        openhands.convert,
-        openhands.session,
-    ),
+    "openhands": Importer(_unless_a_chat(openhands.matches), openhands.convert, openhands.session),
     "swe-agent": Importer(_unless_a_chat(swe_agent.matches), swe_agent.convert),
     "langsmith": Importer(_unless_a_chat(langsmith.matches), None, spans=langsmith.spans),
     "langfuse": Importer(_unless_a_chat(langfuse.matches), None, spans=langfuse.spans),
@@ -217,9 +212,8 @@ class _Reader:
                 yield from self._file(origin)
                 # OpenHands keeps a file for each event.
                 folder = origin.path.parent
-                if not (
-                    following and following.path.parent == folder and folder.name == openhands.EVENT_FOLDER
-                ):
+                has_more = following is not None and following.path.parent == folder
+                if not (has_more and folder.name == openhands.EVENT_FOLDER):
                     yield from self._ended_sessions()
                 notes[shown(origin.path)] = origin.notes
             _report_files(source, notes)
@@ -283,8 +277,7 @@ class _Reader:
 
         if self._chosen and self._chosen not in IMPORTERS.values():
             # A user's own function gets each record as it is.
-            for place, value in read_values(origin.path, broken):
-                yield from flattened(place, value)
+            yield from stream_records(origin.path, broken)
             return
         if workbench.is_results(origin.path):
             yield from workbench.records(origin.path)
@@ -294,9 +287,8 @@ class _Reader:
             return
         loose: dict[str | None, list[Any]] = {}
         for place, value in read_values(origin.path, broken):
-            for where, record in (
-                [(place, value)] if chats.is_one_conversation(value) else flattened(place, value)
-            ):
+            records = [(place, value)] if chats.is_one_conversation(value) else flattened(place, value)
+            for where, record in records:
                 if chats.is_conversation(record):
                     yield where, {"messages": record}
                 elif not self._sessions and is_message(record) and not _detect(record):
@@ -319,9 +311,8 @@ def _report_files(source: Source, notes: dict[str, Counter[str]]) -> None:
     files_with = Counter(cause for own in notes.values() for cause in own)
     shared = Counter[str]()
     for name, own in notes.items():
-        _report(
-            Counter({cause: count for cause, count in own.items() if files_with[cause] <= 3}), f"{name}: "
-        )
+        rare = Counter({cause: count for cause, count in own.items() if files_with[cause] <= 3})
+        _report(rare, f"{name}: ")
         shared.update({cause: count for cause, count in own.items() if files_with[cause] > 3})
     _report(shared, f"{source}: ")
 
@@ -333,11 +324,8 @@ def _noted(where: str, runs: Run | list[Run] | None, origin: Origin) -> Iterator
             origin.notes[
                 f"steps have no text, only fields that the auditor does not read ({keys}); use `content`"
             ] += 1
-        if (
-            run.steps
-            and not any(unread)
-            and not any(step.content or step.thought or step.tool_calls for step in run.steps)
-        ):
+        has_text = any(step.content or step.thought or step.tool_calls for step in run.steps)
+        if run.steps and not has_text and not any(unread):
             origin.notes["runs have no text in any step; check that the log kept the messages' content"] += 1
         yield where, run
 

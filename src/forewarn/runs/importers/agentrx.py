@@ -15,9 +15,8 @@ FULL_FILE = "tau_dataset_full.json"
 def _labels(records: list[Any]) -> dict[str, Label]:
     labels = {}
     for record in records:
-        failure = {str(failure["failure_id"]): failure for failure in record["failures"]}[
-            str(record["root_cause"]["failure_id"])
-        ]
+        failures = {str(failure["failure_id"]): failure for failure in record["failures"]}
+        failure = failures[str(record["root_cause"]["failure_id"])]
         labels[str(record["trajectory_id"])] = Label(
             step=int(failure["step_number"]) - 1,
             agent=failure["failed_agent"].lower(),

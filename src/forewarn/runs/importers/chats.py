@@ -87,15 +87,12 @@ def has_reply_apart(record: Mapping[str, Any]) -> bool:
     """As a logged request does. A data set's row, with its answer as plain text, is a run of its own."""
     if record.keys().isdisjoint((*_REPLIES, "choices", "candidates", "output")):
         return False
-    if first_of(record, *CONVERSATION_IDS, "previous_response_id") is not None or _is_linked(record):
+    # A later request of the Responses API may name this one by its id.
+    is_linked = "input" in record and "id" in record
+    if first_of(record, *CONVERSATION_IDS, "previous_response_id") is not None or is_linked:
         return True
     # A failed request has an error in place of its reply, and its retry may follow.
     return (replies := replies_in(record)) is None or any(not isinstance(reply, str) for reply in replies)
-
-
-def _is_linked(record: Mapping[str, Any]) -> bool:
-    """A later request of the Responses API may name it."""
-    return "input" in record and "id" in record
 
 
 def given_fields(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,10 +129,9 @@ def convert(record: dict[str, Any], origin: Origin, source: str = "chat") -> Run
     if (messages := messages_in(record)) is None:
         raise KeyError("messages")
     # The Responses API repeats the request's instructions and tools in its reply.
-    requests = [
-        *_holders(record),
-        *(reply for reply in [record.get("response")] if isinstance(reply, Mapping)),
-    ]
+    requests = list(_holders(record))
+    if isinstance(record.get("response"), Mapping):
+        requests.append(record["response"])
     objects = [message for message in messages if isinstance(message, Mapping)]
     # Pydantic AI gives them with each request.
     prompts = (*map(system_of, requests), *(message.get("instructions") for message in objects[:1]))

@@ -6,11 +6,10 @@ from typing import Any
 
 from forewarn.base.files.records import read_records
 from forewarn.runs.importers import chats
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import first_of, text_of
 from forewarn.runs.schema import Run
 
-Record = dict[str, Any]
 _TERMINAL = ("<command-name>", "<command-message>", "<local-command-")
 
 

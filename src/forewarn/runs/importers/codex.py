@@ -3,11 +3,10 @@
 from typing import Any
 
 from forewarn.runs.importers import chats
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import first_of, text_of
 from forewarn.runs.schema import Run
 
-Record = dict[str, Any]
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 # Codex sends these as the user's, but no person wrote them.
 _CONTEXT = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<turn_aborted>")
@@ -20,19 +19,15 @@ def matches(record: Record) -> bool:
 def convert(record: Record, origin: Origin) -> Run:
     about, messages = dict[str, Any](), list[Record]()
     for line in record["records"]:
-        kind, payload, time = (
-            line.get("type"),
-            line.get("payload") or {},
-            {"timestamp": line.get("timestamp")},
-        )
+        kind, payload = line.get("type"), line.get("payload") or {}
+        time = {"timestamp": line.get("timestamp")}
         if kind in ("session_meta", "turn_context"):
             about = payload | about
         elif kind == "compacted" and payload.get("message"):
             messages.append({"role": "system", "content": payload["message"]} | time)
         elif kind == "response_item" and payload.get("type") not in ("ghost_snapshot", "compaction"):
-            is_context = payload.get("role") == "user" and text_of(
-                payload.get("content")
-            ).lstrip().startswith(_CONTEXT)
+            users_text = text_of(payload.get("content")) if payload.get("role") == "user" else ""
+            is_context = users_text.lstrip().startswith(_CONTEXT)
             messages.append(payload | time | ({"role": "system"} if is_context else {}))
     fields = {
         "id": about.get("id"),

@@ -88,12 +88,8 @@ def conversation(turns: Iterable[Turn], notes: Counter[str] | None = None) -> di
         if turn.role == "tool":
             calls.answer(step)
         # Reasoning that is recorded apart belongs to the message after it.
-        if (
-            steps
-            and steps[-1].agent == step.agent
-            and steps[-1].thought
-            and steps[-1].as_text() == steps[-1].thought
-        ):
+        last = steps[-1] if steps else None
+        if last and last.agent == step.agent and last.thought and last.as_text() == last.thought:
             step.thought = "\n".join(filter(None, [steps.pop().thought, step.thought]))
         steps.append(step)
     if not task:

@@ -9,12 +9,11 @@ from typing import Any
 from forewarn.base.errors import InputError, RecordError, first_line
 from forewarn.base.files.records import Located, values_in
 from forewarn.runs.importers import chats
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.parts import text_of
 from forewarn.runs.schema import Run
 
-Record = dict[str, Any]
 _GRADES = {"C": "success", "I": "failure", "P": "failure", "N": "failure"}
 _HEADERS = ("header.json", "_journal/start.json")
 
@@ -74,15 +73,13 @@ def _run(sample: Record, about: Record, origin: Origin) -> Run:
     ]
     scores = {name: score.get("value") for name, score in (sample.get("scores") or {}).items()}
     outcomes = {_GRADES.get(str(value)) or as_outcome(value) for value in scores.values()}
+    tools = {tool["name"]: tool for event in events for tool in event.get("tools") or ()}
     fields = {
         "id": f"{(origin.folder / origin.stem).as_posix()}-{sample['id']}-{sample['epoch']}",
         "group": f"{about['task']}-{sample['id']}" if about.get("task") else None,
         "domain": about.get("task"),
         "messages": messages,
-        "tools": _attached(
-            [*{tool["name"]: tool for event in events for tool in event.get("tools") or ()}.values()],
-            attachments,
-        ),
+        "tools": _attached(list(tools.values()), attachments),
         "answer": "\n".join(target) if isinstance(target, list) else text_of(target) or None,
         "outcome": (next(iter(outcomes)) if len(outcomes) == 1 else None) or ("mixed" if outcomes else None),
         "model": about.get("model"),

@@ -93,12 +93,8 @@ def turns_of(message: Any, role: str = "user") -> list[Turn]:
         message = {"role": message[0], "content": message[1]}
     if not isinstance(message, Mapping):
         raise TypeError(f"a message is {type(message).__name__}, not an object")
-    if (
-        len(message) == 2
-        and (text := message.get("content"))
-        and isinstance(text, str)
-        and message.get("role") in _PLAIN
-    ):
+    text = message.get("content")
+    if len(message) == 2 and text and isinstance(text, str) and message.get("role") in _PLAIN:
         # Most messages are this simple.
         return [Turn(message["role"], Step(agent=message["role"], content=without_media(text)))]
     if (plain := respelt(message)) is not None:
@@ -116,9 +112,8 @@ def _turns(message: Mapping[str, Any], role: str) -> list[Turn]:
         )
     if "role" not in message and kind.endswith(("_call", "_call_output", "reasoning")):
         turns = _from_parts([message], "assistant", "assistant")
-        return [Turn(turn.role, turn.step, True, turn.unknown) for turn in turns] + _hosted_result(
-            message, kind
-        )
+        fragments = [Turn(turn.role, turn.step, True, turn.unknown) for turn in turns]
+        return fragments + _hosted_result(message, kind)
     if "role" not in message and ("source" in message or kind.endswith("Message")):
         return _from_autogen(message, kind)
     if kind == "remove":
@@ -159,7 +154,8 @@ def _from_chat(message: Mapping[str, Any], role: str, name: str) -> list[Turn]:
         stated = error.get("message") if isinstance(error, Mapping) else error
         content, message = content or (stated is not True and stated) or "", {**message, "is_error": True}
     if role == "tool" and not any(_result(part) for part in parts):
-        return [_result_turn(name, content, first_of(message, "tool_call_id", "id"), message)]
+        call_id = first_of(message, "tool_call_id", "id")
+        return [_result_turn(name, content, call_id, _states_failure(message))]
     listed = [*(unpacked(message.get("tool_calls")) or ()), *(message.get("invalid_tool_calls") or ())]
     fields = {**(message.get("additional_kwargs") or {}), **message}
     # LangChain keeps a copy of a call there, in the older form.
@@ -179,12 +175,8 @@ def _hosted_result(item: Mapping[str, Any], kind: str) -> list[Turn]:
     if "call_id" in item or not kind.endswith("_call"):
         return []
     failed = bool(item.get("error")) or item.get("status") == "failed"
-    result = (
-        "[image]"
-        if kind.startswith("image")
-        else first_of(item, "error", "output", "outputs", "results", "status")
-    )
-    return [_result_turn(None, result, item.get("id"), {"is_error": failed})]
+    result = first_of(item, "error", "output", "outputs", "results", "status")
+    return [_result_turn(None, "[image]" if kind.startswith("image") else result, item.get("id"), failed)]
 
 
 def _from_parts(
@@ -207,8 +199,8 @@ def _from_parts(
             calls.append(_call(part))
             # Inspect keeps the result of a tool that the provider ran in its call.
             if kind == "tool_use" and "result" in part:
-                failed = {"is_error": bool(part.get("error"))}
-                hosted.append(_result_turn(None, part.get("error") or part["result"], part.get("id"), failed))
+                error = part.get("error")
+                hosted.append(_result_turn(None, error or part["result"], part.get("id"), bool(error)))
         elif kind and (inner := first_of(part, *_CALL_KEYS)):
             calls.append(_call(inner))
         elif kind in ("thinking", "reasoning") or (kind and part.get("thought") is True):
@@ -230,15 +222,12 @@ def _from_parts(
         # LangChain lists a call both beside the content and in it.
         tool_calls=listed or calls,
     )
-    own = (
-        [Turn(role, step, unknown=tuple(unknown))] if step.content or step.thought or step.tool_calls else []
-    )
+    has_text = step.content or step.thought or step.tool_calls
+    own = [Turn(role, step, unknown=tuple(unknown))] if has_text else []
+    if role != "assistant":
+        return results + own
     # A result inside an assistant's message comes from a tool that the provider ran for that message.
-    return (
-        own + hosted + results + (_from_parts(rest, role, name) if rest else [])
-        if role == "assistant"
-        else results + own
-    )
+    return own + hosted + results + (_from_parts(rest, role, name) if rest else [])
 
 
 def _type_of(part: Any) -> str:
@@ -285,7 +274,7 @@ def _result(part: Any) -> Turn | None:
     # The Agents SDK saves a tool's `image` as the model's `input_image`.
     if isinstance(content, list) and str(fields.get("type")).endswith("_call_output"):
         content = [_as_returned(item) for item in content]
-    turn = _result_turn(first_of(fields, "name", "toolName"), content, call_id, fields)
+    turn = _result_turn(first_of(fields, "name", "toolName"), content, call_id, _states_failure(fields))
     return _failed(turn) if turn.step.content.startswith(_AGENTS_SDK_FAILURE) else turn
 
 
@@ -301,7 +290,7 @@ def _vercel_output(output: Any, fields: Mapping[str, Any]) -> tuple[Any, Mapping
 def code_result(text: str) -> Turn | None:
     """AG2 sends what came of running code as an ordinary message, in its stock words."""
     found = _AG2_CODE_RESULT.match(text)
-    return _result_turn(CODE_TOOL, text, None, {"is_error": found[1] == "failed"}) if found else None
+    return _result_turn(CODE_TOOL, text, None, found[1] == "failed") if found else None
 
 
 def _as_returned(part: Any) -> Any:
@@ -313,8 +302,11 @@ def _failed(result: Turn) -> Turn:
     return Turn("tool", result.step.model_copy(update={"error": True}))
 
 
-def _result_turn(name: Any, content: Any, call_id: Any, fields: Mapping[str, Any]) -> Turn:
-    failed = fields.get("is_error") is True or fields.get("status") == "error"
+def _states_failure(fields: Mapping[str, Any]) -> bool:
+    return fields.get("is_error") is True or fields.get("status") == "error"
+
+
+def _result_turn(name: Any, content: Any, call_id: Any, failed: bool) -> Turn:
     step = {"agent": str(name or "tool"), "content": without_media(text_of(content)), "tool_call_id": call_id}
     return Turn("tool", Step.model_validate(step | ({"error": True} if failed else {})))
 
@@ -325,19 +317,16 @@ def _from_autogen(message: Mapping[str, Any], kind: str) -> list[Turn]:
     if kind.startswith(_SILENT_EVENTS):
         return []
     if kind == "CodeExecutionEvent":
-        return [
-            _result_turn(
-                CODE_TOOL,
-                message["result"]["output"],
-                None,
-                {"is_error": message["result"].get("exit_code", 0) != 0},
-            )
-        ]
+        result = message["result"]
+        return [_result_turn(CODE_TOOL, result["output"], None, result.get("exit_code", 0) != 0)]
     if kind == "ThoughtEvent":
         return [Turn(role, Step(agent=name, thought=text_of(content)))]
     parts: list[Any] = content if isinstance(content, list) else [text_of(content)]
     if parts and all(isinstance(part, Mapping) and "call_id" in part for part in parts):
-        return [_result_turn(part.get("name"), part["content"], part["call_id"], part) for part in parts]
+        return [
+            _result_turn(part.get("name"), part["content"], part["call_id"], _states_failure(part))
+            for part in parts
+        ]
     if parts and all(isinstance(part, Mapping) and "arguments" in part for part in parts):
         return _from_parts([], role, name, [_call(part) for part in parts], message.get("thought") or "")
     # The summary only repeats the results before it, unless the agent formats them.

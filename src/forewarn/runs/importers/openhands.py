@@ -5,11 +5,10 @@ from typing import Any
 
 from forewarn.base.errors import RecordError
 from forewarn.runs.importers import chats
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import first_of, text_of
 from forewarn.runs.schema import Run
 
-Record = dict[str, Any]
 EVENT_FOLDER = "events"
 _SOURCES = ("agent", "user", "environment", "hook")
 _SILENT = (

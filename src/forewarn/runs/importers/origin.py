@@ -9,6 +9,9 @@ from typing import Any
 from forewarn.base.files.records import STDIN, read_records
 from forewarn.base.files.storage import located
 
+Record = dict[str, Any]
+"""One JSON object of a log."""
+
 
 @dataclass
 class Origin:

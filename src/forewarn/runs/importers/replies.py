@@ -60,12 +60,8 @@ def _streamed(chunks: list[Json]) -> list[Any] | None:
         contents = (
             chunk["candidates"][0].get("content") or {} for chunk in chunks if chunk.get("candidates")
         )
-        return [
-            {
-                "role": "assistant",
-                "parts": _runs_joined(part for own in contents for part in own.get("parts") or ()),
-            }
-        ]
+        parts = (part for own in contents for part in own.get("parts") or ())
+        return [{"role": "assistant", "parts": _text_parts_joined(parts)}]
     return None
 
 
@@ -86,8 +82,7 @@ def _joined(deltas: Iterable[Json]) -> Json:
             # A name may come in pieces, or whole with every piece.
             name, more = call.get("name", ""), function.get("name") or ""
             call |= {"id": call.get("id") or piece.get("id"), "name": name if more == name else name + more}
-            given = first_of(function, "arguments", "input") or ""
-            call["arguments"].append(given if isinstance(given, str) else as_json(given))
+            call["arguments"].append(as_json(first_of(function, "arguments", "input") or ""))
     whole = [call | {"arguments": "".join(call["arguments"])} for call in calls]
     return {"role": "assistant", "tool_calls": whole} | {key: _text(own) for key, own in texts.items()}
 
@@ -105,7 +100,7 @@ def _text(pieces: list[Any]) -> str | list[Any]:
     if all(isinstance(piece, str) for piece in pieces):
         return "".join(pieces)
     lists = ([{"type": "text", "text": piece}] if isinstance(piece, str) else piece for piece in pieces)
-    return _runs_joined(part for own in lists for part in own)
+    return _text_parts_joined(part for own in lists for part in own)
 
 
 def _blocks(events: list[Json]) -> list[Json]:
@@ -124,7 +119,7 @@ def _blocks(events: list[Json]) -> list[Json]:
     return list(blocks.values())
 
 
-def _runs_joined(parts: Iterable[Json]) -> list[Json]:
+def _text_parts_joined(parts: Iterable[Json]) -> list[Json]:
     """Each chunk holds a piece of the text."""
     whole: list[Json] = []
     for part in parts:

@@ -9,11 +9,10 @@ from forewarn.base.files.records import OnBad, skippable
 from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import located
 from forewarn.runs.importers import chats
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import first_of
 from forewarn.runs.schema import Run
 
-Record = dict[str, Any]
 _PREVIOUS = "previous_response_id"
 
 
@@ -37,10 +36,8 @@ class RequestLog:
         parents = {place: self._by_reply.get(name) for place, name in self._previous.items()}
         if lost := sum(parent is None for parent in parents.values()):
             self._origin.notes[f"runs lack their beginning: their {_PREVIOUS} is not in the file"] += lost
-        continued, joined = (
-            {parent for place, parent in parents.items() if parent is not None and parent < place},
-            _Joined(),
-        )
+        continued = {parent for place, parent in parents.items() if parent is not None and parent < place}
+        joined = _Joined()
         for place in (place for place in range(len(self._lines)) if place not in continued):
             chain, parent = dict.fromkeys([place]), parents.get(place)
             while parent is not None and parent not in chain:
@@ -63,20 +60,15 @@ def _inner(record: Record, key: str) -> Record:
     return inner if isinstance(inner, dict) else {}
 
 
-def _as_assistants(reply: Any) -> Any:
-    return {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
-
-
 def _chained(records: list[Record]) -> Record:
     """Each of the Responses API's requests may hold only what is new."""
     if len(records) == 1:
         return records[0]
     fields, messages = dict[str, Any](), list[Any]()
     for record in records:
-        messages += [
-            *(chats.messages_in(record) or ()),
-            *(_as_assistants(reply) for reply in chats.replies_in(record) or ()),
-        ]
+        messages += chats.messages_in(record) or ()
+        for said in chats.replies_in(record) or ():
+            messages.append({"role": "assistant", "content": said} if isinstance(said, str) else said)
         reply = _inner(record, "response")
         told = {key: reply.get(key) for key in ("instructions", "tools", "model")}
         for holder in (told, _inner(record, "request"), record):

@@ -1,15 +1,12 @@
 """SWE-agent's `.traj` files. `history` has the messages, and `trajectory` only repeats them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from forewarn.base.files.records import unpacked
 from forewarn.runs.importers import chats
-from forewarn.runs.importers.origin import Origin
+from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import text_of
 from forewarn.runs.schema import Run
-
-Record = dict[str, Any]
 
 
 def matches(record: Record) -> bool:
@@ -36,32 +33,26 @@ def _messages(history: list[Record]) -> Iterator[Record]:
     """A model with no tool calling writes its command in its text, and gets the result from the user."""
     has_acted, source = False, None
     for item in history:
-        content, calls, action = (
-            item.get("content"),
-            item.get("tool_calls"),
-            (item.get("action") or "").strip(),
-        )
+        content, calls = item.get("content"), item.get("tool_calls")
+        action = (item.get("action") or "").strip()
         if item["role"] == "assistant":
             if action and not calls:
                 content, calls = item.get("thought"), [{"name": "bash", "arguments": {"command": action}}]
             speaker = None if item.get("agent") in ("main", "primary") else item.get("agent")
-            thinking = item.get("thinking_blocks")
             yield {
                 "role": "assistant",
                 "name": speaker,
                 "content": text_of(content).strip(),
                 "tool_calls": calls,
-                "thinking_blocks": thinking,
+                "thinking_blocks": item.get("thinking_blocks"),
             }
             has_acted, source = True, None if calls else "environment"
         elif item["role"] == "tool" or (has_acted and item["role"] == "user"):
             key = next(iter(item.get("tool_call_ids") or ()), item.get("tool_call_id"))
             is_users = item["role"] == "user" and source and item.get("message_type") != "observation"
-            named = {"name": source, "tool_call_id": key}
-            yield (
-                {"role": "user", "content": content}
-                if is_users
-                else {"role": "tool", "content": content} | named
-            )
+            if is_users:
+                yield {"role": "user", "content": content}
+            else:
+                yield {"role": "tool", "content": content, "name": source, "tool_call_id": key}
         else:
             yield {"role": item["role"], "content": content}

@@ -35,15 +35,13 @@ def _run(simulation: dict[str, Any], info: dict[str, Any], criteria: Any, origin
         for message in given.get("tool_messages") or [given]
         if message.get("requestor") != "user"
     ]
-    fields = conversation(
-        (
-            turn
-            for message in messages
-            # A user's turn that only used the user's own tools was never shown to the agent.
-            for turn in (turns_of if message["role"] == "user" else logged_turns)(message)
-        ),
-        origin.notes,
+    turns = (
+        turn
+        for message in messages
+        # A user's turn that only used the user's own tools was never shown to the agent.
+        for turn in (turns_of if message["role"] == "user" else logged_turns)(message)
     )
+    fields = conversation(turns, origin.notes)
     defined = environment.get("tool_defs") or {}
     tools = as_tools(
         [

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from forewarn.base.errors import InputError
-from forewarn.base.files.records import Located
+from forewarn.base.files.records import Located, read_records
 from forewarn.base.files.sheets import read_sheet
-from forewarn.base.files.storage import located, read_records
+from forewarn.base.files.storage import located
 from forewarn.base.files.text import read_text
 from forewarn.runs.briefing import Tool, as_tools
 from forewarn.runs.importers.origin import Origin
@@ -53,12 +53,12 @@ def convert(record: dict[str, Any], origin: Origin) -> Run | None:
         origin.notes["runs are skipped, because no trace of them was saved"] += 1
         return None
     broke_off = bool(record.get("error"))
-    expected = [_call(text) for text in _parsed(answer["answer"])]
+    expected = [_call(text) for text in _value(_syntax(answer["answer"]))]
     run = Run(
         id=f"{domain}/{origin.stem}-{origin.number}",
         domain=domain,
         task=record["query"],
-        steps=_steps(_parsed(record["full_response"]), broke_off),
+        steps=_steps(_value(_syntax(record["full_response"])), broke_off),
         group=f"workbench-{text_key(record['query'])}",
         source="workbench",
         meta=briefing
@@ -124,10 +124,6 @@ def _call(text: str) -> ToolCall:
     return ToolCall(name=ast.unparse(call.func).removesuffix(".func"), arguments=_value(call))
 
 
-def _parsed(text: str) -> Any:
-    return _value(_syntax(text))
-
-
 def _syntax(text: str) -> ast.expr:
     try:
         return ast.parse(text, mode="eval").body
@@ -146,12 +142,10 @@ def _value(node: ast.expr) -> Any:
             }
         case ast.List() | ast.Tuple():
             return [_value(item) for item in node.elts]
+        case ast.Call(args=[first, *_]):
+            return _value(first)
         case ast.Call():
-            return (
-                _value(node.args[0])
-                if node.args
-                else {item.arg: _value(item.value) for item in node.keywords}
-            )
+            return {item.arg: _value(item.value) for item in node.keywords}
         case ast.Name():
             return None
     return ast.literal_eval(node)

@@ -14,7 +14,7 @@ from forewarn.runs.importers.conversations import conversation
 from forewarn.runs.importers.details import kept, time_text
 from forewarn.runs.importers.traces.briefings import instructions_in
 from forewarn.runs.importers.traces.conventions import Activity, activity
-from forewarn.runs.importers.traces.envelopes import Span, spans_in
+from forewarn.runs.importers.traces.envelopes import Span
 from forewarn.runs.importers.traces.transcript import transcript
 from forewarn.runs.parts import first_of
 from forewarn.runs.schema import Run
@@ -86,7 +86,7 @@ class Traces:
         self._spans: dict[str, dict[str, Span]] = defaultdict(dict)
         self._files: dict[str, str] = {}
 
-    def add(self, record: Any, file: str, read: Callable[[Any], Iterable[Span]] = spans_in) -> None:
+    def add(self, record: Any, file: str, read: Callable[[Any], Iterable[Span]]) -> None:
         for span in list(read(record)):
             self._files.setdefault(span.trace, file)
             add_span(self._spans[span.trace], span)

@@ -55,13 +55,9 @@ class Activity:
         return bool(self.inputs or self.outputs or (self.call and self.call.arguments))
 
 
-def values_of(span: Span) -> dict[str, Any]:
-    values = span.attributes | {key: value for event in span.events for key, value in event.fields.items()}
-    return translated({key: value for key, value in values.items() if value != _HIDDEN})
-
-
 def activity(span: Span) -> Activity:
-    values = values_of(span)
+    given = span.attributes | {key: value for event in span.events for key, value in event.fields.items()}
+    values = translated({key: value for key, value in given.items() if value != _HIDDEN})
     stated = first_of(values, "openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind")
     word = str(stated or "").lower()
     kind = "tool" if "tool" in word else "agent" if word.endswith(("agent", "workflow", "chain")) else "model"
@@ -70,7 +66,7 @@ def activity(span: Span) -> Activity:
         return Activity(span, "other", None, values=values)
     found = Activity(span, kind, _agent(span, values, word), values=values, has_gaps=span.dropped > 0)
     if kind == "tool":
-        _read_tool(found, values)
+        _read_tool(found)
         return found
     found.inputs = _side(values, "user", "input", "prompt")
     found.outputs = _side(values, "assistant", "output", "completion")
@@ -84,12 +80,13 @@ def activity(span: Span) -> Activity:
         found.inputs = _turns(values.get(f"{ADK}llm_request"), "user")
         found.outputs = _turns(values.get(f"{ADK}llm_response"), "assistant")
     if stated:
-        _read_raw_values(found, values)
+        _read_raw_values(found)
     return found
 
 
-def _read_raw_values(found: Activity, values: Mapping[str, Any]) -> None:
+def _read_raw_values(found: Activity) -> None:
     """They also make up for messages that were lost to the limit on a span's attributes."""
+    values = found.values
     for key in ("llm.input_messages", "gen_ai.prompt"):
         places = {name[len(key) + 1 :].partition(".")[0] for name in values if name.startswith(f"{key}.")}
         numbers = [int(place) for place in places if place.isdecimal()]
@@ -215,18 +212,10 @@ def _turns(given: Any, role: str) -> list[Turn]:
         found = (
             asked or reply_messages(value) or (value.get("prompts") if value.keys() == {"prompts"} else None)
         )
-        value = (
-            [{"content": item} if isinstance(item, str) else item for item in found]
-            if isinstance(found, list)
-            else value
-        )
+        if isinstance(found, list):
+            value = [{"content": item} if isinstance(item, str) else item for item in found]
     # LangChain sends a batch of prompts.
-    if (
-        isinstance(value, list)
-        and len(value) == 1
-        and isinstance(value[0], list)
-        and is_conversation(value[0])
-    ):
+    if isinstance(value, list) and len(value) == 1 and is_conversation(value[0]):
         value = value[0]
     if not value:
         return []
@@ -270,8 +259,8 @@ def _read_events(found: Activity) -> None:
             found.inputs += turns_of(_unwrapped(fields), event.name.split(".")[1])
 
 
-def _read_tool(found: Activity, values: Mapping[str, Any]) -> None:
-    span = found.span
+def _read_tool(found: Activity) -> None:
+    span, values = found.span, found.values
     name = first_of(values, "gen_ai.tool.name", "tool.name") or span.name.removeprefix("execute_tool").strip()
     arguments = first_of(
         values,

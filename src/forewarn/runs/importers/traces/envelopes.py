@@ -114,9 +114,8 @@ def _span(fields: dict[str, Any]) -> Span:
     if "spanKind" in fields:
         attributes.setdefault("openinference.span.kind", fields["spanKind"])
     start = nanoseconds(first_of(fields, "startTimeUnixNano", "startTime", "timestamp"))
-    end = nanoseconds(first_of(fields, "endTimeUnixNano", "endTime")) or start + 1000 * int(
-        fields.get("duration") or 0
-    )
+    end = nanoseconds(first_of(fields, "endTimeUnixNano", "endTime"))
+    end = end or start + 1000 * int(fields.get("duration") or 0)
     status = fields.get("status") or fields.get("statusCode") or attributes.get("otel.status_code")
     code = first_of(camel(status), "code", "statusCode") if isinstance(status, Mapping) else status
     message = first_of(status, "message", "description") if isinstance(status, Mapping) else None

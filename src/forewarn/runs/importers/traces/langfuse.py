@@ -1,15 +1,14 @@
 """Langfuse's observations, which are spans: alone, in a page of its API, or with their trace."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from forewarn.base.errors import RecordError
 from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.details import nanoseconds
+from forewarn.runs.importers.origin import Record
 from forewarn.runs.importers.traces.envelopes import Span, camel
 from forewarn.runs.importers.traces.vendors import langfuse_values
 
-Record = dict[str, Any]
 _TYPES = "GENERATION SPAN EVENT AGENT TOOL CHAIN RETRIEVER EVALUATOR EMBEDDING GUARDRAIL".split()
 
 

@@ -6,10 +6,9 @@ from typing import Any
 from forewarn.base.errors import RecordError
 from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.details import nanoseconds
+from forewarn.runs.importers.origin import Record
 from forewarn.runs.importers.traces.envelopes import Span
 from forewarn.runs.importers.traces.vendors import common
-
-Record = dict[str, Any]
 
 
 def matches(record: Record) -> bool:
@@ -37,6 +36,8 @@ def spans(record: Record, trace: str | None = None, parent: str | None = None) -
         call_id=extra.get("tool_call_id"),
     )
     start, error = nanoseconds(record.get("start_time")), record.get("error")
+    if error:
+        values["exception.message"] = error.partition("Traceback (most recent")[0].strip() or error
     span = Span(
         str(record.get("trace_id") or trace or _root_of(record)),
         str(record["id"]),
@@ -44,12 +45,7 @@ def spans(record: Record, trace: str | None = None, parent: str | None = None) -
         str(record.get("name") or ""),
         start,
         max(start, nanoseconds(record.get("end_time"))),
-        values
-        | (
-            {"exception.message": error.partition("Traceback (most recent")[0].strip() or error}
-            if error
-            else {}
-        ),
+        values,
         failed=bool(error),
     )
     yield span

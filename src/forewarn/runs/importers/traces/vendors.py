@@ -84,14 +84,16 @@ def _is_schema(item: Any) -> bool:
     )
 
 
+def _under(values: Values, prefix: str) -> Values:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+
+
 def _langsmith(values: Values) -> Values:
-    prefix = "langsmith.metadata."
-    metadata = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
     return common(
         values["langsmith.span.kind"],
         values.get("gen_ai.prompt"),
         values.get("gen_ai.completion"),
-        metadata=metadata,
+        metadata=_under(values, "langsmith.metadata."),
     )
 
 
@@ -113,13 +115,10 @@ def _traceloop(values: Values) -> Values:
 
 
 def _vercel(values: Values) -> Values:
-    prefix = "ai.telemetry.metadata."
-    metadata = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+    metadata = _under(values, "ai.telemetry.metadata.")
     if "ai.toolCall.name" in values:
-        given, made = (
-            first_of(values, *(f"ai.toolCall.{key}" for key in keys))
-            for keys in (("args", "input"), ("result", "output"))
-        )
+        given = first_of(values, "ai.toolCall.args", "ai.toolCall.input")
+        made = first_of(values, "ai.toolCall.result", "ai.toolCall.output")
         return common(
             "tool", given, made, tool=values["ai.toolCall.name"], call_id=values.get("ai.toolCall.id")
         )
@@ -150,10 +149,7 @@ def translated(values: Values) -> Values:
     if not (translate := next((translate for mark, translate in _MARKS.items() if mark in values), None)):
         return values
     added = translate(values)
-    if (
-        added.get(KIND) in ("UNKNOWN", "CHAIN")
-        and "gen_ai.operation.name" in values
-        and translate is not _langsmith
-    ):
+    is_vague = added.get(KIND) in ("UNKNOWN", "CHAIN")
+    if is_vague and "gen_ai.operation.name" in values and translate is not _langsmith:
         del added[KIND]
     return added | values
