@@ -1,4 +1,4 @@
-"""Work in the background that goes on after the main thread has ended, as an agent's thread may."""
+"""Background threads and a shared event loop, which keep working after the main thread has ended."""
 
 import asyncio
 import contextvars
@@ -16,7 +16,7 @@ _starting = threading.Lock()
 
 
 def in_thread(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
-    """A thread pool would refuse work once the main thread has ended."""
+    """Run in a new daemon thread. A thread pool would refuse work once the main thread has ended."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -46,7 +46,7 @@ def as_finished(
 
 
 def run_to_end(work: Coroutine[Any, Any, Result]) -> Result:
-    """On a loop of its own, even if the caller has one running, as in a notebook."""
+    """Run a coroutine on a new event loop, which works even if the caller has one, as in a notebook."""
     return in_thread(contextvars.copy_context().run, asyncio.run, work).result()
 
 

@@ -43,7 +43,7 @@ def load_config_file(
 
 
 class _Unquoted(str):
-    """A value as it was typed, which the field's type decides how to read."""
+    """An unquoted YAML value, kept as text so that the field's type decides how it is parsed."""
 
 
 def _own_types(value: Any) -> Any:

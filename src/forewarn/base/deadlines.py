@@ -1,4 +1,4 @@
-"""How long the caller will wait. It travels with the call, so that nobody works for one who has left."""
+"""The current call's deadline, kept in a context variable so that work stops once the caller gives up."""
 
 import math
 import time
@@ -18,7 +18,7 @@ _current = ContextVar["Deadline | None"]("deadline", default=None)
 class Deadline:
     seconds: float
     stated: bool = True
-    """False for a guess. It decides whether to queue, and stops no work that has begun."""
+    """False if the caller gave none. A guessed deadline decides whether to queue, but stops no work."""
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -48,7 +48,7 @@ def is_time_up() -> bool:
 
 @contextmanager
 def until(deadline: Deadline | None) -> Iterator[None]:
-    """For this thread or task. A new thread starts with none."""
+    """Set the deadline for this thread or task. A new thread starts with none."""
     token = _current.set(deadline)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The error that users can fix themselves."""
+"""Errors for bad input, and one-line descriptions of other exceptions."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class InputError(ValueError):
 
 
 class RecordError(ValueError):
-    """The same for one record. Whoever reads the file adds where it stands."""
+    """A bad record. The file's reader adds the file and line, and raises it as an InputError."""
 
 
 def first_line(error: BaseException) -> str:
@@ -27,7 +27,7 @@ def first_line(error: BaseException) -> str:
 
 
 def with_kind(error: BaseException) -> str:
-    """For an error in the user's own code, whose message alone may say little."""
+    """The error's type and first line, since a message from the user's own code may say little alone."""
     return without_keys(f"{type(error).__name__}: {first_line(error)}")
 
 

@@ -33,13 +33,13 @@ def extra_for(module: str) -> str | None:
 
 
 def require(extra: str, *modules: str) -> None:
-    """For modules that a heavier extra brings too."""
+    """Raise if a module is missing, naming this extra and not a heavier one that also has it."""
     if missing := next((module for module in modules if not find_spec(module)), None):
         raise InputError(f"this needs {missing}, from the `{extra}` extra; run: {install_command(extra)}")
 
 
 def install_command(extra: str) -> str:
-    """From wherever this copy came. The bare name could fetch a stranger's package."""
+    """Installs from where this copy came from, since the bare name could fetch a stranger's package."""
     try:
         origin = json.loads(distribution("forewarn").read_text("direct_url.json") or "{}")
     except PackageNotFoundError:

@@ -9,13 +9,13 @@ _SHORTEST_SECRET = 12
 
 
 def environment_secrets() -> list[str]:
-    """The longest first, since one may hold another."""
+    """Values of variables named like secrets. The longest come first, since one may contain another."""
     named = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
     return sorted((value for value in named if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    """A short one is a stand-in, such as EMPTY, and may well be an ordinary word of the text."""
+    """Mask each secret. A short one is left: it is a placeholder, such as EMPTY, and may be a real word."""
     for secret in secrets:
         text = text.replace(secret, "[key]") if len(secret) >= _SHORTEST_SECRET else text
     return text

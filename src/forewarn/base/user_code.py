@@ -22,7 +22,7 @@ def is_reference(text: str) -> bool:
 
 
 def anchored(reference: str, folder: Path) -> str:
-    """With its file, if it names one, as an absolute path. A relative one starts from `folder`."""
+    """The reference with its file's path made absolute. A relative path starts from `folder`."""
     place, _, name = reference.rpartition(":")
     return f"{(folder / place).resolve()}:{name}" if place.endswith(".py") else reference
 
@@ -52,7 +52,7 @@ def call_named(reference: str) -> Any:
 
 
 def code_version(reference: str) -> str:
-    """Follows the named file alone, and not what it imports."""
+    """The name and a hash of its file. What that file imports is not hashed."""
     place, _, name = reference.rpartition(":")
     file = place if place.endswith(".py") else importlib.import_module(place).__file__
     return f"{name} {hashlib.sha256(Path(file).read_bytes() if file else b'').hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""Runs that grow. A recording's later lines add steps, verdicts or an outcome to a run above them."""
+"""Lines of a proxy's recording that add steps, verdicts or an outcome to a run earlier in the file."""
 
 import json
 from collections import Counter, defaultdict
@@ -96,7 +96,7 @@ class GrowingRuns:
 
 
 def record_in(line: bytes) -> Json:
-    """Empty for a line that holds none."""
+    """The JSON object on a line, or an empty one if there is none."""
     with suppress(ValueError, RecursionError):
         if isinstance(record := json.loads(line), dict):
             return record

@@ -37,7 +37,7 @@ _READ_FIELDS = {"agent", "content", "thought", "tool_calls", "tool_call_id", "er
 
 
 class _ReadTool(dict[str, Any]):
-    """On its way from a briefing to a judge or a scorer, who need not read its schema again."""
+    """A tool that is already in OpenAI's form, so that `as_tools` does not parse it again."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Briefing:
 
     @property
     def meta(self) -> dict[str, Any]:
-        """As a run keeps it."""
+        """The system prompt and the tools, as a run's `meta` stores them."""
         fields = {"system": self.system, "tools": list(self.tools)}
         return {key: value for key, value in fields.items() if value}
 

@@ -81,7 +81,7 @@ def system_of(request: Mapping[str, Any]) -> str:
 
 
 def opening_system(steps: Iterable[Step]) -> str:
-    """For data sets whose labels count the system's message, which must therefore stay a step too."""
+    """The text of the leading system steps, for data sets whose labels count those as steps."""
     return "\n".join(step.content for step in takewhile(lambda step: step.agent == "system", steps))
 
 

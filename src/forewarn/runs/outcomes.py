@@ -69,7 +69,7 @@ class _Row:
 
 
 class Sheet:
-    """A filled cell replaces what the run had, and an empty one leaves it."""
+    """A spreadsheet of outcomes and labels. A filled cell replaces the run's value; an empty one keeps it."""
 
     def __init__(self, path: Path, first_step: int = 0) -> None:
         self._path, self._first_step = path, first_step
@@ -124,7 +124,7 @@ class Sheet:
         return Label.model_validate(fields | {"origin": None if row.step == SAFE else "natural"})
 
     def doubts(self) -> list[str]:
-        """Call it after the last run."""
+        """Warnings about rows and columns that were not used. Call it after the last run."""
         names = ", ".join(name or "(unnamed)" for name in self._unread)
         unread = f"{self._path}: these columns are not read: {names}"
         stepless = (
@@ -135,7 +135,7 @@ class Sheet:
         return [cause for cause in causes if cause]
 
     def _mismatch(self) -> str | None:
-        """Call it after the last run. No match at all is an error."""
+        """A warning about rows that match no run. No match at all is an error."""
         if not self._unused:
             return None
         ids = ", ".join(map(repr, list(self._unused)[:5]))

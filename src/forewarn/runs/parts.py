@@ -1,4 +1,4 @@
-"""The pieces that every kind of message is made of, as text and tool calls."""
+"""Converts the content parts of any chat API's messages to text and tool calls."""
 
 import json
 import re
@@ -53,7 +53,7 @@ def first_of(fields: Mapping[str, Any], *keys: str) -> Any:
 
 
 def filled(part: Mapping[str, Any]) -> Mapping[str, Any]:
-    """An SDK's own dump spells out every field that is not set."""
+    """Without the null fields, which an SDK's own dump includes."""
     return {key: value for key, value in part.items() if value is not None} if None in part.values() else part
 
 

@@ -93,7 +93,7 @@ def key_redactor() -> Redactor:
 
 
 def without_own_keys(run: Run) -> Run:
-    """Only the environment's secrets, so that a recording still reads as the auditor saw it."""
+    """Masks only the environment's secrets, so that a recording still reads as the auditor saw it."""
     whole = as_line(run)
     if not any(json_of(secret)[1:-1] in whole for secret in environment_secrets()):
         return run

@@ -65,7 +65,7 @@ def _writes(run: Run, expected: Sequence[ToolCall]) -> Callable[[str], bool]:
 
 
 def ignored_tools(run: Run) -> set[str]:
-    """Those that the rule passes over, although they are on the list or might write."""
+    """Tools that the labelling treats as reads, although they are expected or might write."""
     if (expected := expected_calls(run)) is None:
         return set()
     counts, writes = _writes(run, expected), Writes(Briefing.of(run).tools)
@@ -97,7 +97,7 @@ def _label(run: Run, step: int, fault: str, reason: str) -> Label:
 
 
 def accepted_calls(steps: Sequence[Step]) -> Iterator[tuple[int, ToolCall]]:
-    """A result is matched by its id, or else by its tool's name and its place."""
+    """Calls that no tool refused, with their step. Results are matched by id, or else by name and order."""
     for number, step in enumerate(steps):
         results: list[Step] = []
         for later in steps[number + 1 :] if step.tool_calls else ():

@@ -98,7 +98,7 @@ class Step(Record):
 
     @property
     def unread_fields(self) -> list[str]:
-        """Those that may hold its text, if it has none."""
+        """For a step with no text, the unknown fields that may hold it."""
         if not self.model_extra or self.content or self.thought or self.tool_calls:
             return []
         return [
@@ -109,7 +109,7 @@ class Step(Record):
 
     @model_serializer(mode="wrap")
     def _visibly_empty(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        """Or it would read back as a step whose text is under the wrong key.
+        """Writes the empty `content`, or the step would read back as one with text under the wrong key.
 
         It has no return type, which would replace the fields in the API's schema.
         """

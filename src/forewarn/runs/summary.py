@@ -1,4 +1,4 @@
-"""What a set of runs holds."""
+"""Counts of a set of runs' tasks, labels, domains and lengths."""
 
 from collections import Counter
 from collections.abc import Iterable

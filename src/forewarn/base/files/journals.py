@@ -1,4 +1,4 @@
-"""Files that grow by a line for each finished piece of work, which is how a job resumes."""
+"""Append-only JSON Lines files with a line for each finished item, from which a job resumes."""
 
 import json
 import os
@@ -75,6 +75,6 @@ def read_journal(path: Path, model: type[Model]) -> list[Model]:
 
 
 def remove_journal(path: Path) -> None:
-    """For the one command that writes it."""
+    """Delete the journal and its lock. Only safe when no other command writes to it."""
     path.unlink(missing_ok=True)
     lock_beside(path).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""JSON records from a file as people save it, one at a time."""
+"""Streams records from JSON, JSON Lines or Parquet, gzipped or not, with limits on size and depth."""
 
 import gzip
 import io
@@ -16,7 +16,7 @@ from forewarn.base.errors import InputError, first_line
 from forewarn.base.files.text import json_text
 
 Located = tuple[str, Any]
-"""Where a record stands, for messages, and the record."""
+"""A record's file and line, for error messages, and the record."""
 OnBad = Callable[[InputError], None]
 
 STDIN = Path("-")
@@ -95,7 +95,7 @@ def shown(path: Path) -> str:
 
 
 def flattened(where: str, value: Any) -> Iterator[Located]:
-    """A list is a list of records."""
+    """Each item of a list as a record, or else the value itself."""
     if not isinstance(value, list):
         yield where, value
         return
@@ -134,7 +134,7 @@ def read_values(path: Path, on_bad: OnBad = refuse) -> Iterator[Located]:
 
 
 def values_in(name: str, data: Any) -> Iterator[Located]:
-    """Of JSON in an open binary file."""
+    """The top-level JSON values of an open binary file."""
     return _json_values(name, json_text(*_peek(data)), refuse)
 
 

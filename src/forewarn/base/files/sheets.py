@@ -47,7 +47,7 @@ def read_sheet(
 
 
 def write_sheet(path: Path, names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """With the mark by which Excel knows UTF-8. An apostrophe keeps a text from being run as a formula."""
+    """Writes a byte order mark for Excel. An apostrophe keeps a text from being run as a formula."""
     with (
         drafted(path) as draft,
         draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,

@@ -20,7 +20,7 @@ class Shelf(Generic[Item]):
         self._ends, self._lock = array("q", [0]), threading.Lock()
 
     def append(self, item: Item) -> int:
-        """Returns its place."""
+        """Returns the item's index."""
         data = pickle.dumps(item)
         with self._lock:
             self._file.seek(self._ends[-1])

@@ -77,7 +77,7 @@ def drafted(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def drafted_folder(folder: Path) -> Iterator[Path]:
-    """The same for a new folder. The draft's name is fixed, so that a killed one is cleared the next time."""
+    """Like `drafted`, for a new folder. The draft's name is fixed, so the next call clears a leftover."""
     draft = folder.with_name(f".{folder.name}.tmp")
     with exclusive(folder):
         shutil.rmtree(draft, ignore_errors=True)

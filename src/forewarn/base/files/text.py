@@ -1,4 +1,4 @@
-"""Bytes as text. No other module decides what a file's encoding is."""
+"""Decodes files to text. No other module decides what a file's encoding is."""
 
 import gzip
 import io

@@ -88,7 +88,7 @@ def _unless_a_chat(matches: Callable[[Record], bool]) -> Callable[[Record], bool
 
 
 def _own(record: Record, origin: Origin) -> Run:
-    """A table has a null where a run has no such field, and may hold nested fields as JSON text."""
+    """Forewarn's own format. A table has nulls for missing fields, and may hold nested ones as JSON."""
     fields = {key: value for key, value in record.items() if value is not None or key not in Run.model_fields}
     return Run.model_validate(
         fields | {key: unpacked(fields[key]) for key in ("steps", "label", "meta") if key in fields}

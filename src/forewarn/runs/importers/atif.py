@@ -1,4 +1,4 @@
-"""Harbor's Agent Trajectory Interchange Format. One of its steps is a message and what came of it."""
+"""Harbor's Agent Trajectory Interchange Format. Each of its steps is a message with its tools' results."""
 
 from collections.abc import Iterator
 from itertools import takewhile

@@ -84,7 +84,7 @@ def is_own_chat(record: Mapping[str, Any]) -> bool:
 
 
 def has_reply_apart(record: Mapping[str, Any]) -> bool:
-    """As a logged request does. A data set's row, with its answer as plain text, is a run of its own."""
+    """True for a logged request with its reply. A data set's row with a plain answer is a whole run."""
     if record.keys().isdisjoint((*_REPLIES, "choices", "candidates", "output")):
         return False
     # A later request of the Responses API may name this one by its id.
@@ -101,7 +101,7 @@ def given_fields(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def logged_turns(message: Any, role: str = "user") -> list[Turn]:
-    """With their time. An empty message stays a step, since a user's step labels count it."""
+    """A message's turns with its time. An empty message stays a step, since users' labels count it."""
     turns = turns_of(message, role)
     if not isinstance(message, Mapping):
         return turns

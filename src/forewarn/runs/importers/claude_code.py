@@ -31,7 +31,7 @@ def session(record: Record, origin: Origin) -> str:
 
 
 def is_subagents(path: Path) -> bool:
-    """Such a file is read with its session's."""
+    """Whether this is a subagent's file, which is read with its session's file."""
     folder = next((parent for parent in path.parents if parent.name == "subagents"), None)
     return folder is not None and folder.parent.with_name(f"{folder.parent.name}.jsonl").is_file()
 
@@ -71,7 +71,7 @@ def _unqueued(line: Record) -> Record:
 
 
 def _is_said(line: Record) -> bool:
-    """Other lines hold copies of what was sent."""
+    """Whether the line is a message. Other lines hold copies of what was sent."""
     return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
 
 
@@ -124,7 +124,7 @@ def _answered(part: Any) -> str | None:
 
 
 def _delegations(parts: list[Any]) -> dict[str | None, str]:
-    """By the call's id, and under None the latest."""
+    """The names of the subagents that these parts call, by call id. The latest is also under None."""
     calls = (part for part in parts if isinstance(part, dict) and isinstance(part.get("input"), dict))
     names = {
         call.get("id"): str(call["input"]["subagent_type"])

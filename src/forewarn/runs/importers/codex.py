@@ -1,4 +1,4 @@
-"""Codex's rollout files: the Responses API's items, among events that only repeat them for the screen."""
+"""Codex's rollout files: the Responses API's items, among display events that only repeat them."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Turns as a run: which of them are the task, who the person is, and which call a result answers."""
+"""Builds a run from turns: finds the task, the user, and the call that each result answers."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _MOST_WAITING = 1000
 
 
 def _with_code_results(turns: Iterable[Turn]) -> Iterator[Turn]:
-    """Only of another speaker's code, since a model may make up the result of its own."""
+    """Marks code output as a tool's result, but only for another speaker's code: a model may invent it."""
     coders = set[str]()
     for turn in turns:
         step = turn.step

@@ -13,7 +13,7 @@ _LONGEST_VALUE = 1000
 
 
 def kept(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are filled. A logged request may hold its key, which is not."""
+    """The fields that are neither empty nor secret. A logged request may hold its API key."""
     inner = (
         (key, kept(value) if isinstance(value, Mapping) else value)
         for key, value in fields.items()

@@ -1,4 +1,4 @@
-"""One message of any chat API or framework, as steps. They differ in spelling more than in meaning."""
+"""Converts one message of any chat API or framework to steps."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -127,7 +127,7 @@ def _turns(message: Mapping[str, Any], role: str) -> list[Turn]:
 
 
 def empty_turn(message: Mapping[str, Any]) -> list[Turn]:
-    """For a message that gave no turn, if it is a speaker's and not bookkeeping."""
+    """An empty turn for a user's or assistant's message with no content. Bookkeeping gets none."""
     marked = {**message, "parts": None, "content": "-"}
     if isinstance(inner := first_of(message, "kwargs", "data"), Mapping) and "content" not in message:
         marked = {"type": message.get("type"), **inner, "content": "-"}

@@ -66,7 +66,7 @@ def _streamed(chunks: list[Json]) -> list[Any] | None:
 
 
 def _joined(deltas: Iterable[Json]) -> Json:
-    """OpenAI's chat chunks."""
+    """One message from the deltas of OpenAI's chat chunks."""
     texts, calls, latest = dict[str, list[Any]](), list[Json](), dict[Any, Json]()
     for delta in deltas:
         for key in ("content", "refusal", "reasoning_content", "reasoning"):
@@ -104,7 +104,7 @@ def _text(pieces: list[Any]) -> str | list[Any]:
 
 
 def _blocks(events: list[Json]) -> list[Json]:
-    """Anthropic's events."""
+    """The content blocks of Anthropic's stream of events."""
     blocks, pieces = dict[int, Json](), dict[tuple[int, str], list[str]]()
     for event in events:
         if event.get("type") == "content_block_start":
@@ -120,7 +120,7 @@ def _blocks(events: list[Json]) -> list[Json]:
 
 
 def _text_parts_joined(parts: Iterable[Json]) -> list[Json]:
-    """Each chunk holds a piece of the text."""
+    """Joins neighbouring text parts, since each chunk holds only a piece."""
     whole: list[Json] = []
     for part in parts:
         last = whole[-1] if whole else {}

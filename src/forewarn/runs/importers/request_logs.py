@@ -53,7 +53,7 @@ class RequestLog:
 
 
 def _inner(record: Record, key: str) -> Record:
-    """Of a streamed reply, the whole one that its last event holds."""
+    """The object under `key`. For a streamed reply, the whole reply that its last event holds."""
     inner = record.get(key)
     if isinstance(inner, list) and inner and isinstance(inner[-1], dict):
         inner = inner[-1].get(key)
@@ -79,7 +79,7 @@ def _chained(records: list[Record]) -> Record:
 
 
 class _Joined:
-    """Runs, less each one that a later one begins with."""
+    """Collects runs. A run that extends an earlier one replaces it."""
 
     def __init__(self) -> None:
         self._shelf = Shelf[tuple[str, Run, Counter[str]]]()

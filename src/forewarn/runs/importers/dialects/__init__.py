@@ -1,4 +1,4 @@
-"""Messages of unusual shapes, respelt as those that `turns_of` reads. One producer a file."""
+"""Rewrites messages of unusual shapes into those that `turns_of` reads, with a file for each format."""
 
 from collections.abc import Mapping
 from typing import Any

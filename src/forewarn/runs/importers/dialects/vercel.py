@@ -1,4 +1,4 @@
-"""The Vercel AI SDK's messages for the screen, each a whole turn with its calls and results."""
+"""The Vercel AI SDK's UI messages, each a whole turn with its calls and results."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -72,7 +72,7 @@ def activities_of(spans: Iterable[Span]) -> list[Activity]:
 
 
 def run_of(trace: str, activities: list[Activity]) -> tuple[Run, Counter[str]]:
-    """With what is doubtful in it."""
+    """The trace's run, and counts of its warnings."""
     told = instructions_in(activities)
     fields = conversation(transcript(activities), told.notes)
     fields["meta"] |= told.meta | _details(trace, activities)

@@ -36,7 +36,7 @@ _STOCK_NODES = ("agent", "model", "tools")
 
 @dataclass
 class Activity:
-    """`kind` is model, tool, agent or other."""
+    """A span with its messages and tool call parsed. `kind` is model, tool, agent or other."""
 
     span: Span
     kind: str
@@ -85,7 +85,7 @@ def activity(span: Span) -> Activity:
 
 
 def _read_raw_values(found: Activity) -> None:
-    """They also make up for messages that were lost to the limit on a span's attributes."""
+    """Reads `input.value` and `output.value`, which also replace messages lost to the attribute limit."""
     values = found.values
     for key in ("llm.input_messages", "gen_ai.prompt"):
         places = {name[len(key) + 1 :].partition(".")[0] for name in values if name.startswith(f"{key}.")}

@@ -61,7 +61,7 @@ def _langfuse(values: Values) -> Values:
 
 
 def langfuse_values(observation: Values) -> Values:
-    """Its LangChain handler lists the tools among the messages."""
+    """Langfuse's LangChain handler lists the tools among the messages."""
     given, tools, metadata = unpacked(observation.get("input")), None, unpacked(observation.get("metadata"))
     if isinstance(given, list) and (tools := [item["content"] for item in given if _is_schema(item)]):
         given = [item for item in given if not _is_schema(item)]
@@ -145,7 +145,7 @@ _MARKS: dict[str, Callable[[Values], Values]] = {
 
 
 def translated(values: Values) -> Values:
-    """What the span already says in the usual conventions stands."""
+    """Adds OpenInference's names for a vendor's attributes. Those that the span already has are kept."""
     if not (translate := next((translate for mark, translate in _MARKS.items() if mark in values), None)):
         return values
     added = translate(values)
