@@ -250,7 +250,8 @@ def test_everything_else_passes_untouched():
     ],
 )
 def test_a_request_goes_to_the_upstream_alone(base, path, whole):
-    assert str(Upstream(base).url_for({"raw_path": path.encode(), "query_string": b""})) == whole
+    scope = {"raw_path": path.encode(), "query_string": b"", "headers": []}
+    assert str(Upstream(base).url_for(scope)) == whole
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,8 @@ def test_other_origins_can_neither_write_nor_replay(view, evaluated, tmp_path, h
 def test_predictions_open_alone_and_bad_requests_are_named(view, evaluated, tmp_path):
     url = view(shutil.copy(evaluated / "predictions.jsonl", tmp_path / "alone.jsonl"))
     shown = httpx.get(f"{url}/api/run", params={"key": FAILED.id}).json()
-    assert (shown["audit"], len(shown["risks"]), shown["has_text"]) == ("hit", len(FAILED.steps), False)
+    (audit,) = shown["audits"]
+    assert (audit["standing"], len(audit["risks"]), shown["has_text"]) == ("hit", len(FAILED.steps), False)
     assert httpx.get(f"{url}/api/run?key=none").status_code == 404
     refused = httpx.post(f"{view(evaluated)}/api/label", json={"key": FAILED.id, "step": 99})
     assert refused.status_code == 400 and "no step 99" in refused.text

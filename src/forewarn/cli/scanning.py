@@ -38,10 +38,8 @@ def scan(
     limits = [
         Limit.read(text, pipeline.limited_names(scanner), [pipeline.REGRESSIONS]) for text in fail_if or ()
     ]
-    if (
-        any(limit.name == pipeline.REGRESSIONS for limit in limits)
-        and not Groups(by or "").has_stated_baseline
-    ):
+    counts_regressions = any(limit.name == pipeline.REGRESSIONS for limit in limits)
+    if counts_regressions and not Groups(by or "").has_stated_baseline:
         raise InputError("regressions are counted from a baseline; add --by file, or --by FIELD=BASELINE")
     summary = pipeline.scan(sources, out, scanner, by, file_format)
     print_result(summary, as_json, lambda _: print(*map(printable, _lines(summary, out)), sep="\n"))
@@ -52,16 +50,11 @@ def _ranged(share: dict[str, float], form: str = ".1f") -> str:
     return f"({share['low']:{form}} to {share['high']:{form}})"
 
 
-def _lines(summary: dict[str, Any], out: Path) -> list[str]:
-    lines = [
-        "{runs:,} runs: {failed:,} failed, {succeeded:,} succeeded, {unknown:,} with no outcome.".format(
-            **summary
-        )
-    ]
-    lines += [
-        "",
-        f"Kinds of finding. {summary['ranking']}" if summary["kinds"] else "The checks found nothing.",
-    ]
+def _lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
+    counts = "{runs:,} runs: {failed:,} failed, {succeeded:,} succeeded, {unknown:,} with no outcome."
+    yield counts.format(**summary)
+    yield ""
+    yield f"Kinds of finding. {summary['ranking']}" if summary["kinds"] else "The checks found nothing."
     for rank, kind in enumerate(summary["kinds"][:_PRINTED], 1):
         figures = f"in {kind['runs']:,} of the runs, {kind['share']['value']:.1f}% {_ranged(kind['share'])}"
         if difference := kind["difference"]:
@@ -69,17 +62,20 @@ def _lines(summary: dict[str, Any], out: Path) -> list[str]:
                 f"in {kind['failed']:,} failed and {kind['succeeded']:,} successful runs, "
                 f"{difference['value']:+.1f} points {_ranged(difference, '+.1f')}"
             ) + ", which could be noise" * (not kind["is_clear"])
-        lines += [f"{rank:3}. {kind['kind']}", f"     {figures}"]
-    lines += [""] * bool(summary["rules"])
+        yield f"{rank:3}. {kind['kind']}"
+        yield f"     {figures}"
+    if summary["rules"]:
+        yield ""
     for rule in summary["rules"]:
         counts = f"{rule['failed']:,} failed and {rule['succeeded']:,} successful runs"
-        others = len(rule["stopped"]["unknown"])
-        lines.append(
-            f"{rule['rule']} would have stopped {counts}" + f", and {others:,} with no outcome" * bool(others)
-        )
+        if others := len(rule["stopped"]["unknown"]):
+            counts += f", and {others:,} with no outcome"
+        yield f"{rule['rule']} would have stopped {counts}"
     for group in summary["groups"][1:]:
-        lines += ["", f"{group['name']}, against {summary['groups'][0]['name']}:", *_differences(group)]
-    return [*lines, "", *summary["notes"], f"Examples and charts: {out / 'report.html'}"]
+        yield ""
+        yield f"{group['name']}, against {summary['groups'][0]['name']}:"
+        yield from _differences(group)
+    yield from ("", *summary["notes"], f"Examples and charts: {out / 'report.html'}")
 
 
 def _differences(group: dict[str, Any]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Commands that put an auditor to work: export, launch, serve and bench."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,13 +63,17 @@ def serve(
     if not (model.model or router) or ((judge or overrides) and not router):
         raise InputError("give --model for an auditor, --router for the router and its settings, or both")
     from forewarn.router import Router
-    from forewarn.service.server import run_service
+    from forewarn.service.app import create_app
+    from forewarn.service.listening import guarded_socket, listen
 
-    load_router = (
-        partial(Router.load, router, overrides or (), judge=judge, traces=traces) if router else None
-    )
-    load, cache_bytes = model.load if model.model else None, round(cache_gb * 1e9)
-    run_service(load, network.host, port, network.policy(), cache_bytes, load_router, network.reporter())
+    policy, reporter = network.policy(), network.reporter()
+    with guarded_socket(network.host, port, policy) as listener:
+        auditor = model.load() if model.model else None
+        loaded_router = Router.load(router, overrides or (), judge=judge, traces=traces) if router else None
+        if auditor and (cache := auditor.scorer.prefix_cache):
+            cache.max_bytes = round(cache_gb * 1e9)
+        who = f"Auditor {auditor.version}" if auditor else "The router"
+        listen(create_app(auditor, policy, loaded_router, reporter), listener, network.host, who, auditor)
 
 
 @chooses_model
@@ -127,4 +130,5 @@ def _print_sides(result: dict[str, Any]) -> None:
     for name, value in result.items():
         if isinstance(value, int | float):
             print(f"{name.replace('_', ' ')}: {value:,}")
-    print(*result["notes"], sep="\n", end="\n" * bool(result["notes"]))
+    for note in result["notes"]:
+        print(note)

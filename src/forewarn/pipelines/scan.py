@@ -16,10 +16,10 @@ from forewarn.pipelines.listed_writes import ListedWrites
 from forewarn.runs import Run
 from forewarn.runs.importers import stream_runs
 from forewarn.scanning import Finding, Scan, ScannedRun, Scanner
-from forewarn.scanning.comparison import Groups
+from forewarn.scanning.comparison import Groups, Json
 from forewarn.scanning.kinds import ALARM, TITLES
 from forewarn.scanning.report import write_report
-from forewarn.scanning.summary import ANY_FINDING, ANY_RULE, Json
+from forewarn.scanning.summary import ANY_FINDING, ANY_RULE
 
 SUMMARY_FILE, REPORT_FILE = "scan.json", "report.html"
 REGRESSIONS = "regressions"
@@ -68,12 +68,8 @@ def scan(
 def limited_names(scanner: Scanner) -> list[str]:
     """The percentages that this scan will give."""
     rules = [ANY_RULE, *scanner.rules.kinds] if scanner.rules else []
-    return [
-        "failures",
-        ANY_FINDING,
-        *rules,
-        *(check for check in TITLES if check != ALARM or scanner.auditor),
-    ]
+    checks = [check for check in TITLES if check != ALARM or scanner.auditor]
+    return ["failures", ANY_FINDING, *rules, *checks]
 
 
 def figures(summary: Json, scanner: Scanner) -> dict[str, float | None]:

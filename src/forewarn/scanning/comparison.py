@@ -136,10 +136,8 @@ def _test(table: Table, what: str, rows: Rows, own: Rows, base: Rows) -> Json | 
         change, p = paired_change(*(part[shared] for part in counts))
         before = (base_hits[shared] / base_runs[shared]).mean()
     else:
-        (change, p), before = (
-            unpaired_change(hits, runs, base_hits, base_runs),
-            base_hits.sum() / base_runs.sum(),
-        )
+        change, p = unpaired_change(hits, runs, base_hits, base_runs)
+        before = base_hits.sum() / base_runs.sum()
     return {
         "what": what,
         "before": round(100 * float(before), 2),

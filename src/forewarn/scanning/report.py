@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from forewarn.base.files.storage import write_text
 from forewarn.runs import Run
 from forewarn.runs.redaction import key_redactor
-from forewarn.scanning.comparison import FAILURES
-from forewarn.scanning.summary import Json, with_chief_kinds
+from forewarn.scanning.comparison import FAILURES, Json
+from forewarn.scanning.summary import with_chief_kinds
 
 _STEPS_BEFORE, _STEPS_AFTER, _CHARACTERS = 12, 4, 1200
 
@@ -44,7 +44,8 @@ def write_report(path: Path, summary: Json, run_at: Callable[[int], Run]) -> Non
     notes: dict[int, dict[int, list[str]]] = {}
     for place, step, text in _pointed_at(shown):
         own = notes.setdefault(place, {}).setdefault(step, [])
-        own += [text] * (text not in own)
+        if text not in own:
+            own.append(text)
     # The page gets passed around. A key that is found in a run is then masked in its findings too.
     redactor = key_redactor()
     runs: dict[str, Any] = {
@@ -54,9 +55,5 @@ def write_report(path: Path, summary: Json, run_at: Callable[[int], Run]) -> Non
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     fields = redactor.masked({"scan": shown, "runs": runs})
-    write_text(
-        path,
-        environment.get_template("report.html").render(
-            fields, most_characters=_CHARACTERS, failures=FAILURES
-        ),
-    )
+    template = environment.get_template("report.html")
+    write_text(path, template.render(fields, most_characters=_CHARACTERS, failures=FAILURES))

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from forewarn.checks.rules import RULE
-from forewarn.scanning.comparison import compare
+from forewarn.scanning.comparison import Json, compare
 from forewarn.scanning.findings import Finding, ScannedRun
 from forewarn.scanning.shares import Share
 from forewarn.scanning.table import Table
-
-Json = dict[str, Any]
 
 SCAN_FORMAT = 1
 ANY_RULE, ANY_FINDING = "any rule", "any finding"
@@ -60,22 +58,20 @@ class Scan:
             checks = [finding.check, *[ANY_RULE] * finding.check.startswith(RULE), ANY_FINDING]
             self._checks.update(checks)
             marks += [("kind", finding.kind), *(("check", check) for check in checks)]
-            for key in (
-                ("kind", finding.kind),
-                *[("check", finding.check)] * (finding.check in self._stopped),
-            ):
-                is_shown |= self._examples[key].offer(run.task_key, finding, place)
-        for rule in self._stopped.keys() & {mark[1] for mark in marks[2:] if mark[0] == "check"}:
-            self._stopped[rule][_OUTCOMES[scanned.outcome]].append(run.id)
+            is_shown |= self._examples["kind", finding.kind].offer(run.task_key, finding, place)
+            if finding.check in self._stopped:
+                is_shown |= self._examples["check", finding.check].offer(run.task_key, finding, place)
+        for rule in self._stopped:
+            if ("check", rule) in marks:
+                self._stopped[rule][_OUTCOMES[scanned.outcome]].append(run.id)
         if scanned.suspects and len(self._suspected) < _SUSPECTED_RUNS:
             self._suspected.append(
                 {"run": run.id, "place": place, "suspects": list(map(asdict, scanned.suspects))}
             )
             is_shown = True
         self._notes["Runs that were too long for the checks to read whole"] += scanned.is_cut
-        self._notes[f"Runs with a step that the auditor could not judge ({scanned.unjudged})"] += bool(
-            scanned.unjudged
-        )
+        if scanned.unjudged:
+            self._notes[f"Runs with a step that the auditor could not judge ({scanned.unjudged})"] += 1
         self._table.add(run.task_key, marks)
         return is_shown
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Response, Security
+from fastapi import APIRouter, FastAPI, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -77,9 +77,16 @@ def create_app(
         422: "A field is missing or malformed.",
         429: f"There is no time for this call, or {policy.max_pending} are already in progress.",
     }
-    served = [audit_routes(auditor, guard, metrics)] if auditor else []
-    served += [guardrail_routes(guard), trace_routes(traces, policy)] if auditor else []
-    for routes in served + ([routing_routes(router)] if router else []):
+    served: list[APIRouter] = []
+    if auditor:
+        served += [
+            audit_routes(auditor, guard, metrics),
+            guardrail_routes(guard),
+            trace_routes(traces, policy),
+        ]
+    if router:
+        served.append(routing_routes(router))
+    for routes in served:
         app.include_router(
             routes,
             responses={code: {"model": Problem, "description": text} for code, text in problems.items()},

@@ -63,9 +63,8 @@ class Engine(Section):
         if self.size is None:
             return None
         shards = self.options.get("tensor-parallel-size", 1)
-        free = (
-            shards * (self.share * gpu_gib - self.size.overhead_gib) * _GIB - 2e9 * self.size.billion_weights
-        )
+        usable_gib = shards * (self.share * gpu_gib - self.size.overhead_gib)
+        free = usable_gib * _GIB - 2e9 * self.size.billion_weights
         return int(free // self.size.cache_bytes_per_token)
 
 
@@ -114,12 +113,11 @@ class Fleet(Section):
     def arguments(self, name: str) -> list[str]:
         """What follows `vllm`."""
         engine = self.running[name]
-        arguments = ["serve", engine.model, "--host", self.host, "--port", str(engine.port)]
+        arguments = ["serve", _located(engine.model), "--host", self.host, "--port", str(engine.port)]
         if adapters := engine.loaded_adapters:
             # Absolute, so that a client on this machine finds each adapter's settings from any folder.
             modules = [f"{alias}={_located(path)}" for alias, path in adapters.items()]
             arguments += ["--enable-lora", "--lora-modules", *modules]
-        arguments[1] = _located(engine.model)
         for flag, value in ((_ROLLOUT_FLAGS if engine.rollouts else {}) | engine.options).items():
             if isinstance(value, bool):
                 arguments.append(f"--{flag}" if value else f"--no-{flag}")
@@ -134,7 +132,7 @@ class Fleet(Section):
         variables = {
             "VLLM_NO_USAGE_STATS": "1",
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, engine.gpus)),
-            "VLLM_SERVER_DEV_MODE": "1" * engine.rollouts,
+            "VLLM_SERVER_DEV_MODE": "1" if engine.rollouts else "",
         }
         return {key: value for key, value in variables.items() if value}
 

@@ -72,15 +72,15 @@ def guardrail_routes(guard: Guard) -> APIRouter:
         if given.input_type == "request":
             if name and given.structured_messages:
                 text = json.dumps({"messages": given.structured_messages, "tools": given.tools})
-                requests.update({name: text} if len(text) < _MOST_BYTES / 2 else {})
+                if len(text) < _MOST_BYTES / 2:
+                    requests[name] = text
             return AsciiJson({"action": "NONE"})
         try:
             if (asked := requests.get(name or "")) is None:
                 raise InputError(_UNSEEN)
             size = len(asked) + len(str((given.texts, given.tool_calls)))
-            verdict = gravest(
-                await guard.judge(*await off_loop_if(size > SMALL_BYTES, _read, asked, given), size)
-            )
+            before, steps = await off_loop_if(size > SMALL_BYTES, _read, asked, given)
+            verdict = gravest(await guard.judge(before, steps, size))
         except InputError as error:
             verdict = guard.unjudged(0, str(error))
         if not verdict or verdict.status == "continue":

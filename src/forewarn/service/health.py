@@ -11,7 +11,8 @@ from forewarn.models import ModelFailure
 from forewarn.models.client import HEALTH_SECONDS
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
-from forewarn.scorers import Score, Scorer
+from forewarn.scorers import Score
+from forewarn.scorers.cascade import CascadeScorer
 from forewarn.scorers.guarded import NO_TIME, in_time
 from forewarn.scorers.turns import OVERLOADED
 
@@ -26,6 +27,7 @@ class Health:
 
     def __init__(self, auditor: Auditor) -> None:
         self._scorer, self._probing = auditor.scorer, threading.Lock()
+        self._model = self._scorer.costly if isinstance(self._scorer, CascadeScorer) else self._scorer
         self._failures, self._cause, self._answered = 0, "", -float("inf")
         self._longest = _STALLED_SECONDS * (10 if self._model.stops_at_alarm else 1)
 
@@ -52,10 +54,6 @@ class Health:
             finally:
                 self._probing.release()
         return (failed, self._cause) if self._failures >= _FAILURES else ("ok", "")
-
-    @property
-    def _model(self) -> Scorer:
-        return getattr(self._scorer, "costly", self._scorer)
 
     def _is_in_doubt(self) -> bool:
         """One token from an engine is cheap enough to ask for whenever it has been quiet."""

@@ -109,8 +109,8 @@ def _stop(children: list[_Child]) -> None:
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
     # `nohup` ignores a hang-up so that the engines outlive the terminal.
-    ignored = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) == signal.SIG_IGN)
-    heeded = [number for number in _STOP_SIGNALS if number not in ignored]
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    heeded = (signal.SIGINT, signal.SIGTERM) if under_nohup else _STOP_SIGNALS
     earlier = {number: signal.signal(number, signal.default_int_handler) for number in heeded}
     try:
         yield

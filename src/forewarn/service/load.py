@@ -98,16 +98,8 @@ class _Service:
         with closing(self._connection()) as connection:
             connection.request("GET", "/metrics")
             text = connection.getresponse().read().decode()
-        return round(
-            sum(
-                map(
-                    float,
-                    re.findall(
-                        r"^forewarn_refusals_total.cause=.(?:deadline|full)\S* (\S+)", text, re.MULTILINE
-                    ),
-                )
-            )
-        )
+        counts = re.findall(r"^forewarn_refusals_total.cause=.(?:deadline|full)\S* (\S+)", text, re.MULTILINE)
+        return round(sum(map(float, counts)))
 
 
 def _waiting_teams(service: _Service, traffic: _Traffic, teams: int, seconds: float) -> list[Call]:
@@ -115,9 +107,8 @@ def _waiting_teams(service: _Service, traffic: _Traffic, teams: int, seconds: fl
     end = time.monotonic() + seconds
 
     def team() -> list[Call]:
-        return list(
-            map(service.call, itertools.takewhile(lambda _: time.monotonic() < end, traffic.requests()))
-        )
+        bodies = itertools.takewhile(lambda _: time.monotonic() < end, traffic.requests())
+        return [service.call(body) for body in bodies]
 
     return [call for done in [in_thread(team) for _ in range(teams)] for call in done.result()]
 

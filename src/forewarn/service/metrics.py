@@ -73,14 +73,11 @@ class ProxyMetrics(Metrics):
     def __init__(self, auditor: Auditor | None) -> None:
         super().__init__(auditor)
         own = self.registry
-        self._actions = Counter("forewarn_replies", "What became of replies.", ["action"], registry=own)
+        self.actions = Counter("forewarn_replies", "What became of replies.", ["action"], registry=own)
         self.unwritten = Gauge("forewarn_unwritten_lines", "Lines that wait for the disk.", registry=own)
         self.dropped = Gauge("forewarn_dropped_lines", "Lines that found no room to wait.", registry=own)
         for action in ("passed", "retried", "blocked"):
-            self._actions.labels(action)
-
-    def acted(self, action: str) -> None:
-        self._actions.labels(action).inc()
+            self.actions.labels(action)
 
 
 class LostReports(Collector):

@@ -1,7 +1,8 @@
 """How the service words its replies and refusals."""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -9,6 +10,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from forewarn.base.errors import describe
+
+Row = TypeVar("Row")
+PAGE_SIZE = 100
 
 
 class Problem(BaseModel):
@@ -36,3 +40,10 @@ def malformed(request: Request, error: Exception) -> Response:
             {"detail": f"invalid JSON at character {first['loc'][1]}: {first['ctx']['error']}"}, 400
         )
     return AsciiJson({"detail": describe(error).replace("body.", "")}, 422)
+
+
+def paged(found: Sequence[Row], page: int) -> tuple[Sequence[Row], dict[str, int]]:
+    """One page of a long list, and the counts that a reply gives with it."""
+    page = min(page, max(0, len(found) - 1) // PAGE_SIZE)
+    counts = {"matching": len(found), "page": page, "page_size": PAGE_SIZE}
+    return found[page * PAGE_SIZE : (page + 1) * PAGE_SIZE], counts

@@ -20,13 +20,14 @@ from forewarn.service.metrics import LostReports
 from forewarn.service.proxy.apis import api_at
 from forewarn.service.proxy.apis.base import error_body
 from forewarn.service.proxy.caller import Caller
-from forewarn.service.proxy.deliveries import JSON_TYPE, CutShort, Failed
-from forewarn.service.proxy.events import Event, TooLarge
-from forewarn.service.proxy.relay import Exchange, Proxy, Unjudged
+from forewarn.service.proxy.deliveries import Failed
+from forewarn.service.proxy.events import Event, Unusable
+from forewarn.service.proxy.relay import Exchange, Proxy
 from forewarn.service.proxy.upstream import UPSTREAM_FAULTS, passed_on
 from forewarn.service.replies import AsciiJson, malformed
 
 _OWN = "/forewarn/"
+_JSON_TYPE = [(b"content-type", b"application/json")]
 
 
 class OutcomeRequest(BaseModel):
@@ -44,7 +45,7 @@ def create_proxy(proxy: Proxy, policy: Policy | None = None) -> ASGIApp:
         try:
             body = await Request(scope, receive).body()
         except Refusal as refusal:
-            return await caller.answer(refusal.status_code, JSON_TYPE, error_body(refusal.detail))
+            return await caller.answer(refusal.status_code, _JSON_TYPE, error_body(refusal.detail))
         except ClientDisconnect:
             return None
         return await _while_connected(_relay(proxy, scope, body, caller), receive)
@@ -85,12 +86,12 @@ async def _relay(proxy: Proxy, scope: Scope, body: bytes, caller: Caller) -> Non
         return None
     except UPSTREAM_FAULTS as error:
         status, cause = proxy.upstream.failure(error)
-    except (CutShort, TooLarge, Unjudged) as error:
+    except Unusable as error:
         status, cause = 502, str(error)
     log.warning(f"warning: {cause}")
     said = error_body(f"Forewarn's proxy: {cause}")
     if not caller.has_begun:
-        await caller.answer(status, JSON_TYPE, said)
+        await caller.answer(status, _JSON_TYPE, said)
     elif api:
         await caller.write_events([Event.of(said, api.names_events)], is_last=True)
     # Any other body is left unfinished, which breaks the client's connection as the upstream broke ours.

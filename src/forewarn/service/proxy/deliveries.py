@@ -8,21 +8,15 @@ from aiohttp import ClientResponse
 from forewarn.runs.additions import record_in
 from forewarn.service.proxy.apis.base import Api, Part, error_body, summed
 from forewarn.service.proxy.caller import Caller
-from forewarn.service.proxy.events import Event, Json, TooLarge, events_in
+from forewarn.service.proxy.events import Event, Json, TooLarge, Unusable, events_in
 from forewarn.service.proxy.upstream import Headers, passed_on
 
 MALFORMED = (AttributeError, IndexError, KeyError, StopIteration, TypeError, ValueError)
 _BYTES_A_CHARACTER = 10
-JSON_TYPE = [(b"content-type", b"application/json")]
 
 
 class Failed(Exception):
     """The model's server has reported an error in place of a reply, and the client has been told."""
-
-
-class CutShort(Exception):
-    def __init__(self) -> None:
-        super().__init__("the model's stream ended before its reply did")
 
 
 def _headers(response: ClientResponse) -> Headers:
@@ -100,7 +94,7 @@ class Stream(Whole):
         self.size = sum(len(event.raw) for event in self._draft) // _BYTES_A_CHARACTER
         if not has_ended:
             if self._holds_calls:
-                raise CutShort
+                raise Unusable("the model's stream ended before its reply did")
             await self._fail()
         try:
             return self._api.whole([data for event in self._draft if (data := event.data)])

@@ -14,7 +14,11 @@ _BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
 _DONE = b"[DONE]"
 
 
-class TooLarge(Exception):
+class Unusable(Exception):
+    """The model's server gave no reply that can be passed on or replaced, so the client gets an error."""
+
+
+class TooLarge(Unusable):
     def __init__(self, limit: int) -> None:
         super().__init__(f"the model's reply is over {limit:,} bytes")
 

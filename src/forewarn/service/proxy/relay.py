@@ -3,10 +3,9 @@
 import asyncio
 import json
 import re
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import parse_qsl
 
 from starlette.datastructures import Headers
@@ -30,7 +29,7 @@ from forewarn.service.proxy.apis import Api, Responses
 from forewarn.service.proxy.caller import Caller
 from forewarn.service.proxy.chains import Chains, History
 from forewarn.service.proxy.deliveries import MALFORMED, Stream, Whole
-from forewarn.service.proxy.events import Json
+from forewarn.service.proxy.events import Json, Unusable
 from forewarn.service.proxy.recorder import Place, Recorder
 from forewarn.service.proxy.upstream import Upstream
 from forewarn.service.tracing.reporter import Reporter
@@ -39,10 +38,6 @@ RUN_HEADER, ACTION_HEADER = "x-forewarn-run", "x-forewarn-action"
 # The feedback made the request too long, or unfit for this server. That is not the client's error.
 _NOTE_REFUSED = (400, 413, 422)
 _SECRET_NAME = re.compile(r"(?<!idempotency-)key|token|secret", re.IGNORECASE)
-
-
-class Unjudged(Exception):
-    """There is no reply that can be read, so no notice can be put in its form."""
 
 
 @dataclass
@@ -63,10 +58,6 @@ class Proxy:
     @property
     def enforces(self) -> bool:
         return self.enforcement.blocks_alarms
-
-    def later(self, work: Coroutine[Any, Any, None]) -> None:
-        self.background.add(task := asyncio.create_task(work))
-        task.add_done_callback(self.background.discard)
 
 
 class Exchange:
@@ -98,9 +89,8 @@ class Exchange:
                 history = History(api.messages)
             self._before = await off_loop_if(is_large, run_so_far, history.items, asked, PROXY_SOURCE)
         except MALFORMED as error:
-            self._history = (
-                History([], f"the request cannot be read ({with_kind(error)})") if asked else self._history
-            )
+            if asked:
+                self._history = History([], f"the request cannot be read ({with_kind(error)})")
             return
         self._history, self._is_read = history, True
         self._before.meta |= {"incomplete": history.gap} if history.gap else {}
@@ -118,7 +108,9 @@ class Exchange:
         if proxy.guard and not (proxy.enforces or proxy.guard.is_quick):
             # Only observing, so the agent does not wait for a slow auditor.
             await self._keep(place, delivery, reply, [])
-            proxy.later(self._observe(place, reply))
+            task = asyncio.create_task(self._observe(place, reply))
+            proxy.background.add(task)
+            task.add_done_callback(proxy.background.discard)
         else:
             await self._decide(place, delivery, reply)
         await delivery.deliver()
@@ -128,7 +120,7 @@ class Exchange:
         if 300 <= status < 400:
             cause = f"the model's server redirects (status {status}); give its new address as --upstream"
             if self._proxy.enforces:
-                raise Unjudged(cause)
+                raise Unusable(cause)
             log.warning(f"warning: a reply goes unseen, since {cause}")
 
     async def _observe(self, place: Place | None, reply: Json) -> None:
@@ -148,7 +140,7 @@ class Exchange:
                 return await self._keep(place, delivery, reply, verdicts)
             if not steps:
                 self._report(place, worst, "blocked")
-                raise Unjudged(withheld_notice(worst))
+                raise Unusable(withheld_notice(worst))
             attempt = self._withhold(worst, steps)
             self._report(place, worst, "retried" if attempt.outcome == "retry" else "blocked")
             await delivery.set_aside(reply)
@@ -226,7 +218,7 @@ class Exchange:
             )
 
     def _report(self, place: Place | None, verdict: Verdict | None, action: str) -> None:
-        self._proxy.metrics.acted(action)
+        self._proxy.metrics.actions.labels(action).inc()
         if verdict and verdict.status != "continue":
             line = f"{place.run + ': ' if place else ''}{described(verdict)}; the reply is {action}"
             log.warning(without_secrets(line, self._secrets))

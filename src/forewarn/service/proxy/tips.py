@@ -76,6 +76,9 @@ class Tips:
         del self._all[tip]
         for key in tip.keys:
             alike = self._by_key[key]
-            alike.pop() if alike[-1] is tip else alike.remove(tip)
+            if alike[-1] is tip:
+                alike.pop()
+            else:
+                alike.remove(tip)
             if not alike:
                 del self._by_key[key]

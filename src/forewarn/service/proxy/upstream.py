@@ -62,7 +62,7 @@ class Upstream:
         path = "/" + scope["raw_path"].decode("latin-1").removeprefix("/")
         # OpenAI's clients have the version in their base URL, so the proxy's /v1 stands for the upstream's.
         # Anthropic's add it themselves.
-        adds_it = path.startswith("/v1/messages") or b"anthropic-version" in dict(scope.get("headers", ()))
+        adds_it = path.startswith("/v1/messages") or b"anthropic-version" in dict(scope["headers"])
         if self._path.endswith("/v1") or (self._path and not adds_it):
             path = re.sub(r"^/v1(?=/|$)", "", path)
         query = scope["query_string"].decode("latin-1")

@@ -18,12 +18,11 @@ from forewarn.debugger.job import LABELS_FILE
 from forewarn.runs.schema import StepNumber
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.network import address, bound_socket
-from forewarn.service.replies import AsciiJson
+from forewarn.service.replies import AsciiJson, paged
 from forewarn.service.viewer.audits import cited_in
 from forewarn.service.viewer.index import FILTERS
 from forewarn.service.viewer.items import Item
 from forewarn.service.viewer.library import CORRECTIONS_FILE, Library
-from forewarn.service.viewer.replies import paged
 from forewarn.service.viewer.routing import trace_routes
 
 _HEADERS = {
@@ -62,21 +61,18 @@ def _is_own_page(request: Request) -> bool:
 
 def create_viewer(library: Library) -> FastAPI:
     app, survey = FastAPI(openapi_url=None), library.survey
+    extent = {"total": len(library.items), "traces": len(library.traces)}
 
     @app.middleware("http")
     async def guard(request: Request, onward: Callable[[Request], Awaitable[Response]]) -> Response:
-        allowed = request.method in ("GET", "HEAD") or _is_own_page(request)
-        response = (
-            await onward(request)
-            if allowed
-            else AsciiJson({"detail": "only the viewer's own page may do this"}, 403)
-        )
+        if request.method in ("GET", "HEAD") or _is_own_page(request):
+            response = await onward(request)
+        else:
+            response = AsciiJson({"detail": "only the viewer's own page may do this"}, 403)
         response.headers.update(_HEADERS)
         return response
 
-    app.add_middleware(
-        Admission, policy=Policy(), on_status=lambda status: None, on_pending=lambda count: None
-    )
+    app.add_middleware(Admission, policy=Policy())
     app.add_exception_handler(InputError, lambda _, error: AsciiJson({"detail": str(error)}, 400))
     app.add_exception_handler(
         OSError, lambda _, error: AsciiJson({"detail": f"nothing was saved: {error}"}, 507)
@@ -108,9 +104,6 @@ def create_viewer(library: Library) -> FastAPI:
                 "inputs": run.input_steps(),
                 "ended": run.meta.get("ended"),
                 "label": label.model_dump() if label else None,
-                "alarm": item.alarm,
-                "risks": item.risks,
-                "threshold": audits[0]["threshold"] if audits else library.given_threshold,
                 "audits": audits,
                 "briefing": item.briefing,
                 "conflict": item.conflict,
@@ -144,18 +137,16 @@ def create_viewer(library: Library) -> FastAPI:
             item.row() | {"why": whys.get(item.key), "found": item.place_of(q.casefold().split())}
             for item in map(library.items.__getitem__, shown)
         ]
-        extent = {"total": len(library.items), "traces": len(library.traces), "auditors": library.auditors}
         facets = library.items.facets(keys, chosen)
-        return AsciiJson({"rows": rows, "facets": facets, "scanning": scanning} | counts | extent)
+        listing = {"rows": rows, "facets": facets, "scanning": scanning, "auditors": library.auditors}
+        return AsciiJson(listing | counts | extent)
 
     @app.get("/api/scan")
     def scan() -> Response:
-        extent = {"total": len(library.items), "traces": len(library.traces), "facets": library.facets}
-        if scanning := survey.progress():
-            return AsciiJson(extent | {"scanning": scanning})
-        return AsciiJson(
-            extent | {"scanning": None, "summary": survey.summary(), "queued": len(survey.queue())}
-        )
+        scanning = survey.progress()
+        found = {} if scanning else {"summary": survey.summary(), "queued": len(survey.queue())}
+        facets = library.items.facets(library.items, {})
+        return AsciiJson({"facets": facets, "scanning": scanning} | found | extent)
 
     @app.get("/api/findings")
     def findings(key: str) -> Response:
@@ -196,6 +187,5 @@ def run_viewer(load: Callable[[], Library], port: int) -> None:
         counts = {"runs": len(library.items), "routed questions": len(library.traces)}
         shown = " and ".join(f"{count:,} {noun}" for noun, count in counts.items() if count)
         log.info(f"{shown} at {address(*listener.getsockname())} (Ctrl-C stops the viewer)")
-        uvicorn.Server(
-            uvicorn.Config(create_viewer(library), log_level="warning", timeout_graceful_shutdown=3)
-        ).run([listener])
+        config = uvicorn.Config(create_viewer(library), log_level="warning", timeout_graceful_shutdown=3)
+        uvicorn.Server(config).run([listener])

@@ -28,7 +28,7 @@ class Audited:
     threshold: float | None = None
 
     @classmethod
-    def predicted(cls, prediction: Prediction, name: str = "", threshold: float | None = None) -> Self:
+    def predicted(cls, prediction: Prediction, name: str, threshold: float | None) -> Self:
         named = {"step": prediction.pred_step, "at": prediction.detection_step, "reason": prediction.reason}
         alarm = named if prediction.alarm else None
         return cls(name, _risks(prediction.risks), alarm, prediction.status == "unjudged", threshold)

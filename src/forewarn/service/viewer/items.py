@@ -8,7 +8,6 @@ from typing import Any
 from forewarn.base.files.plain import json_of
 from forewarn.debugger import Investigation
 from forewarn.debugger.job import Case, earliest_labels
-from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE, Label, Run
 from forewarn.scanning.findings import outcome_of
 from forewarn.service.viewer.audits import Audited
@@ -24,7 +23,6 @@ def words_of(run: Run) -> list[str]:
 class Item:
     key: str
     case: Case
-    prediction: Prediction | None = None
     investigations: list[Investigation] = field(default_factory=list)
     correction: Label | None = None
     has_text: bool = True
@@ -83,9 +81,8 @@ class Item:
     @cached_property
     def text(self) -> str:
         run = self.case.run
-        return "\n".join(
-            [self.key, run.domain, *words_of(run), *{step.agent for step in run.steps}]
-        ).casefold()
+        agents = {step.agent for step in run.steps}
+        return "\n".join([self.key, run.domain, *words_of(run), *agents]).casefold()
 
     @cached_property
     def _verdicts(self) -> list[dict[str, Any]]:
@@ -100,25 +97,15 @@ class Item:
     @cached_property
     def attempts(self) -> list[dict[str, Any]]:
         given = self.case.run.meta.get("attempts")
-        return (
-            [item for item in given if isinstance(item, dict) and isinstance(item.get("position"), int)]
-            if isinstance(given, list)
-            else []
-        )
+        if not isinstance(given, list):
+            return []
+        return [item for item in given if isinstance(item, dict) and isinstance(item.get("position"), int)]
 
     @cached_property
     def audits(self) -> list[Audited]:
-        if self.prediction:
-            return self.evaluations or [Audited.predicted(self.prediction)]
+        if self.evaluations:
+            return self.evaluations
         return [Audited.recorded(self._verdicts)] if any(self._verdicts) else []
-
-    @property
-    def risks(self) -> list[float | None]:
-        return self.audits[0].risks if self.audits else [None] * len(self.case.run.steps)
-
-    @property
-    def alarm(self) -> dict[str, Any] | None:
-        return self.audits[0].alarm if self.audits else None
 
     @property
     def standings(self) -> list[str]:
@@ -127,10 +114,6 @@ class Item:
         true_step = label.step if label else SAFE if outcome == "success" else None
         has_failed = outcome == "failure" or true_step not in (None, SAFE)
         return [audited.standing(true_step, has_failed) for audited in self.audits]
-
-    @property
-    def audit(self) -> str | None:
-        return next(iter(self.standings), None)
 
     @property
     def is_disputed(self) -> bool:
@@ -145,8 +128,6 @@ class Item:
             "steps": len(run.steps),
             "outcome": self.outcome,
             "label": label.step if label else None,
-            "alarm": self.alarm["step"] if self.alarm else None,
-            "audit": self.audit,
             "audits": [
                 {"name": audited.name, "step": audited.alarm and audited.alarm["step"], "standing": standing}
                 for audited, standing in zip(self.audits, self.standings, strict=True)

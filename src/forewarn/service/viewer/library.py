@@ -49,7 +49,10 @@ class Library:
                 f"the viewer writes to {taken[0]}, and never changes what it shows; choose another --out"
             )
         sources = read_sources(paths, own)
-        self.threshold = sources.threshold if threshold is None else threshold
+        self._thresholds = {
+            name: file.threshold if threshold is None else threshold
+            for name, file in sources.evaluations.items()
+        }
         self.given_threshold, self.auditors = threshold, list(sources.evaluations)
         self._by_id: dict[str, list[str]] = {}
         unmatched = self._open(sources)
@@ -58,7 +61,7 @@ class Library:
                 item.investigations.append(found)
                 self.items.keep(item)
         for name, place in unmatched:
-            self._match(name, sources.evaluations[name].threshold, sources.predictions[place])
+            self._match(name, sources.predictions[place])
         for found in saved_results(out):
             for item in self._same(found.run):
                 item.investigations.append(found)
@@ -96,17 +99,15 @@ class Library:
                     continue
                 if len((prediction := sources.predictions[place]).risks) <= len(run.steps):
                     del evaluation.places[run.id]
-                    self._attach(item, name, evaluation.threshold, prediction)
+                    self._attach(item, name, prediction)
             self.items.keep(item)
         return [(name, place) for name, own in sources.evaluations.items() for place in own.places.values()]
 
-    def _attach(self, item: Item, name: str, threshold: float | None, prediction: Prediction) -> None:
-        threshold = threshold if self.given_threshold is None else self.given_threshold
-        item.evaluations.append(Audited.predicted(prediction, name, threshold))
+    def _attach(self, item: Item, name: str, prediction: Prediction) -> None:
+        item.evaluations.append(Audited.predicted(prediction, name, self._thresholds[name]))
         item.evaluations.sort(key=lambda audited: self.auditors.index(audited.name))
-        item.prediction = item.prediction or prediction
 
-    def _match(self, name: str, threshold: float | None, prediction: Prediction) -> None:
+    def _match(self, name: str, prediction: Prediction) -> None:
         """A prediction has no text to compare, but its risks count the run's steps."""
         size, named = len(prediction.risks), self._named(prediction.conv_id)
         fitting = [item for item in named if size <= len(item.case.run.steps) or not item.has_text]
@@ -115,7 +116,7 @@ class Library:
         item = next(iter(exact or fitting), None) or self._new(outline, has_text=False)
         if not item.has_text and len(outline.run.steps) > len(item.case.run.steps):
             item.case = outline
-        self._attach(item, name, threshold, prediction)
+        self._attach(item, name, prediction)
         self.items.keep(item)
 
     def _new(self, case: Case, prefix: str = "", has_text: bool = True) -> Item:
@@ -134,16 +135,6 @@ class Library:
 
     def _corrections(self) -> list[Run]:
         return read_journal(self.out / CORRECTIONS_FILE, Run)
-
-    def matching(self, query: str, chosen: dict[str, str]) -> list[Item]:
-        return [self.items[key] for key in self.matching_keys(query, chosen)]
-
-    def matching_keys(self, query: str, chosen: dict[str, str]) -> list[str]:
-        return self.items.filtered(self.items.searched(query), chosen)
-
-    @property
-    def facets(self) -> dict[str, dict[str, int]]:
-        return self.items.facets(self.items, {})
 
     def _change(self, item: Item, change: Callable[[Item], None]) -> None:
         """Both the caller's copy and the latest, which another request may have changed."""
@@ -186,9 +177,9 @@ class Library:
                     f"{path} holds another run with the id {run.id!r}; start the viewer with another --out"
                 )
             outcome = "success" if step == SAFE else "failure"
-            write_runs(
-                path, kept + ([run.model_copy(update={"label": label, "outcome": outcome})] if label else [])
-            )
+            if label:
+                kept.append(run.model_copy(update={"label": label, "outcome": outcome}))
+            write_runs(path, kept)
             self._change(item, lambda own: setattr(own, "correction", label))
 
     def replay(self, item: Item, edit: Edit) -> None:
@@ -197,9 +188,8 @@ class Library:
         with self._replaying:
             earlier = len(self.items[item.key].investigations)
             debugger = replace(self._debugger, seed=earlier)
-            found = list(
-                debug_cases(debugger, [item.case], self._team, [edit], self.out, f"viewer {earlier}")
-            )
+            name = f"viewer {earlier}"
+            found = list(debug_cases(debugger, [item.case], self._team, [edit], self.out, name))
             self._change(item, lambda own: own.investigations.extend(found))
 
     def can_take_back(self, item: Item) -> bool:

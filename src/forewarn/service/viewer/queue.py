@@ -25,6 +25,7 @@ def need_of(item: Item, findings: Sequence[Finding]) -> Need | None:
         return None
     label, outcome, standings = item.label, item.outcome, item.standings
     is_open = outcome != "success" and (label is None or label.step == SAFE)
+    has_alarm = item.audits and item.audits[0].alarm
     reasons = [
         (6, item.conflict, "A replay contradicts its label"),
         (5, is_open and "missed" in standings, "It failed, and the auditor missed it"),
@@ -33,7 +34,7 @@ def need_of(item: Item, findings: Sequence[Finding]) -> Need | None:
         (3, is_open and _is_near(item), "Its risk is near the threshold"),
         (3, is_open and outcome and not findings, "It failed, and no check says why"),
         (2, is_open and outcome, "It failed, and no step is labelled"),
-        (2, is_open and (findings or item.alarm), "It looks wrong, and has no outcome"),
+        (2, is_open and (findings or has_alarm), "It looks wrong, and has no outcome"),
         (1, is_open, "It has no outcome"),
     ]
     run = item.case.run

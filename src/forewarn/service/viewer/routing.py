@@ -8,8 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from forewarn.router import Trace
 from forewarn.router.footage import Footage, load_footage
-from forewarn.service.replies import AsciiJson
-from forewarn.service.viewer.replies import paged
+from forewarn.service.replies import AsciiJson, paged
 
 
 def _row(key: int, trace: Trace) -> dict[str, Any]:
@@ -47,7 +46,7 @@ def trace_routes(traces: Sequence[Trace]) -> APIRouter:
         found = [
             key
             for key, text in enumerate(texts)
-            if all(word in text for word in words) and traces[key].review >= review
+            if all(word in text for word in words) and (traces[key].review or not review)
         ]
         shown, counts = paged(found, page)
         return AsciiJson({"rows": [_row(key, traces[key]) for key in shown], "total": len(traces)} | counts)

@@ -39,8 +39,6 @@ class Sources:
     predictions: Shelf[Prediction] = field(default_factory=Shelf)
     investigations: list[Investigation] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
-    threshold: float | None = None
-    """The first evaluation's."""
     run_ids: list[str] = field(default_factory=list)
     evaluations: dict[str, Evaluation] = field(default_factory=dict)
     """By the shortest names that tell them apart."""
@@ -72,7 +70,6 @@ def read_sources(paths: Sequence[Path], skipped: Collection[Path]) -> Sources:
                 found.cases.append((resolved, case))
                 found.run_ids.append(case.run.id)
     found.evaluations = dict(zip(short_names([item.path for item in evaluations]), evaluations, strict=True))
-    found.threshold = evaluations[0].threshold if evaluations else None
     return found
 
 

@@ -42,6 +42,8 @@ class Api(ABC):
     """One client's request. Its stream may be made of several drafts, which must look like one reply."""
 
     names_events = True
+    closing: tuple[Event, ...] = ()
+    """The events that end a stream after a notice."""
 
     def __init__(self, request: Json) -> None:
         self.request = request
@@ -94,11 +96,6 @@ class Api(ABC):
     @abstractmethod
     def notice(self, reply: Json, text: str) -> list[Json]:
         """The events of a draft that says only this, and has cost nothing."""
-
-    @property
-    def closing(self) -> list[Event]:
-        """What follows them."""
-        return []
 
 
 def is_json_format(given: Any) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from forewarn.service.proxy.apis.base import Api, Part, is_json_format, streamed_messages, summed
-from forewarn.service.proxy.events import DONE, Event, Json
+from forewarn.service.proxy.events import DONE, Json
 
 _ENVELOPE = ("id", "created", "model")
 
 
 class ChatCompletions(Api):
     names_events = False
+    closing = (DONE,)
 
     def __init__(self, request: Json) -> None:
         super().__init__(request)
@@ -81,7 +82,3 @@ class ChatCompletions(Api):
             events += [chunk | {"choices": []}] if is_apart else []
             events[-1]["usage"] = {"total_tokens": 0}
         return events
-
-    @property
-    def closing(self) -> list[Event]:
-        return [DONE]
