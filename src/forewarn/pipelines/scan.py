@@ -1,4 +1,4 @@
-"""Any runs in; their findings, a summary and a page out."""
+"""The job of `forewarn scan`: reads runs, and writes their findings, a summary and a page."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -66,7 +66,7 @@ def scan(
 
 
 def limited_names(scanner: Scanner) -> list[str]:
-    """The percentages that this scan will give."""
+    """The names of the percentages that this scan will give, for `--fail-if`."""
     rules = [ANY_RULE, *scanner.rules.kinds] if scanner.rules else []
     checks = [check for check in TITLES if check != ALARM or scanner.auditor]
     return ["failures", ANY_FINDING, *rules, *checks]

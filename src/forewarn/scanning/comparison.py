@@ -34,7 +34,7 @@ def fields_of(run: Run) -> dict[str, str]:
 
 
 class Groups:
-    """The values of one field, which letter case does not tell apart. `field=value` names the baseline."""
+    """Groups runs by one field, ignoring letter case. `field=value` names the baseline."""
 
     def __init__(self, by: str) -> None:
         self.field, _, self._baseline = (part.strip() for part in by.partition("="))

@@ -93,7 +93,7 @@ class Scanner:
 
 
 def _tool(check: str, text: str, step: Step, tools: Collection[str]) -> str:
-    """The one that the sentence is about, which may be an earlier step's. Empty for a plain reply."""
+    """The tool that a finding is about, which may be an earlier step's. Empty for a plain reply."""
     own, plain = [call.name for call in step.tool_calls], _QUOTATION.sub("", text)
     # A tool may be called "reply" or "sum", which sentences also use as words.
     words = _NAME.findall(re.sub(r"\bthe (reply|sum|user|results)\b", "", plain))

@@ -1,4 +1,4 @@
-"""A kind of finding is a check and a tool. These are their titles."""
+"""The titles of the kinds of finding. A kind is one check on one tool."""
 
 from forewarn.checks.rules import RULE
 

@@ -1,4 +1,4 @@
-"""Shares of runs, and their differences. Runs of one task are alike, so they count for less than apart."""
+"""Shares of runs and their differences, with intervals that allow for runs of one task being alike."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Scanned runs, added up as they pass, so that none need be kept."""
+"""The summary of a scan, added up run by run so that no run need be kept."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def _percent(share: Share | None) -> dict[str, float] | None:
 
 
 class _Examples:
-    """The first few of each outcome, each from another task."""
+    """Examples of a finding: the first few for each outcome, each from a different task."""
 
     def __init__(self) -> None:
         self._kept = defaultdict[str | None, dict[str, Json]](dict)
@@ -40,7 +40,7 @@ class _Examples:
 
 
 class Scan:
-    """`rules` names the user's rules, so that one that no run breaks is reported too."""
+    """Adds up scanned runs. `rules` names the user's rules, so that an unbroken one is reported too."""
 
     def __init__(self, rules: Sequence[str] = ()) -> None:
         self._table, self._kinds, self._counts = Table(), dict[str, Finding](), Counter[str]()
@@ -134,7 +134,7 @@ class Scan:
 
 
 def with_chief_kinds(summary: Json) -> Json:
-    """As many as a page shows."""
+    """The summary with only as many kinds of finding as a page shows."""
     return summary | {"kinds": summary["kinds"][:_SHOWN_KINDS], "all_kinds": len(summary["kinds"])}
 
 

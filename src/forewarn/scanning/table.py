@@ -11,7 +11,7 @@ from forewarn.runs.schema import text_key
 from forewarn.scanning.shares import Counts, Share
 
 Rows = NDArray[np.bool_]
-"""For each run, whether it is one of them."""
+"""A mask that selects some of the runs."""
 
 
 class Table:

@@ -1,1 +1,1 @@
-"""The HTTP service, and the launcher for vLLM engines."""
+"""The HTTP service, the proxy, the viewer, and the launcher for vLLM engines."""

@@ -25,12 +25,12 @@ class Policy:
 
     @property
     def max_values(self) -> int:
-        """Tiny values cost far more time and memory than their bytes."""
+        """The limit on JSON values in a body. Tiny ones cost far more time and memory than their bytes."""
         return max(250_000, self.max_bytes // 32)
 
 
 def keys_in(headers: Headers) -> list[str]:
-    """Wherever clients put one. A proxy's own has a header apart, since the others carry the model's."""
+    """The API keys in any usual header. The proxy's key has its own, as the others carry the model's."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     given = [headers.get(name, "") for name in (KEY_HEADER, "x-api-key", "api-key")]
     return [key for key in map(str.strip, [token * (scheme.lower() == "bearer"), *given]) if key]
@@ -98,7 +98,7 @@ class Admission:
         return f"the request is over the limit of {self.policy.max_bytes:,} bytes; shorten the longest steps"
 
     def _limited(self, receive: Receive, headers: Headers, path: str) -> Receive:
-        """A chunked body states no length, and a stalled one would hold its place for ever."""
+        """Limits the size and time of a body as it arrives, since a chunked one states no length."""
         values = ValueCount(most := self.policy.max_values)
         is_small = "transfer-encoding" not in headers and int(headers.get("content-length", 0)) <= most
         is_small = is_small or not self.is_json(path)

@@ -19,7 +19,7 @@ _OWN_FLAGS = {"host", "port", "model", "api-key", "lora-modules"}
 
 
 class Size(Section):
-    """For the memory check, at two bytes a weight."""
+    """A model's memory needs, for checking that the engines fit. A weight counts as two bytes."""
 
     billion_weights: float = Field(gt=0)
     cache_bytes_per_token: int = Field(gt=0)
@@ -35,7 +35,7 @@ class Engine(Section):
     options: FreeOptions = Field(default_factory=dict)
     size: Size | None = None
     rollouts: bool = False
-    """It samples for stage 2, whose trainer replaces its weights."""
+    """Whether it samples for stage 2, whose trainer replaces its weights."""
 
     @field_validator("options")
     @classmethod
@@ -111,7 +111,7 @@ class Fleet(Section):
         return {name: engine for name, engine in self.engines.items() if engine}
 
     def arguments(self, name: str) -> list[str]:
-        """What follows `vllm`."""
+        """The arguments of the `vllm` command that starts this engine."""
         engine = self.running[name]
         arguments = ["serve", _located(engine.model), "--host", self.host, "--port", str(engine.port)]
         if adapters := engine.loaded_adapters:

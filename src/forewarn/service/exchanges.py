@@ -1,4 +1,4 @@
-"""A request to a model and its reply, as a run. The importers read both, so that live and logged agree."""
+"""Converts a model's request and reply to a run, with the importers, so that live and logged runs agree."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -22,13 +22,13 @@ def run_so_far(messages: list[Any], request: Mapping[str, Any], source: str) -> 
 
 
 def reply_steps(messages: Iterable[Any], before: Run) -> list[Step]:
-    """One, unless the provider ran tools of its own on the way."""
+    """The steps of a model's reply: one, unless the provider ran tools of its own."""
     turns = (turn for message in messages for turn in chats.logged_turns(message, ASSISTANT))
     return spoken(whole_replies(turns), ASSISTANT, before.steps)
 
 
 def described(verdict: Verdict) -> str:
-    """For the log. The quotes keep a run's own text from passing for another line."""
+    """A verdict for the log. The reason is quoted so that a run's text cannot pass for another line."""
     if not verdict.alarm:
         return f"step {verdict.judged_step} is unjudged: {verdict.reason!r}"
     return f"alarm at step {verdict.judged_step} (risk {verdict.risk or 0:.2f}): {verdict.reason!r}"

@@ -1,4 +1,4 @@
-"""LiteLLM's generic guardrail API. It asks once before the model does, and once with the reply alone."""
+"""LiteLLM's generic guardrail API. LiteLLM sends the request first, and later the reply by itself."""
 
 import json
 from typing import Any, Literal

@@ -23,7 +23,7 @@ _FAILURES, _QUIET_SECONDS, _STALLED_SECONDS = 3, 10, 60
 
 
 class Health:
-    """It goes by real calls. A probe settles any doubt, since a replica that is down gets no more calls."""
+    """Tracks the outcomes of real calls, and probes when in doubt, since a replica that is down gets none."""
 
     def __init__(self, auditor: Auditor) -> None:
         self._scorer, self._probing = auditor.scorer, threading.Lock()
@@ -40,7 +40,7 @@ class Health:
             self._failures, self._answered = 0, time.monotonic()
 
     def state(self) -> tuple[State, str]:
-        """With the cause, unless it is ok."""
+        """The state and, unless it is ok, the cause."""
         failed: State = "degraded" if self._scorer.fallback else "down"
         try:
             self._scorer.check_health()

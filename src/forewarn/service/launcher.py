@@ -122,7 +122,7 @@ def _signals_interrupt() -> Iterator[None]:
 
 
 def run_fleet(fleet: Fleet, vllm: str, logs: Path) -> None:
-    """In turn, because an engine sizes its cache by measuring the GPU, which another's start would upset."""
+    """Starts them in turn: an engine sizes its cache by the free GPU memory, which another start changes."""
     _check_inputs(fleet, vllm)
     children: list[_Child] = []
     reached = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(fleet.host, fleet.host)

@@ -1,4 +1,4 @@
-"""`forewarn serve` under load, in a process of its own on this machine."""
+"""A load test of `forewarn serve`, which it starts in a child process."""
 
 import http.client
 import itertools
@@ -33,13 +33,13 @@ _JUDGED = ("continue", "alarm")
 @dataclass(frozen=True)
 class Call:
     status: str
-    """The verdict's, `refused`, or `late` if the caller's time ran out."""
+    """The verdict's status, or `refused`, or `late` if the caller's time ran out."""
     ended: float
     seconds: float
 
 
 class _Traffic:
-    """The requests of endless runs. Each has a task of its own, so that no cache knows it."""
+    """Endless audit requests, made from sample runs. Each run gets a new task, so that no cache has it."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         # Written beforehand, since real callers are on other machines.
@@ -103,7 +103,7 @@ class _Service:
 
 
 def _waiting_teams(service: _Service, traffic: _Traffic, teams: int, seconds: float) -> list[Call]:
-    """Each takes its next step as soon as it has a verdict."""
+    """Each team sends its next step as soon as it has a verdict."""
     end = time.monotonic() + seconds
 
     def team() -> list[Call]:
@@ -116,7 +116,7 @@ def _waiting_teams(service: _Service, traffic: _Traffic, teams: int, seconds: fl
 def _steady_teams(
     service: _Service, traffic: _Traffic, teams: int, rate: float, seconds: float
 ) -> list[Call]:
-    """They take `rate` steps a second between them, in turn and at random moments, verdict or not."""
+    """The teams send `rate` steps a second in all, at random moments, without waiting for verdicts."""
     turns = itertools.cycle([traffic.requests() for _ in range(teams)])
     draw, calls = random.Random(0), list[Future[Call]]()
     service.hang_up()
@@ -172,7 +172,7 @@ def _large_steps(run: Run) -> dict[str, dict[str, Any]]:
 
 
 def _large(service: _Service, traffic: _Traffic, run: Run) -> dict[str, Any]:
-    """Another caller keeps asking about one step, which is in the cache and so takes no time itself."""
+    """Times huge steps, and how long they delay another caller who repeats one cached request."""
     # With no reason, which a language model would write anew at each alarm.
     small, results = json.dumps(json.loads(next(traffic.requests())) | {"reasons": False}).encode(), {}
     service.call(small)

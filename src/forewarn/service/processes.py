@@ -1,4 +1,4 @@
-"""Forewarn's servers, each in a process of its own on loopback."""
+"""Starts one of Forewarn's servers in a child process on loopback, for benchmarks and examples."""
 
 import gc
 import re
@@ -15,7 +15,7 @@ from forewarn.base.errors import InputError
 
 @contextmanager
 def listening(command: str, *options: str) -> Iterator[tuple[int, psutil.Process]]:
-    """Gives the port."""
+    """Runs `forewarn COMMAND` on a free port, and gives that port and the process."""
     arguments = [sys.executable, "-m", "forewarn", command, "--port", "0", "--api-key", "", *options]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -33,7 +33,7 @@ def listening(command: str, *options: str) -> Iterator[tuple[int, psutil.Process
 
 @contextmanager
 def no_collection() -> Iterator[None]:
-    """The callers share this process, so its pauses would count as the server's."""
+    """Turns off garbage collection, whose pauses in the callers would count as the server's time."""
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""How the service words its replies and refusals."""
+"""JSON replies, error replies and paging, for the service, the proxy and the viewer."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Problem(BaseModel):
 
 
 class AsciiJson(JSONResponse):
-    """Users' text may hold half of an emoji, which UTF-8 cannot carry, and NaN, which browsers refuse."""
+    """JSON in ASCII, with NaN as text. UTF-8 cannot carry half of an emoji, and browsers refuse NaN."""
 
     def render(self, content: Any) -> bytes:
         try:

@@ -1,4 +1,4 @@
-"""The router's route."""
+"""`POST /v1/route`, which has the router answer a question about a driving scene."""
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, field_validator

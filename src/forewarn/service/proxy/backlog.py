@@ -1,4 +1,4 @@
-"""Lines on their way to the recording. While the disk is full they wait in memory."""
+"""The queue of lines to append to the proxy's recording. While the disk is full they wait in memory."""
 
 import tempfile
 from collections import deque

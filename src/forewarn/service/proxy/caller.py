@@ -1,4 +1,4 @@
-"""The client's end of one request."""
+"""Writes the proxy's response to its client."""
 
 import json
 from collections.abc import Iterable

@@ -27,7 +27,7 @@ class _Link:
     previous: str | None
     """The server's reply to go on from. It must not be one that the client never got."""
     unsaid: str
-    """The items since then."""
+    """The items since that reply, as JSON, which the server has not seen."""
 
 
 class Chains:

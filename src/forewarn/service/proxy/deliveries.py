@@ -33,7 +33,7 @@ async def _body(response: ClientResponse, limit: int) -> bytes:
 
 
 class Whole:
-    """`read` takes a draft. Then it is delivered, or set aside for another draft or a notice."""
+    """A reply that is not streamed. `read` takes a draft, which is then delivered or set aside."""
 
     def __init__(self, api: Api, caller: Caller, limit: int) -> None:
         self._api, self._caller, self._limit = api, caller, limit
@@ -43,7 +43,7 @@ class Whole:
         self._is_changed = False
 
     async def read(self, response: ClientResponse) -> Json:
-        """Empty if it cannot be read."""
+        """The model's reply, which is empty if it cannot be read."""
         self._status, self._headers = response.status, _headers(response)
         self._body = await _body(response, self._limit)
         self.size, self._reply = len(self._body), record_in(self._body)
@@ -69,8 +69,9 @@ class Whole:
 
 
 class Stream(Whole):
-    """Text flows. The ending waits for the recording, and with `holds_calls` so does all from a call on.
+    """A streamed reply. Text is sent at once, but the ending is held until the reply is recorded.
 
+    With `holds_calls`, everything from a tool call on is held until the verdict.
     Reasoning then waits for what follows it, since a server refuses to be sent reasoning that leads nowhere.
     """
 
@@ -152,7 +153,7 @@ class Stream(Whole):
         await self._caller.write_events(spelt)
 
     def _spelt(self, events: Sequence[Event]) -> list[Event]:
-        """The first draft keeps its bytes."""
+        """The events as the client must get them. Only those of later drafts are rewritten."""
         if not self._is_changed:
             return list(events)
         spelt = []
@@ -164,7 +165,7 @@ class Stream(Whole):
         return spelt
 
     async def _fail(self, *error: Event) -> None:
-        """A call that was not judged is never let out."""
+        """Ends the stream with an error. Tool calls that were held for a verdict are dropped."""
         await self._caller.write_events([*([] if self._holds_calls else self._held), *error], is_last=True)
         raise Failed
 

@@ -51,7 +51,7 @@ DONE = Event(b"data: [DONE]\n\n")
 
 
 async def events_in(chunks: AsyncIterable[bytes], limit: int) -> AsyncGenerator[list[Event], None]:
-    """Those that each chunk completes."""
+    """For each chunk, the events that it completes."""
     buffer, size = bytearray(), 0
     async for chunk in chunks:
         if (size := size + len(chunk)) > limit:

@@ -48,7 +48,7 @@ class Place:
     is_used: bool = False
 
     def number(self, index: int) -> int:
-        """In the recording, of a step of the history. The client may have dropped earlier ones."""
+        """The recorded number of a step of the request's history, whose start the client may have dropped."""
         return max(0, index - self.known + (self.tip.size if self.tip else 0))
 
     def notes(self, verdict: Verdict) -> tuple[int, dict[str, Any]]:
@@ -128,7 +128,7 @@ class Recorder:
         return is_queued and not self.backlog.failure
 
     async def runs_named(self, name: str) -> frozenset[str]:
-        """By its own id or by a reply's, which some servers give to every reply alike."""
+        """The runs with this id, or with a reply that has it. Some servers give every reply the same id."""
         self._notice_rotation()
         return self._runs_named.get(name) or await asyncio.to_thread(self._search, name)
 
@@ -172,7 +172,7 @@ class Recorder:
         self._size = min(size, self._size) if self.backlog else size
 
     def _resume(self) -> None:
-        """So that the latest conversations go on in their runs after a restart."""
+        """Reads the tips back from the file, so that conversations go on in their runs after a restart."""
         latest: dict[str, Tip] = {}
         with self.path.open("rb") as file:
             file.seek(max(0, self.path.stat().st_size - _RESUMED_BYTES))

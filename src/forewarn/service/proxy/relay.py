@@ -42,7 +42,7 @@ _SECRET_NAME = re.compile(r"(?<!idempotency-)key|token|secret", re.IGNORECASE)
 
 @dataclass
 class Proxy:
-    """What all requests share."""
+    """The proxy's settings and state, which all requests share."""
 
     upstream: Upstream
     metrics: ProxyMetrics
@@ -116,7 +116,7 @@ class Exchange:
         await delivery.deliver()
 
     def _refuse_redirect(self, status: int) -> None:
-        """The client would follow it, and get its reply past the proxy."""
+        """A client would follow a redirect, and get a reply that the proxy never sees."""
         if 300 <= status < 400:
             cause = f"the model's server redirects (status {status}); give its new address as --upstream"
             if self._proxy.enforces:
@@ -180,7 +180,7 @@ class Exchange:
             return await delivery.read(response)
 
     async def _judge(self, reply: Json) -> tuple[list[Verdict], Verdict | None, list[Step]]:
-        """The first choice's verdicts. Then the gravest of any choice, with that choice's steps."""
+        """The first choice's verdicts, the gravest verdict of any choice, and that choice's steps."""
         if not (guard := self._proxy.guard):
             return [], None, []
         if (choices := self._choices(reply)) is None:

@@ -15,6 +15,8 @@ _UNIQUE_ID = 16
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Tip:
+    """The end of one recorded conversation, with the hashes by which its next request is recognised."""
+
     run: str
     size: int
     """How many steps are recorded."""
@@ -49,7 +51,7 @@ def keys_after(task: str, steps: Sequence[Step]) -> Iterator[tuple[str, ...]]:
 
 
 class Tips:
-    """A tip serves one request. A second one from the same point is a branch, and so a run of its own."""
+    """The tips that can be continued. Each serves one request, so a second from there starts a new run."""
 
     def __init__(self) -> None:
         self._all = OrderedDict[Tip, None]()

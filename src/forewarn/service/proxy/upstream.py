@@ -1,4 +1,4 @@
-"""The one server that the proxy talks to."""
+"""The HTTP client for the model's server, to which the proxy forwards requests."""
 
 import re
 from collections.abc import Iterable

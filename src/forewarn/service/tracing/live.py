@@ -1,4 +1,4 @@
-"""Traces that are still arriving. Spans come late, out of order and twice, so each trace is read anew."""
+"""Audits traces as they arrive. Spans come late, out of order and twice, so a trace is reread each time."""
 
 import asyncio
 import time
@@ -39,7 +39,7 @@ class _Trace:
 
 
 def _is_agents(span: Span) -> bool:
-    """Not a log line from outside any trace, nor a verdict that a collector has sent back."""
+    """Whether it is from an agent's trace, and not a stray log line or one of our verdicts sent back."""
     return bool(span.trace.strip("0")) and OWN_ATTRIBUTE not in span.attributes
 
 

@@ -1,4 +1,4 @@
-"""The body of an OTLP request over HTTP, as spans."""
+"""Parses the body of an OTLP request over HTTP into spans."""
 
 import json
 import re
@@ -56,7 +56,7 @@ def _fields(path: str, body: bytes, kind: str, policy: Policy) -> Any:
 
 
 def _values(message: Any, most: int) -> int:
-    """An empty message takes two bytes to send, and a hundred times that as a dict."""
+    """Counts the messages in lists. An empty one is two bytes, but a hundred times that as a dict."""
     count, waiting = 0, [message]
     while waiting and count <= most:
         for field, value in waiting.pop().ListFields():
@@ -68,7 +68,7 @@ def _values(message: Any, most: int) -> int:
 
 
 def _with_projects(fields: dict[str, Any]) -> Iterator[Span]:
-    """Phoenix files a trace under the project of whichever span comes first, which may be a verdict's."""
+    """The spans, each with its project. Phoenix files a trace by its first span, which may be a verdict."""
     for group in (*fields.get("resourceSpans", ()), *fields.get("resourceLogs", ())):
         named = (group.get("resource") or {}).get("attributes") or ()
         project = next(
@@ -82,7 +82,7 @@ def _with_projects(fields: dict[str, Any]) -> Iterator[Span]:
 
 
 def read_spans(path: str, body: bytes, kind: str, encoding: str, policy: Policy) -> tuple[list[Span], int]:
-    """With their size in bytes."""
+    """The spans of a request, and its unpacked size in bytes."""
     if kind not in (PROTOBUF, JSON):
         raise HTTPException(415, f"send {PROTOBUF} or {JSON}")
     fields = _fields(path, plain := _unpacked(body, encoding, policy.max_bytes), kind, policy)

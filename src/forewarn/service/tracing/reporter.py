@@ -1,4 +1,4 @@
-"""Sending verdicts on in the background, so that a viewer which is down delays no audit."""
+"""Sends verdicts to tracing tools in the background, so that one that is down delays no audit."""
 
 import hashlib
 import queue
@@ -26,7 +26,7 @@ class Report:
     trace: str
     span: str
     number: int
-    """Among the steps of that span, from 1."""
+    """The step's number within its span, from 1."""
     nanoseconds: int
     """When the step was taken."""
     verdict: Verdict
@@ -43,7 +43,7 @@ Sink = Callable[[Sequence[Report]], None]
 class Reporter:
     def __init__(self, sinks: Mapping[str, Sink]) -> None:
         self.lost = dict.fromkeys(sinks, 0)
-        """How many verdicts never reached each."""
+        """For each sink, how many verdicts never reached it."""
         self._queues = {name: queue.Queue[Report | None]() for name in sinks}
         self._workers = [in_thread(self._send, name, sink) for name, sink in sinks.items()]
 
@@ -58,7 +58,7 @@ class Reporter:
                 self.lost[name] += 1
 
     def report_under(self, traceparent: str, number: int, verdict: Verdict, secrets: Sequence[str]) -> None:
-        """For a request that names its span, as an instrumented HTTP client's does."""
+        """Reports on the span that a request's `traceparent` header names, if it names one."""
         if found := _TRACEPARENT.match(traceparent):
             self.report(Report(found[1], found[2], number, time.time_ns(), verdict), secrets)
 

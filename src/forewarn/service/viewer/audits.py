@@ -13,7 +13,7 @@ _CONTRASTED = re.compile(r"\bused (\w+) instead of (\w+)\.?$")
 
 
 def cited_in(sentence: str) -> list[str]:
-    """The quotations, numbers, ids and names that it rests on."""
+    """The quotations, numbers, ids and names in a reason, for the page to highlight."""
     found = ((quoted or value).rstrip("…") for quoted, value in _CITED.findall(sentence))
     contrasted = (word for pair in _CONTRASTED.findall(sentence) for word in pair)
     return list(dict.fromkeys(filter(None, (*found, *contrasted))))
@@ -44,7 +44,7 @@ class Audited:
         return cls("", _risks([verdict.get("risk") for verdict in verdicts]), next(alarms, None), is_unjudged)
 
     def standing(self, true_step: int | None, has_failed: bool) -> str:
-        """How the alarm stands to what is known of the run."""
+        """Compares the alarm with what is known of the run: a hit, a miss, a false alarm and so on."""
         if not self.alarm:
             return "unjudged" if self.is_unjudged else "missed" if has_failed else "quiet"
         if true_step is None:

@@ -13,7 +13,7 @@ _MOST_VALUES = 200
 
 
 def _standings(item: Item) -> list[str]:
-    """Any auditor's, and each one's by name if there are several."""
+    """The values for the audit filter: every standing, also by auditor if there are several."""
     pairs = zip(item.audits, standings := item.standings, strict=True)
     named = [f"{audited.name}: {standing}" for audited, standing in pairs if len(standings) > 1]
     return [*dict.fromkeys(standings), *named]
@@ -32,18 +32,18 @@ def _fits(values: Sequence[Sequence[str | None]], chosen: Mapping[str, str]) -> 
 
 
 class Listed(NamedTuple):
-    """What the list needs of an item, which itself waits on disk."""
+    """The part of an item that stays in memory for searching and filtering. The rest is on disk."""
 
     place: int
     text: str
     values: tuple[tuple[str | None, ...], ...]
-    """For each of the filters."""
+    """The item's values for each of `FILTERS`."""
     briefing: str = ""
     """Apart from `text`, since many runs share one."""
 
 
 class Items(Mapping[str, Item]):
-    """By key. Each item is a copy, so `keep` it after a change."""
+    """The viewer's items by key. Each lookup gives a copy, so `keep` it after a change."""
 
     def __init__(self) -> None:
         self.listed: dict[str, Listed] = {}

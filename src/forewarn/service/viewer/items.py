@@ -45,7 +45,7 @@ class Item:
 
     @property
     def conflict(self) -> str | None:
-        """Between a replay and the label that counts."""
+        """A sentence on how a replay contradicts the label, if it does."""
         label, replayed = self.label, self.replay_label
         if label is None:
             return None
@@ -86,7 +86,7 @@ class Item:
 
     @cached_property
     def _verdicts(self) -> list[dict[str, Any]]:
-        """As a monitor or a gate recorded them."""
+        """Each step's verdict, as a monitor or a gate recorded it."""
         own = [(step.model_extra or {}).get("verdict") for step in self.case.run.steps]
         verdicts = [verdict if isinstance(verdict, dict) else {} for verdict in own]
         for attempt in self.attempts:

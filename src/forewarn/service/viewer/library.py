@@ -108,7 +108,7 @@ class Library:
         item.evaluations.sort(key=lambda audited: self.auditors.index(audited.name))
 
     def _match(self, name: str, prediction: Prediction) -> None:
-        """A prediction has no text to compare, but its risks count the run's steps."""
+        """Gives a prediction to the run with its id and as many steps as it has risks, or to an outline."""
         size, named = len(prediction.risks), self._named(prediction.conv_id)
         fitting = [item for item in named if size <= len(item.case.run.steps) or not item.has_text]
         exact = [item for item in fitting if size == len(item.case.run.steps)]
@@ -120,7 +120,7 @@ class Library:
         self.items.keep(item)
 
     def _new(self, case: Case, prefix: str = "", has_text: bool = True) -> Item:
-        """The caller keeps it."""
+        """An item with an unused key. The caller must store it with `items.keep`."""
         key = prefix + case.run.id
         while key in self.items:
             key += "+"
@@ -137,7 +137,7 @@ class Library:
         return read_journal(self.out / CORRECTIONS_FILE, Run)
 
     def _change(self, item: Item, change: Callable[[Item], None]) -> None:
-        """Both the caller's copy and the latest, which another request may have changed."""
+        """Changes both the caller's copy and the stored one, which another request may have changed."""
         with self._changing:
             change(item)
             change(latest := self.items[item.key])
@@ -154,7 +154,7 @@ class Library:
         )
 
     def correct(self, item: Item, step: int | None, reason: str) -> None:
-        """None takes a correction back."""
+        """Saves the label that a person gave. A `step` of None takes it back."""
         run = item.case.run
         if not item.has_text:
             raise InputError("only this run's prediction is open; give the viewer its runs too")
@@ -193,7 +193,7 @@ class Library:
             self._change(item, lambda own: own.investigations.extend(found))
 
     def can_take_back(self, item: Item) -> bool:
-        """Only the labels that are in the viewer's own folder."""
+        """Whether its replay's label is in the viewer's own folder, the only place that may change."""
         if not item.replay_label:
             return False
         return any(found.label and _is_same(found.run, item.case.run) for found in saved_results(self.out))
@@ -214,12 +214,12 @@ class Library:
 
 
 def _is_same(one: Run, other: Run) -> bool:
-    """An id alone may come from another data set."""
+    """Compares the text too, since another data set may use the same id."""
     return one.id == other.id and words_of(one) == words_of(other)
 
 
 def _outline(prediction: Prediction) -> Run:
-    """As much of a run as its prediction tells."""
+    """A run with no text, to show a prediction whose run was not given."""
     named = (prediction.gt_step, prediction.pred_step, prediction.detection_step)
     size = min(max(len(prediction.risks), *((step or 0) + 1 for step in named)), 100_000)
     label = None if prediction.gt_step is None else Label(step=prediction.gt_step)

@@ -17,7 +17,7 @@ class Need(NamedTuple):
     why: str
     task: str
     pattern: tuple[str, ...]
-    """Runs with the same one would teach much the same."""
+    """The run's domain and kinds of finding. Runs that share them would teach much the same."""
 
 
 def need_of(item: Item, findings: Sequence[Finding]) -> Need | None:
@@ -54,7 +54,7 @@ def _is_near(item: Item) -> bool:
 
 
 def queued(needs: Iterable[tuple[str, Need]]) -> dict[str, str]:
-    """Why each run is there, by its key. Each like run ahead of it makes it worth less."""
+    """The reason to label each run, by key, best first. A run is worth less after others like it."""
     tasks, patterns, worths = Counter[str](), Counter[tuple[str, ...]](), []
     for key, need in sorted(needs, key=lambda pair: -pair[1].worth):
         tasks[need.task] += 1

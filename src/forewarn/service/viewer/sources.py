@@ -26,7 +26,7 @@ class Evaluation:
     path: Path
     threshold: float | None = None
     places: dict[str, int] = field(default_factory=dict)
-    """Of each run's prediction, among those of all the files."""
+    """For each run's id, the index of its prediction in `Sources.predictions`."""
 
     @property
     def runs_file(self) -> Path:
@@ -74,7 +74,7 @@ def read_sources(paths: Sequence[Path], skipped: Collection[Path]) -> Sources:
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
-    """The shortest ends that tell them apart."""
+    """The shortest endings of the paths that tell them apart."""
     parts = [path.parent.parts if path.name == _PREDICTIONS_FILE else path.parts for path in paths]
     for size in range(1, max(map(len, parts), default=0) + 1):
         if len(set(names := ["/".join(own[-size:]) for own in parts])) == len(paths):
@@ -83,7 +83,7 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _parts(path: Path) -> list[Path]:
-    """A command's output folder stands for its results. Predictions bring the test runs beside them."""
+    """The files to read for a path: a folder's results, and the test runs beside any predictions."""
     if not path.exists():
         raise InputError(f"{path} does not exist; check the path")
     if path.is_file():

@@ -12,7 +12,7 @@ Part = Literal["text", "thought", "call", "ending", "last", "error", "other"]
 
 
 def summed(first: Any, second: Any) -> Any:
-    """Two accounts of usage, count by count."""
+    """Adds two `usage` objects, count by count."""
     if isinstance(first, dict) and isinstance(second, dict):
         return {key: summed(first.get(key), second.get(key)) for key in first | second}
     if all(type(count) in (int, float) for count in (first, second)):
@@ -21,12 +21,12 @@ def summed(first: Any, second: Any) -> Any:
 
 
 def error_body(message: str) -> Json:
-    """The clients of all three APIs read this."""
+    """An error in a form that the clients of all three APIs read."""
     return {"type": "error", "error": {"type": "api_error", "message": message}, "message": message}
 
 
 def with_note(messages: list[Any], note: str) -> list[Any]:
-    """As the user's, since a system message may only come first. The opening of a reply stays last."""
+    """Adds a note as the user, since a system message may only come first. A prefilled reply stays last."""
     *earlier, last = messages or [{}]
     last = last if isinstance(last, dict) else {}
     if last.get("role") == "assistant":
@@ -56,7 +56,7 @@ class Api(ABC):
 
     @property
     def wants_json(self) -> bool:
-        """Then the client parses the text, and no retry can follow what it has had."""
+        """Whether the client will parse the text as JSON, so that a retry cannot be appended to it."""
         return False
 
     def spread(self, data: Json) -> list[Json] | None:
@@ -68,7 +68,7 @@ class Api(ABC):
 
     @abstractmethod
     def choices(self, reply: Json) -> list[list[Any]]:
-        """The messages of each."""
+        """The messages of each of the reply's choices."""
 
     @abstractmethod
     def replaced(self, reply: Json, text: str) -> Json:
