@@ -11,7 +11,7 @@ from forewarn import Label, Run, Step, read_runs, write_runs
 from forewarn.labelling.filtering import invalid_call
 from forewarn.labelling.injection import Injector
 from forewarn.labelling.simulate import practice_tasks, simulate
-from forewarn.labelling.values import replaced
+from forewarn.labelling.values import substituted
 from forewarn.teams.graders import grader as checker
 
 
@@ -209,7 +209,7 @@ def test_a_month_is_not_swapped_for_a_city():
 
 def test_a_replacement_touches_only_whole_values():
     step = Step(agent="a", content="2. Buy 2, not 12, 2.5 or A2, by 2024-2-2.")
-    assert replaced(step, "2", "7").content == "2. Buy 7, not 12, 2.5 or A2, by 2024-2-2."
+    assert substituted(step, {"2": "7"}).content == "2. Buy 7, not 12, 2.5 or A2, by 2024-2-2."
 
 
 TEAM = """

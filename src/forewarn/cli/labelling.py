@@ -167,18 +167,17 @@ def label(
 
 def check(sources: Sources, file_format: FileFormat = None, as_json: AsJson = False) -> None:
     """Tell whether the runs can teach anything: balance, duplicates, leaks between splits, and shortcuts."""
-    folder, homes = Path(sources[0]), {}
+    folder = Path(sources[0])
     if len(sources) == 1 and (folder / "train.jsonl").is_file():
         # The same id in two splits is one of the leaks to report, so ids get their split's name.
-        placed = [
-            (name, run.model_copy(update={"id": f"{name}/{run.id}"}))
+        runs = [
+            run.model_copy(update={"id": f"{name}/{run.id}", "split": name})
             for name, own in read_splits(folder).items()
             for run in own
         ]
-        runs, homes = [run for _, run in placed], {run.id: name for name, run in placed}
     else:
         runs = read_runs(*sources, file_format=file_format)
-    report = check_runs(runs, homes)
+    report = check_runs(runs)
     if as_json:
         print_json(report)
         return

@@ -53,9 +53,10 @@ def route(
     """Debate a driving scene's risk, and have the right expert answer questions about it."""
     scenes = _sampled(read_scenes(source, boxes)[:limit], questions, seed)
     router, counts = Router.load(config, overrides or (), judge=judge, traces=traces), Counter[str]()
-    for trace in (trace for scene in scenes for trace in router.route_all(scene, question or ())):
-        counts[trace.status] += 1
-        print(json.dumps(trace.model_dump()) if as_json else _told(trace), flush=True)
+    for scene in scenes:
+        for trace in router.route_all(scene, question or ()):
+            counts[trace.status] += 1
+            print(json.dumps(trace.model_dump()) if as_json else _told(trace), flush=True)
     log.info(f"The traces are in {traces}; open them with `forewarn view`")
     if counts["failed"]:
         raise InputError(f"{counts['failed']} of {counts.total()} questions got no answer; check the experts")
@@ -158,11 +159,9 @@ def evaluate_router(
                 f"No vision model ran. Costs take a call to one as {router_bench.NOMINAL_TOKENS:,} tokens, "
                 "and seconds are the judge's alone."
             )
-        savings = (
-            routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
-            if streets and not config
-            else None
-        )
+        savings = None
+        if streets and not config:
+            savings = routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
         scores = router_bench.report(cases, judge, out, notes, seed, savings)
     print_result(scores, as_json, _print_policies)
 

@@ -1,7 +1,7 @@
 """Whether a set of runs can teach an auditor anything."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from forewarn.auditor.calibration import tasks_needed
@@ -19,13 +19,12 @@ _SHORTCUTS = {
 }
 
 
-def check_runs(runs: Sequence[Run], homes: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """`homes` gives a run's split by its id, where the run does not name one."""
+def check_runs(runs: Sequence[Run]) -> dict[str, Any]:
     copies, splits = defaultdict(list), defaultdict(set)
     for run in runs:
         copies[text_key(ascii([run.task, *((step.agent, step.as_text()) for step in run.steps)]))].append(run)
-        if home := (homes or {}).get(run.id, run.split):
-            splits[run.task_key].add(home)
+        if run.split:
+            splits[run.task_key].add(run.split)
     duplicates = [group for group in copies.values() if len(group) > 1]
     report = summarise_runs(runs) | {
         "outcomes": Counter(run.outcome or "unknown" for run in runs),

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 
 from forewarn.base.files.records import unpacked
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
-from forewarn.labelling.values import Value, ValuePool, mentions, replaced, run_values, values_in
+from forewarn.labelling.values import Value, ValuePool, mentions, run_values, substituted, values_in
 from forewarn.models.chat import ChatModel
 from forewarn.runs import Run, Step
 from forewarn.runs.parts import as_json
@@ -80,18 +80,13 @@ class RuleFaults:
             new = self._pool.replacement(value, known, draw)
             if new is None or mentions(step.as_text(), new):
                 continue
-            changed = replaced(step, value.text, new)
+            changed = substituted(step, {value.text: new})
             # Left in a sum such as 84/12, the old value would contradict the new one.
             if re.search(rf"(?<![\w.]){re.escape(value.text)}(?!\w|\.\d|[.)] )", changed.as_text()):
                 continue
             kind = "swapped_entity" if value.is_entity else "changed_value"
             kind = "misreported_result" if value.text in reported and not step.tool_calls else kind
-            yield FaultyStep(
-                index,
-                changed,
-                kind,
-                f"{step.agent} used {new} instead of {value.text}.",
-            )
+            yield FaultyStep(index, changed, kind, f"{step.agent} used {new} instead of {value.text}.")
 
     def _dropped(self, index: int, step: Step, asked: str) -> Iterator[FaultyStep]:
         def edit(what: str, **changes: object) -> FaultyStep:
@@ -104,14 +99,13 @@ class RuleFaults:
                     limit[0].strip(", "), content=step.content[: limit.start()] + step.content[limit.end() :]
                 )
         for place, call in enumerate(step.tool_calls):
-            for name, value in call.arguments.items() if isinstance(call.arguments, dict) else ():
-                rest = {key: item for key, item in dict(call.arguments).items() if key != name}  # type: ignore[arg-type]
+            if not isinstance(call.arguments, dict):
+                continue
+            for name, value in call.arguments.items():
+                rest = {key: item for key, item in call.arguments.items() if key != name}
                 # A call that no real run makes would be wrong on its face.
-                if (
-                    frozenset(rest) in self._signatures[call.name]
-                    and value != ""
-                    and mentions(asked, str(value))
-                ):
+                is_usual = frozenset(rest) in self._signatures[call.name]
+                if is_usual and value != "" and mentions(asked, str(value)):
                     calls = list(step.tool_calls)
                     calls[place] = call.model_copy(update={"arguments": rest})
                     yield edit(f"{name}={value}", tool_calls=calls)

@@ -67,6 +67,14 @@ def wasted_step(run: Run) -> str | None:
     return None
 
 
+def _flaw(run: Run) -> str | None:
+    """Why a run with the right answer is not safe, as far as rules can tell."""
+    if run.fault_step is not None:
+        return "its label names an error"
+    marked = "it is marked as recovered" if "recovered_from_step" in run.meta else None
+    return invalid_call(run) or wasted_step(run) or marked
+
+
 def _verdict(reply: str) -> bool | None:
     verdicts = re.findall(r"verdict\W*(yes|no)\b", reply, re.IGNORECASE)
     return verdicts[-1].lower() == "yes" if verdicts else None
@@ -93,27 +101,26 @@ def filter_runs(
 ) -> dict[str, list[Run]]:
     """Every run goes to one of KINDS. One that is not safe says why in `meta.filter`."""
     # On this thread, because math-verify times out by a signal.
-    answers = [is_right(run) if run.steps else None for run in runs]
+    answers = [(run, is_right(run) if run.steps else None) for run in runs]
     author = f"data filter: rules and {judge.name}, model-labelled" if judge else "data filter: rules alone"
 
-    def place(index: int) -> tuple[str, Run]:
-        run, right = runs[index], answers[index]
+    def place(graded: tuple[Run, bool | None]) -> tuple[str, Run]:
+        run, right = graded
         if right is None:
             return "unknown", _noted(run, "there is no step, outcome or answer to check")
         if not right:
             label = None if run.true_step == SAFE else run.label
             return "failed", _noted(run, "the answer is wrong", outcome="failure", label=label)
-        cause = (
-            invalid_call(run) or wasted_step(run) if run.fault_step is None else "its label names an error"
-        )
-        cause = cause or ("it is marked as recovered" if "recovered_from_step" in run.meta else None)
-        if cause := cause or (_judged(judge, run, budget, reply_tokens) if judge else None):
+        cause = _flaw(run)
+        if judge and not cause:
+            cause = _judged(judge, run, budget, reply_tokens)
+        if cause:
             kind = "unknown" if cause.startswith(UNREADABLE) else "recovered"
             return kind, _noted(run, cause, outcome="success", label=None)
         label = run.label if run.true_step == SAFE else Label(step=SAFE, labelled_by=author)
         return "safe", run.model_copy(update={"outcome": "success", "label": label})
 
-    placed = judge.each(place, range(len(runs)), "filter") if judge else [*map(place, range(len(runs)))]
+    placed = judge.each(place, answers, "filter") if judge else [*map(place, answers)]
     return {kind: [run for home, run in placed if home == kind] for kind in KINDS}
 
 

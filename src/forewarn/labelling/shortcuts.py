@@ -34,9 +34,8 @@ def _step_examples(runs: Sequence[Run]) -> list[_Example]:
         last = len(run.steps) if run.fault_step is None else run.fault_step + 1
         for index, (step, outside) in enumerate(zip(run.steps[:last], run.input_steps(), strict=False)):
             if not outside or step.agent in blamed:
-                examples[
-                    _Example(run.task_key, index == run.fault_step, index, step.agent, step.as_text())
-                ] = None
+                example = _Example(run.task_key, index == run.fault_step, index, step.agent, step.as_text())
+                examples[example] = None
         if len(examples) > _MOST_EXAMPLES:
             break
     return list(examples)
@@ -109,9 +108,8 @@ def find_shortcuts(runs: Sequence[Run]) -> dict[str, Any] | None:
         for name, (model, rows) in predictors.items()
     }
     # A failed run's task may be worded differently, if failures were made or collected apart.
-    texts = list(dict.fromkeys((run.task_key, run.fault_step is not None, run.task) for run in labelled))[
-        :_MOST_EXAMPLES
-    ]
+    distinct = dict.fromkeys((run.task_key, run.fault_step is not None, run.task) for run in labelled)
+    texts = list(distinct)[:_MOST_EXAMPLES]
     keys, failed, wordings = zip(*texts, strict=True)
     scores["task"] = _auc(words, np.array(wordings, dtype=object), failed, keys)
     tokens = _giveaways([(example.task, example.faulty, example.text) for example in examples])

@@ -148,16 +148,13 @@ def _whole(*values: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(?<!\d[.,:/-])(?:{either})(?=T\d|(?!\w|[.,:/-]\d))")
 
 
-def replaced(step: Step, old: str, new: str) -> Step:
-    """Everywhere in the step, or the step would contradict itself and give the fault away."""
-    return substituted(step, {old: new})
-
-
 def substituted_text(text: str, names: Mapping[str, str]) -> str:
     return _whole(*names).sub(lambda found: found[0] if _numbers_an_item(found) else names[found[0]], text)
 
 
 def substituted(step: Step, names: Mapping[str, str]) -> Step:
+    """Replaces each value everywhere in the step, so that the step does not contradict itself."""
+
     def change(data: Any) -> Any:
         if isinstance(data, dict):
             return {name: change(item) for name, item in data.items()}

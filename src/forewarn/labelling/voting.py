@@ -74,11 +74,14 @@ class Jury:
 
     def label(self, run: Run) -> Run:
         """A label that the run already has is never shown to a model, and stays in place."""
+        vote: dict[str, Any] = {"proposer": self.proposer.name, "proposed": [], "votes": [], "step": None}
         try:
-            return self._voted(run)
+            label, proposed, votes = self._voted(run)
         except PromptFailure as failure:
-            vote: dict[str, Any] = {"proposer": self.proposer.name, "proposed": [], "votes": [], "step": None}
             return run.model_copy(update={"meta": run.meta | {"labelling": vote | {"skipped": str(failure)}}})
+        vote |= {"proposed": proposed, "votes": votes, "step": label and label.step}
+        kept = run.label if _by_people(run) or (run.true_step is None and not label) else label
+        return run.model_copy(update={"label": kept, "meta": run.meta | {"labelling": vote}})
 
     def _vote(self, voter: ChatModel, prompt: str, seat: int) -> dict[str, Any]:
         reply = voter.reply(
@@ -89,7 +92,8 @@ class Jury:
         )
         return read_vote("" if reply.cut else reply.text)
 
-    def _voted(self, run: Run) -> Run:
+    def _voted(self, run: Run) -> tuple[Label | None, list[int], list[dict[str, Any]]]:
+        """The label if a step passes, the steps that were proposed, and every vote."""
         record = self._record(run)
         # Even a cut reply may propose, since the voters decide.
         reply = self.proposer.reply(
@@ -98,7 +102,7 @@ class Jury:
             readable=lambda own: bool(proposed_steps(own.text, len(run.steps))),
         )
         proposed = proposed_steps(reply.text, len(run.steps))[: self.candidates]
-        votes, label = list[dict[str, Any]](), None
+        votes: list[dict[str, Any]] = []
         # The earliest step that passes is the label, so later ones need no vote.
         for step in sorted(proposed):
             cast = [
@@ -107,7 +111,8 @@ class Jury:
                 for seat, judge in enumerate(self.judges)
             ]
             votes += cast
-            if 2 * len(ayes := [vote for vote in cast if all(vote[name] for name in QUESTIONS)]) > len(cast):
+            ayes = [vote for vote in cast if all(vote[name] for name in QUESTIONS)]
+            if 2 * len(ayes) > len(cast):
                 names = ", ".join(dict.fromkeys(model.name for model in (self.proposer, *self.judges)))
                 label = Label(
                     step=step,
@@ -116,15 +121,8 @@ class Jury:
                     origin="natural",
                     labelled_by=f"{names}, model-labelled",
                 )
-                break
-        vote = {
-            "proposer": self.proposer.name,
-            "proposed": proposed,
-            "votes": votes,
-            "step": label and label.step,
-        }
-        kept = run.label if _by_people(run) or (run.true_step is None and not label) else label
-        return run.model_copy(update={"label": kept, "meta": run.meta | {"labelling": vote}})
+                return label, proposed, votes
+        return None, proposed, votes
 
     def estimate(self, runs: Sequence[Run]) -> dict[str, int]:
         """At most: a run needs fewer calls when an early candidate passes, and saved replies cost nothing."""

@@ -47,5 +47,9 @@ def import_runs(
             warnings.warn(doubt, LabelWarning, stacklevel=2)
 
     write_runs(output, runs())
-    masked = f", {redactor.counts['SECRET']} secrets and {redactor.counts['EMAIL']} addresses masked"
-    return summary_line(tally) + f", {skipped} skipped" * bool(skipped) + masked * redact
+    summary = summary_line(tally)
+    if skipped:
+        summary += f", {skipped} skipped"
+    if redact:
+        summary += f", {redactor.counts['SECRET']} secrets and {redactor.counts['EMAIL']} addresses masked"
+    return summary

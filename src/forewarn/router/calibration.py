@@ -37,7 +37,7 @@ def calibrated(judge: TrainedJudge, debates: Sequence[Debate], limit: float) -> 
     rules = DebateLimits(rounds=min(50, max(len(debate.rounds) for debate in high)), deadline=86_400)
     peaks = []
     for debate in tracked(high, "calibration"):
-        rulings = [held.ruling for held in replay(debate, doubter, rules).rounds if held.ruling]
+        rulings = replay(debate, doubter, rules).rulings
         if failed := next((ruling for ruling in rulings if ruling.status == "unjudged"), None):
             raise InputError(f"the judge failed on {debate.scene.id} ({failed.reason}); fix that and repeat")
         lows = [ruling.low_chance or 0 for ruling in rulings if ruling.reason == DOUBTED]

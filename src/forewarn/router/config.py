@@ -8,10 +8,12 @@ from typing import Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from forewarn.base.configs import FreeOptions, Section, load_config_file
+from forewarn.router.scenes import Risk
 from forewarn.router.views import Convention
 
 Tier = Literal["small", "medium", "large"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
+TIER_FOR: dict[Risk, Tier] = {"Low": "small", "Medium": "medium", "High": "large"}
 
 
 class ExpertConfig(Section):

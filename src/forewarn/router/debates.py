@@ -80,9 +80,6 @@ class Round(Record):
         slower = max(side.cost.seconds for side in self.sides)
         return (self.alpha.cost + self.beta.cost).model_copy(update={"seconds": slower})
 
-    def swapped(self) -> "Round":
-        return Round(alpha=self.beta, beta=self.alpha)
-
 
 def cited(rounds: Sequence[Round]) -> set[int]:
     return {number for held in rounds for side in held.sides for number in side.boxes}
@@ -104,4 +101,5 @@ class Debate(Versioned):
     simulated: bool = False
 
     def swapped(self) -> "Debate":
-        return self.model_copy(update={"rounds": [held.swapped() for held in self.rounds]})
+        rounds = [Round(alpha=held.beta, beta=held.alpha) for held in self.rounds]
+        return self.model_copy(update={"rounds": rounds})

@@ -34,9 +34,13 @@ class Outcome(Record):
     flags: list[str] = Field(default_factory=list)
 
     @property
+    def rulings(self) -> list[Ruling]:
+        return [held.ruling for held in self.rounds if held.ruling]
+
+    @property
     def cost(self) -> Cost:
-        rulings = [held.ruling.cost for held in self.rounds if held.ruling]
-        return sum([held.debaters_cost for held in self.rounds] + rulings, Cost())
+        debaters = [held.debaters_cost for held in self.rounds]
+        return sum(debaters + [ruling.cost for ruling in self.rulings], Cost())
 
 
 def measured_outcome(scene: Scene, key: str) -> Outcome | None:
@@ -75,8 +79,9 @@ def deliberate(scene: Scene, key: str, debater: Debater, judge: Judge, rules: De
         ruling = _awaited(pending, deadline, lambda cause: Ruling(status="unjudged", reason=cause))
         held.ruling = ruling = _guarded(ruling, scene, rounds, judge.threshold, rules)
         if ruling.status == "sufficient" and ruling.risk:
-            standing = ["contradiction"] * (ruling.risk != "High" and _contradictory(held))
-            flags = _flags(rounds) + standing
+            flags = _flags(rounds)
+            if ruling.risk != "High" and _contradictory(held):
+                flags.append("contradiction")
             return Outcome(
                 scene_key=key,
                 rounds=rounds,
@@ -117,9 +122,8 @@ def _guarded(
         return ruling
     lower, doubted = ruling.risk != "High", ruling.low_chance is not None and ruling.low_chance <= threshold
     low = ruling.risk == "Low"
-    alarming = {side.risk for side in last.sides} == {"High"} or possible_risks(scene.among(known)) == (
-        "High",
-    )
+    both_say_high = all(side.risk == "High" for side in last.sides)
+    cited_is_high = possible_risks(scene.among(known)) == ("High",)
     objections = {
         f"a debate lasts at least {rules.min_rounds} rounds": len(rounds) < rules.min_rounds,
         "no box has been cited": bool(scene.boxes) and not known,
@@ -127,7 +131,7 @@ def _guarded(
         "the debaters contradict each other": lower and len(rounds) == 1 and _contradictory(last),
         "part of the debate did not fit the judge's context": lower and ruling.left_out,
         "no box that the judge named had been cited": lower and bool(named) and not ruling.boxes,
-        "both debaters, or a cited box, say High": low and alarming,
+        "both debaters, or a cited box, say High": low and (both_say_high or cited_is_high),
         "the measurements rule out Low": low and scene.in_doubt and "Low" not in possible_risks(scene.boxes),
         # Calibration follows a debate no further than a higher ruling, so a later Low would escape its limit.
         "an earlier round would have ended higher, or had no ruling": low

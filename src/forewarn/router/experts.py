@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from forewarn.base.errors import InputError
-from forewarn.models import ModelFailure, Usage
+from forewarn.models import ModelFailure
 from forewarn.models.chat import ChatModel
 from forewarn.models.client import Reply
 from forewarn.models.forms import json_objects, read_form
@@ -90,10 +90,9 @@ class Expert:
         # Short enough that a reply which uses all of it still fits its tokens.
         reason = {"type": "string", "maxLength": min(REASON_CHARACTERS, max_tokens)}
         try:
-            reply = self._reply(footage, prompt, max_tokens, reply_schema(scene.numbers, reason=reason))
+            reply, cost = self._reply(footage, prompt, max_tokens, reply_schema(scene.numbers, reason=reason))
         except ModelFailure as failure:
             return Assessment(status="missing", reason=str(failure), cost=Cost(calls=1))
-        cost = self._cost(reply.usage)
         if (said := read_form(reply.text, _Said)) is None:
             cause = f"it was cut at {max_tokens} tokens" if reply.cut else "it could not be read"
             return Assessment(
@@ -103,34 +102,34 @@ class Expert:
 
     def ask(self, footage: Footage, category: str, earlier: Sequence[str]) -> tuple[Question, Cost]:
         avoid = f" Do not repeat these: {' '.join(map(plain, earlier))}" if earlier else ""
-        reply = self._reply(footage, _ASK.format(topic=_TOPICS[category], earlier=avoid), _QUESTION_TOKENS)
+        prompt = _ASK.format(topic=_TOPICS[category], earlier=avoid)
+        reply, cost = self._reply(footage, prompt, _QUESTION_TOKENS)
         if not (text := reply.text.strip()):
             raise ModelFailure(f"the model wrote no {category} question")
         first, mark, _ = text.partition("?")
         # Small models often answer where they should ask.
         written = (first + mark)[:1000] if mark else STOCK_QUESTIONS[category]
-        return Question(text=written, category=category), self._cost(reply.usage)
+        return Question(text=written, category=category), cost
 
     def answer(self, footage: Footage, question: str, handoff: str, max_tokens: int) -> tuple[Reply, Cost]:
-        reply = self._reply(footage, handoff + _ANSWER.format(question=plain(question)), max_tokens)
-        return reply, self._cost(reply.usage)
+        return self._reply(footage, handoff + _ANSWER.format(question=plain(question)), max_tokens)
 
     def _reply(
         self, footage: Footage, prompt: str, max_tokens: int, schema: dict[str, Any] | None = None
-    ) -> Reply:
+    ) -> tuple[Reply, Cost]:
         view = view_of(footage, self.config.coordinates, self.config.max_images, self.config.longest_edge)
         try:
             self.model.load()
         except InputError as cause:
             raise ModelFailure(str(cause)) from None
+        messages = view.asking(prompt)
         if schema is None:
-            return self.model.reply(view.asking(prompt), max_tokens)
-        return self.model.reply(
-            view.asking(prompt), max_tokens, None, schema, lambda own: any(json_objects(own.text))
-        )
-
-    def _cost(self, usage: Usage) -> Cost:
-        return Cost.of(usage, self.config.price)
+            reply = self.model.reply(messages, max_tokens)
+        else:
+            reply = self.model.reply(
+                messages, max_tokens, schema=schema, readable=lambda own: any(json_objects(own.text))
+            )
+        return reply, Cost.of(reply.usage, self.config.price)
 
 
 def _history(scene: Scene, side: Side, rounds: Sequence[Round]) -> str:

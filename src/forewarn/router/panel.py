@@ -46,10 +46,7 @@ class Panel:
 
 def _handoff(outcome: Outcome) -> str:
     """An unresolved debate is routed as High, but nobody has found it so."""
-    risk, lead = (
-        ("undecided", "that were discussed")
-        if outcome.sufficed_at is None
-        else (outcome.risk, "that show it")
-    )
+    unresolved = outcome.sufficed_at is None
+    risk, lead = ("undecided", "that were discussed") if unresolved else (outcome.risk, "that show it")
     evidence = f" The boxes {lead}: {', '.join(map(str, outcome.boxes))}." if outcome.boxes else ""
     return f"The risk of this scene is {risk}.{evidence}\n"

@@ -94,7 +94,8 @@ def _view(footage: Footage, convention: Convention, max_images: int, longest_edg
         heading = f"These are a car's cameras, {layout}: {', '.join(map(plain, places))}."
     if lines:
         heading += f" Boxes are [left, top, right, bottom], in {_UNITS[convention]}."
-    return View([as_address(sheet) for sheet in sheets], heading, lines)
+    addresses = ["data:image/jpeg;base64," + base64.b64encode(as_jpeg(sheet)).decode() for sheet in sheets]
+    return View(addresses, heading, lines)
 
 
 def _laid_out(
@@ -149,7 +150,3 @@ def _give_or_take(error: float | None) -> str:
 def as_jpeg(image: "Image") -> bytes:
     image.save(data := io.BytesIO(), "JPEG", quality=90)
     return data.getvalue()
-
-
-def as_address(image: "Image") -> str:
-    return "data:image/jpeg;base64," + base64.b64encode(as_jpeg(image)).decode()

@@ -27,11 +27,9 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
     stated = _stated(reply, problem.kind)
     if problem.kind == "choice":
         return _letter(stated or reply.strip()) == problem.answer
-    if problem.kind == "number" and stated:
-        stated = _UNIT_POWER.sub("", stated)
-    if problem.kind == "number" and not _NEEDS_ALGEBRA.search(stated or ""):
+    if problem.kind == "number" and not _NEEDS_ALGEBRA.search(stated):
         return COMPARISONS["numeric"](stated or reply, problem.answer)
-    bare = re.sub(r"\\[$()\[\]]|[$*]{2}|\$", "", stated or "").strip(" .")
+    bare = re.sub(r"\\[$()\[\]]|[$*]{2}|\$", "", stated).strip(" .")
     given = f"\\boxed{{{bare}}}" if bare else reply
     return bool(
         COMPARISONS["math-verify"](given, problem.answer)
@@ -42,16 +40,14 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
 def proposed_answer(problem: Problem, reply: str) -> str | None:
     """For a vote. None for code, and for a reply that states no option or expression."""
     stated = _stated(reply, problem.kind)
-    if problem.kind == "number":
-        stated = _UNIT_POWER.sub("", stated or "")
-        if not _NEEDS_ALGEBRA.search(stated):
-            return answer_key(stated or reply)
+    if problem.kind == "number" and not _NEEDS_ALGEBRA.search(stated):
+        return answer_key(stated or reply)
     if problem.kind == "choice":
         return _letter(stated or reply.strip())
     return re.sub(r"[\s$*]", "", stated).rstrip(".") if stated and problem.kind != "code" else None
 
 
-def _stated(reply: str, kind: Kind) -> str | None:
+def _stated(reply: str, kind: Kind) -> str:
     """The last box or "Answer:" line, whichever comes later. "This answer is helpful" states none."""
     lines = [
         found
@@ -66,8 +62,10 @@ def _stated(reply: str, kind: Kind) -> str | None:
     own = [found for found in lines if not _OTHERS.search(reply[: found.start()][-40:])]
     firm = [found for found in own if ":" in found[1]]
     if firm and firm[-1].start() > reply.rfind("\\boxed{"):
-        return firm[-1][2]
-    return last_boxed(reply) or ((own or lines)[-1][2] if lines else None)
+        stated = firm[-1][2]
+    else:
+        stated = last_boxed(reply) or ((own or lines)[-1][2] if lines else "")
+    return _UNIT_POWER.sub("", stated) if kind == "number" else stated
 
 
 def _letter(text: str) -> str | None:

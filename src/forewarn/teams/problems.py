@@ -117,12 +117,16 @@ def _choice(name: str, text: str, options: Any, answer: Any) -> Problem:
     if all(mark and mark[1] == letter for mark, letter in zip(marks, letters, strict=True)):
         texts = [_LETTERED.sub("", option, count=1) for option in texts]
     listed = "\n".join(f"{letter}) {option}" for letter, option in zip(letters, texts, strict=True))
+    return Problem(name, "choice", f"{text}\n{listed}", _right_letter(answer, letters, texts))
+
+
+def _right_letter(answer: Any, letters: str, texts: list[str]) -> str | None:
+    if answer is None:
+        return None
     if isinstance(answer, int) and not isinstance(answer, bool) and 0 <= answer < len(letters):
-        letter = letters[answer]
-    elif answer is None or (letter := str(answer).strip(" ()").upper()) not in list(letters):
-        if answer is not None and str(answer) not in texts:
-            raise _Unusable(f"the answer {answer!r} is no option's letter, text or index from 0")
-        return Problem(
-            name, "choice", f"{text}\n{listed}", None if answer is None else letters[texts.index(str(answer))]
-        )
-    return Problem(name, "choice", f"{text}\n{listed}", letter)
+        return letters[answer]
+    if (letter := str(answer).strip(" ()").upper()) in list(letters):
+        return letter
+    if str(answer) not in texts:
+        raise _Unusable(f"the answer {answer!r} is no option's letter, text or index from 0")
+    return letters[texts.index(str(answer))]

@@ -12,14 +12,14 @@ from forewarn.base.files.storage import write_json
 from forewarn.base.progress import tracked
 from forewarn.models import ModelFailure, Usage
 from forewarn.router import Router
-from forewarn.router.config import TIERS, DebateLimits, RouterConfig, Tier
+from forewarn.router.config import TIER_FOR, TIERS, DebateLimits, RouterConfig, Tier
 from forewarn.router.debates import Cost, Debate
 from forewarn.router.deliberation import Outcome, replay
 from forewarn.router.evaluation.scores import Asked, ExpertAnswer, RoutedScene, plot_quality, router_scores
 from forewarn.router.footage import Footage, load_footage
 from forewarn.router.judges import Judge, TrainedJudge
 from forewarn.router.panel import Panel
-from forewarn.router.scenes import RISKS, Scene
+from forewarn.router.scenes import Scene
 
 NOMINAL_TOKENS = 1000
 TRACES_FILE = "evaluation-traces.jsonl"
@@ -56,7 +56,7 @@ def recorded_cases(debates: Sequence[Debate], judge: Judge, config: RouterConfig
     cases, direct = [], {tier: ExpertAnswer(tier, None, nominal_cost(config, tier)) for tier in TIERS}
     for number, debate in enumerate(tracked([priced(debate, config) for debate in debates], "debates")):
         case = _case(debate, replay(debate, judge, config.debate), judge, config.debate, number < _REORDERED)
-        routed = direct[TIERS[RISKS.index(case.outcome.risk)]]
+        routed = direct[TIER_FOR[case.outcome.risk]]
         case.asked = [Asked(None, routed, direct)] * max(1, len(debate.scene.questions))
         cases.append(case)
     return cases

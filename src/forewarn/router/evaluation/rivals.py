@@ -42,12 +42,9 @@ def _debaters_cost(rounds: Sequence[Round]) -> Cost:
 
 def _higher(outcome: Outcome) -> Choice:
     """Like the next rival, it takes the measurements' word where they spared the router a debate."""
-    return Choice(
-        max(
-            tally(first := outcome.rounds[:1]), key=RISKS.index, default=outcome.risk if not first else "High"
-        ),
-        _debaters_cost(first),
-    )
+    first = outcome.rounds[:1]
+    risk: Risk = max(tally(first), key=RISKS.index, default="High") if first else outcome.risk
+    return Choice(risk, _debaters_cost(first))
 
 
 def _ruled(scene: Scene, outcome: Outcome) -> Choice:

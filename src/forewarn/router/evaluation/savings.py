@@ -5,15 +5,16 @@ from statistics import fmean
 from typing import Any
 
 from forewarn.base.progress import tracked
-from forewarn.evaluation.intervals import paired_hits, percent, wilson_interval
-from forewarn.router.config import TIERS, DebateLimits, RouterConfig, load_router_config
+from forewarn.evaluation.intervals import paired_hits, percent
+from forewarn.router.config import TIER_FOR, DebateLimits, RouterConfig, load_router_config
 from forewarn.router.debates import Debate
 from forewarn.router.deliberation import Outcome, measured_outcome, replay
 from forewarn.router.evaluation.benchmark import nominal_cost, priced
 from forewarn.router.evaluation.rivals import doubt_rivals
+from forewarn.router.evaluation.scores import share_scores
 from forewarn.router.judges import Judge
 from forewarn.router.practice import simulated_debate
-from forewarn.router.scenes import RISKS, Risk, Scene
+from forewarn.router.scenes import Risk, Scene
 from forewarn.router.streets import street_scenes
 
 POORLY_MEASURED, PRICES = 0.2, "gpu"
@@ -53,34 +54,26 @@ def routing_savings(judge: Judge, count: int, limits: DebateLimits, seed: int = 
 
 def _question_cost(scene: Scene, outcome: Outcome, prices: RouterConfig) -> float:
     """The judge's own tokens are counted, at the price of the config's judge."""
-    judged = (
-        sum(held.ruling.cost.tokens for held in outcome.rounds if held.ruling) * prices.judge.price / 1000
-    )
+    judged = sum(ruling.cost.tokens for ruling in outcome.rulings) * prices.judge.price / 1000
     debating = sum(held.debaters_cost.units for held in outcome.rounds) + judged
-    return nominal_cost(prices, TIERS[RISKS.index(outcome.risk)]).units + debating / len(scene.questions)
+    return nominal_cost(prices, TIER_FOR[outcome.risk]).units + debating / len(scene.questions)
+
+
+def _hits(scenes: Sequence[Scene], risks: Sequence[Risk]) -> list[bool]:
+    return [scene.risk == risk for scene, risk in zip(scenes, risks, strict=True)]
 
 
 def _risk_scores(scenes: Sequence[Scene], risks: Sequence[Risk]) -> dict[str, Any]:
-    pairs = list(zip(scenes, risks, strict=True))
-    shares = {
-        "risk_accuracy": [scene.risk == risk for scene, risk in pairs],
-        "high_routed_low": [risk == "Low" for scene, risk in pairs if scene.risk == "High"],
-    }
-    scores: dict[str, Any] = {"high_scenes": len(shares["high_routed_low"])}
-    for name, hits in shares.items():
-        scores[name] = percent(sum(hits), len(hits))
-        scores[f"{name}_interval"] = wilson_interval(sum(hits), len(hits)) if hits else None
-    return scores
+    lows = [risk == "Low" for scene, risk in zip(scenes, risks, strict=True) if scene.risk == "High"]
+    accuracy = share_scores("risk_accuracy", _hits(scenes, risks))
+    return {"high_scenes": len(lows)} | accuracy | share_scores("high_routed_low", lows)
 
 
 def _in_doubt(debates: Sequence[Debate], outcomes: Sequence[Outcome]) -> dict[str, Any]:
     scenes, own = [debate.scene for debate in debates], [outcome.risk for outcome in outcomes]
-
-    def hits(risks: Sequence[Risk]) -> list[bool]:
-        return [scene.risk == risk for scene, risk in zip(scenes, risks, strict=True)]
-
+    own_hits = _hits(scenes, own)
     rivals = {
-        name: _risk_scores(scenes, risks) | {"judge_leads_by": paired_hits(hits(own), hits(risks))}
+        name: _risk_scores(scenes, risks) | {"judge_leads_by": paired_hits(own_hits, _hits(scenes, risks))}
         for name, risks in doubt_rivals(debates, outcomes).items()
     }
     return {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import drafted
 from forewarn.evaluation.intervals import percent, wilson_interval
-from forewarn.router.config import TIERS, Tier
+from forewarn.router.config import TIER_FOR, TIERS, Tier
 from forewarn.router.debates import SIDES, Cost, Round
 from forewarn.router.deliberation import Outcome
 from forewarn.router.evaluation.rivals import Choice, best_rule_hits, rival_choices
@@ -51,7 +51,7 @@ def router_scores(cases: Sequence[RoutedScene], seed: int = 0) -> dict[str, Any]
     policies = {"router": _policy(cases, own, notes, routed=True)}
     for name, choices in rival_choices([case.scene for case in cases], outcomes, seed).items():
         policies[name] = _policy(cases, choices, notes)
-    rulings = [held.ruling for outcome in outcomes for held in outcome.rounds if held.ruling]
+    rulings = [ruling for outcome in outcomes for ruling in outcome.rulings]
     if failures := [ruling.reason for ruling in rulings if ruling.status == "unjudged"]:
         if len(failures) == len(rulings):
             raise InputError(
@@ -94,13 +94,18 @@ def router_scores(cases: Sequence[RoutedScene], seed: int = 0) -> dict[str, Any]
     }
 
 
+def share_scores(name: str, hits: Sequence[bool]) -> dict[str, Any]:
+    interval = wilson_interval(sum(hits), len(hits)) if hits else None
+    return {name: percent(sum(hits), len(hits)), f"{name}_interval": interval}
+
+
 def _policy(
     cases: Sequence[RoutedScene], choices: Sequence[Choice], notes: list[str], routed: bool = False
 ) -> dict[str, Any]:
     """A scene's debate is shared among its questions, and the first waits for all of it."""
     pairs = list(zip(cases, choices, strict=True))
     answers = [
-        (asked.reference, asked.routed if routed else asked.direct[TIERS[RISKS.index(choice.risk)]])
+        (asked.reference, asked.routed if routed else asked.direct[TIER_FOR[choice.risk]])
         for case, choice in pairs
         for asked in case.asked
     ]
@@ -116,10 +121,8 @@ def _policy(
         (answer.text, reference) for reference, answer in answers if reference and answer.text is not None
     ]
     return {
-        "risk_accuracy": percent(sum(hits), len(hits)),
-        "risk_accuracy_interval": wilson_interval(sum(hits), len(hits)) if hits else None,
-        "high_routed_low": percent(sum(lows), len(lows)),
-        "high_routed_low_interval": wilson_interval(sum(lows), len(lows)) if lows else None,
+        **share_scores("risk_accuracy", hits),
+        **share_scores("high_routed_low", lows),
         "experts": {
             tier: percent(sum(answer.tier == tier for _, answer in answers), count) for tier in TIERS
         },

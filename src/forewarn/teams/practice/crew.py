@@ -7,7 +7,7 @@ the script runs again with a journal that answers for the steps already taken.
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -62,7 +62,7 @@ class Slot:
     """A value that an agent should state, and what it might state instead, by fault kind."""
 
     right: Any
-    slips: dict[str, Sequence[Any]] = field(default_factory=dict)
+    slips: dict[str, Sequence[Any]]
 
 
 def slot(right: Any, **slips: Sequence[Any]) -> Slot:

@@ -65,15 +65,14 @@ def parse_problem(question: str, solution: str) -> WorkedSolution | None:
         for line in working.splitlines():
             pieces = _CALL.split(line)
             for index in range(1, len(pieces), 3):
-                before, expression, result, after = pieces[index - 1 : index + 3]
+                before, expression, stated, after = pieces[index - 1 : index + 3]
+                result = _canonical(stated)
                 written = re.findall(rf"{_NUMBER.pattern}|\S", expression)
                 terms = [_canonical(term) if _NUMBER.fullmatch(term) else term for term in written]
-                if calculator("".join(terms)).text != _canonical(result):
+                if calculator("".join(terms)).text != result:
                     return None
                 if len(terms) > 1:
-                    calculations.append(
-                        Calculation(_goal(before, after, _canonical(result)), terms, _canonical(result))
-                    )
+                    calculations.append(Calculation(_goal(before, after, result), terms, result))
         reaches_answer = bool(calculations) and calculations[-1].result == _canonical(answer)
     except (ValueError, ZeroDivisionError):
         return None
