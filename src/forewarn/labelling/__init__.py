@@ -1,1 +1,1 @@
-"""From runs to training data: fault injection, splits and boundary pairs."""
+"""From runs to training data: filtering, fault injection, votes, splits and boundary pairs."""

@@ -1,4 +1,4 @@
-"""Whether a set of runs can teach an auditor anything."""
+"""The report of `data check`: the balance, duplicates, leaks and shortcuts in a set of runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -41,7 +41,7 @@ class FaultyStep:
 
 
 class RuleFaults:
-    """`runs` show what is usual: which values stand where, and which arguments a tool can do without."""
+    """Faults made by rule. `runs` show which values are usual where, and which arguments are optional."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._pool = ValuePool(runs)

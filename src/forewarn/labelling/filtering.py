@@ -59,7 +59,7 @@ def invalid_call(run: Run) -> str | None:
 
 
 def wasted_step(run: Run) -> str | None:
-    """What a rule can see: an agent that repeats its last step, and gets the same again."""
+    """Finds an agent that repeats its last step and gets the same result again."""
     exchanges = [(step.agent, step.as_text()) for step in run.steps]
     for number in range(2, len(exchanges) - 1):
         if exchanges[number : number + 2] == exchanges[number - 2 : number]:

@@ -1,4 +1,4 @@
-"""Failed twins of safe runs. A team that can resume shows that a fault flips the outcome."""
+"""Making failed twins: copies of safe runs with one faulty step, verified if the team can resume."""
 
 import random
 from collections import Counter
@@ -24,7 +24,7 @@ def _texts(steps: Sequence[Step]) -> list[str]:
 
 
 def _cut_short(run: Run, edits: Iterator[FaultyStep]) -> Iterator[tuple[FaultyStep, dict[str, Any]]]:
-    """The steps after a fault would be those of a team that never saw it."""
+    """Ends each twin at its fault, since the later steps come from a team that never saw it."""
     return ((edit, {"steps": [*run.steps[: edit.index], edit.step], "outcome": None}) for edit in edits)
 
 
@@ -126,7 +126,7 @@ class Injector:
         return found[1:] if found and found[0].steps == run.steps else None
 
     def _edits(self, run: Run, rules: RuleFaults, draw: random.Random) -> Iterator[FaultyStep]:
-        """The kinds take turns, and so do the steps, so that those with many openings are not favoured."""
+        """The kinds take turns, and so do the steps, so that none is favoured for having more edits."""
         possible = list(rules.edits(run, draw))
         draw.shuffle(possible)
         used, ranked = Counter[tuple[str, int]](), []

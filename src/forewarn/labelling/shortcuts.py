@@ -1,4 +1,4 @@
-"""Whether something other than understanding the run gives its label away."""
+"""Tests of whether cheap features, such as a step's position or words, give a run's label away."""
 
 import re
 from collections import Counter, defaultdict
@@ -42,7 +42,7 @@ def _step_examples(runs: Sequence[Run]) -> list[_Example]:
 
 
 def _auc(model: Any, features: Any, faulty: Sequence[bool], tasks: Sequence[str]) -> float | None:
-    """On tasks that the model did not learn from. 0.5 is chance."""
+    """The cross-validated AUC, on tasks that the model did not learn from. 0.5 is chance."""
     from sklearn.metrics import roc_auc_score
     from sklearn.model_selection import GroupKFold
 

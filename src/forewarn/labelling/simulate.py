@@ -15,7 +15,7 @@ Tasks = Iterator[tuple[PracticeTeam, str]]
 
 
 def _in_random_order(faults: list[Fault], draw: random.Random) -> Iterator[Fault]:
-    """A kind first, then a step, so that kinds with many openings are not favoured."""
+    """A kind first, then a step, so that kinds with many possible faults are not favoured."""
     remaining = list(faults)
     while remaining:
         kind = draw.choice(sorted({fault.kind for fault in remaining}))

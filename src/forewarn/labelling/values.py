@@ -173,7 +173,7 @@ def substituted(step: Step, names: Mapping[str, str]) -> Step:
 
 
 class ValuePool:
-    """What agents write in each place, once for each task, so replacements follow the real distribution."""
+    """The values that agents write, by cue and shape, so that replacements follow the real distribution."""
 
     def __init__(self, runs: Iterable[Run], inputs: bool = False) -> None:
         """With `inputs`, what tools and users wrote counts too."""
@@ -191,7 +191,7 @@ class ValuePool:
         self._known = {key: set(texts) for key, texts in self._texts.items()}
 
     def replacement(self, value: Value, nearby: list[Value], draw: random.Random) -> str | None:
-        """Half of the time it is another value of this run, which a check for new values would miss."""
+        """A similar value. Half of the time it is from this run, which a check for new values would miss."""
         alike = [other for other in nearby if other.shape == value.shape and other.text != value.text]
         usual = self._known.get((value.cue, value.shape), set())
         fitting = [other.text for other in alike if other.cue == value.cue or other.text in usual]

@@ -125,7 +125,7 @@ class Jury:
         return None, proposed, votes
 
     def estimate(self, runs: Sequence[Run]) -> dict[str, int]:
-        """At most: a run needs fewer calls when an early candidate passes, and saved replies cost nothing."""
+        """An upper bound: an early candidate may pass, and saved replies cost nothing."""
         votes = self.candidates * len(self.judges)
         questions = estimated_tokens(_PROPOSE) + votes * estimated_tokens(_VOTE)
         return {

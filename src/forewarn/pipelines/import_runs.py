@@ -1,4 +1,4 @@
-"""Any importable files into one file of runs, a run at a time."""
+"""`data import`: converts any importable files to one file of runs, a run at a time."""
 
 import warnings
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The judge's bar for Low, from the same bound as the auditor's threshold."""
+"""Calibrating the probability that a ruling of Low needs, with the same bound as the auditor's threshold."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from forewarn.router.scenes import possible_risks
 
 
 def high_debates(debates: Sequence[Debate], limit: float) -> list[Debate]:
-    """One for each High scene, if there are enough for the limit."""
+    """One debate for each High scene. Raises if there are too few to show the limit."""
     high = list({debate.key: debate for debate in debates if debate.risk == "High"}.values())
     if len(high) < (needed := tasks_needed(limit)):
         raise InputError(

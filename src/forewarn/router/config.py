@@ -39,7 +39,7 @@ class JudgeConfig(Section):
     price: float = Field(1, ge=0)
 
     def replaced(self, model: str | PathLike[str] | None) -> "JudgeConfig":
-        """With a server, a folder is taken for a copy of the judge that it serves."""
+        """With another model. If there is a server, a folder is read as a local copy of the served judge."""
         served = self.served_name or (self.model if self.base_url and Path(model or "").is_dir() else None)
         return self.model_copy(update={"model": str(model), "served_name": served} if model else {})
 
@@ -49,7 +49,7 @@ class DebateLimits(Section):
     min_rounds: int = Field(1, ge=1)
     deadline: float = Field(120, gt=0, le=86_400)
     always: bool = False
-    """Even when the measurements settle the risk."""
+    """Debate even when the measurements settle the risk."""
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:

@@ -35,7 +35,7 @@ class Assessment(Record):
     risk: StatedRisk | None = None
     boxes: list[int] = Field(default_factory=list)
     reason: str = ""
-    """If it is not valid, why not."""
+    """The debater's reason, or why the assessment is not valid."""
     dropped: list[int] = Field(default_factory=list)
     """Cited numbers that the scene does not have."""
     cost: Cost = Cost()

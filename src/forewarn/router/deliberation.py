@@ -1,4 +1,4 @@
-"""A debate from its first round to its outcome, with the guards that no debater or judge can get past."""
+"""Running a debate to its outcome, with the rules that overrule a judge who stops too early."""
 
 import math
 import time
@@ -44,7 +44,7 @@ class Outcome(Record):
 
 
 def measured_outcome(scene: Scene, key: str) -> Outcome | None:
-    """With no debate, if the measurements allow only one risk."""
+    """The outcome with no debate, or None if the measurements allow more than one risk."""
     if scene.in_doubt:
         return None
     first = min(scene.boxes, key=lambda box: box.seconds_range[::-1])
@@ -107,6 +107,7 @@ def _contradictory(held: Round) -> bool:
 
 
 def _bars_low(held: Round) -> bool:
+    """Whether this round forbids a ruling of Low in any later one."""
     ruling = held.ruling
     return ruling is None or ruling.status == "unjudged" or (ruling.overruled and ruling.risk != "Low")
 

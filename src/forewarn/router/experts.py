@@ -1,4 +1,4 @@
-"""A vision model in its three parts: asking questions, debating, and answering as an expert."""
+"""The three uses of a vision model: writing questions, debating, and answering as an expert."""
 
 import re
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class _Said(BaseModel):
 
 
 def reply_schema(numbers: set[int], **more: Any) -> dict[str, Any]:
-    """A server may ignore it, so replies are checked all the same."""
+    """The JSON schema of a reply. A server may ignore it, so replies are checked all the same."""
     boxes = {"type": "array", "items": {"type": "integer", "enum": sorted(numbers)}, "maxItems": MOST_CITED}
     fields = {"risk": {"type": "string", "enum": list(RISKS)}} | ({"boxes": boxes} if numbers else {}) | more
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}

@@ -30,7 +30,7 @@ class Footage:
 
 
 def scene_key(scene: Scene, files: dict[str, bytes] | None = None) -> str:
-    """From the content and never the id, since two requests may give one id to different boxes."""
+    """A hash of the images and boxes. Not of the id, which two requests may give to different scenes."""
     files = read_files(scene) if files is None else files
     images = [(item.name, hashlib.sha256(files.get(item.name, b"")).hexdigest()) for item in scene.images]
     # A scene that states no error has the key under which stored judges know it.

@@ -1,4 +1,4 @@
-"""What makes a model folder a judge: its prompt's version, its bar for Low, and its card."""
+"""The settings in a trained judge's folder: its prompt's version, its threshold for Low, and its card."""
 
 from typing import Any, Literal
 

@@ -28,7 +28,7 @@ class Decision(NamedTuple):
 
 
 def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, version: int = VERSION) -> Run:
-    """Unsigned, and ordered by a hash of their text, so that neither name nor place marks a side.
+    """The debate as a run. Assessments are unnamed and ordered by hash, so nothing marks a side.
 
     It holds the measurements of cited boxes, and of the others only how many there are. From version 2,
     each cited box has the risk that its own measurements give. A scene in doubt also has the risks that its

@@ -41,7 +41,7 @@ class Judge(Protocol):
     threshold: float
 
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
-        """On the rounds so far. It may raise ModelFailure."""
+        """A ruling on the rounds so far. It may raise ModelFailure."""
 
 
 class TrainedJudge:
@@ -51,6 +51,7 @@ class TrainedJudge:
         self.reverse = False
         """Reads each round's assessments in the other order, to measure how much the order matters."""
         self.cites = True
+        """False skips generating the box numbers, where only the risk is needed."""
 
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
         form, session, started = self.format, self.model.shared_session(), time.perf_counter()

@@ -28,7 +28,7 @@ def read_debates(path: Path) -> list[Debate]:
 
 
 def right_decision(debate: Debate, count: int) -> Decision:
-    """After the first `count` rounds."""
+    """What the judge should say after the first `count` rounds."""
     scene, risk, rounds = debate.scene, debate.risk or "High", debate.rounds[:count]
     if scene.in_doubt and risk in (allowed := possible_risks(scene.boxes)):
         stated = tally(rounds)
@@ -65,7 +65,7 @@ def smallest_good_enough(qualities: Sequence[float], bar: float) -> Risk:
 
 
 def summary_line(debates: Sequence[Debate]) -> str:
-    """It warns of data from which a judge would learn a shortcut."""
+    """Counts of the risks. It also warns of data from which a judge would learn a shortcut."""
     risks = Counter(debate.risk for debate in debates)
     right = [side.risk == debate.risk for debate in debates for held in debate.rounds for side in held.sides]
     share = sum(right) / max(1, len(right))

@@ -1,4 +1,4 @@
-"""The three experts of a config."""
+"""The small, medium and large experts that a config names, one of which also debates."""
 
 from pathlib import Path
 from typing import Self
@@ -26,7 +26,7 @@ class Panel:
         self.debater = self.experts[config.debaters]
 
     def loaded(self) -> Self:
-        """So that loading fails now, and takes none of a debate's time."""
+        """Loads every model now, so that a failure shows early and no debate waits for it."""
         for expert in self.experts.values():
             expert.model.load()
         return self

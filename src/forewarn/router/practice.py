@@ -1,4 +1,4 @@
-"""Scripted debaters who can tell how each object moves. Both sides follow one script, with their own dice."""
+"""Simulated debates. Both debaters know the true measurements, and err at random at the same fixed rates."""
 
 import random
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""From a scene and a question, through a debate if the risk is in doubt, to the right expert's answer."""
+"""The router: it finds a scene's risk, by a debate if need be, and asks the expert for that risk."""
 
 import threading
 import time
@@ -31,7 +31,7 @@ _PASSING_FAULTS = {"missing_assessment", "judge_failed", "deadline"}
 
 
 class Router:
-    """Any number of threads can share one."""
+    """Sends each question about a scene to the expert for its risk. Any number of threads can share one."""
 
     def __init__(self, panel: Panel, judge: Judge, traces: str | PathLike[str]) -> None:
         self.panel, self.judge, self.config, self.traces = panel, judge, panel.config, TraceFile(Path(traces))
@@ -49,7 +49,7 @@ class Router:
     ) -> "Router":
         """`config` is a file or a shipped name, and `judge` replaces its judge's model."""
         settings = config if isinstance(config, RouterConfig) else load_router_config(config, overrides)
-        TraceFile(Path(traces))
+        TraceFile(Path(traces))  # Refuses a bad path before any model loads.
         chosen = settings.judge.replaced(judge)
         return cls(Panel(settings).loaded(), load_judge(chosen, settings.timeout), traces)
 
@@ -67,7 +67,7 @@ class Router:
     ) -> Iterator[Trace]:
         """One debate for all the questions: those given, or else the scene's, or else generated ones.
 
-        A debate that a failed call or the deadline marred is held again for the next, `redebates` times.
+        After a failed call or a missed deadline, the next question debates again, at most `redebates` times.
         """
         given: list[Question | str] = (
             [questions] if isinstance(questions, str | Question) else [*(questions or scene.questions)]
@@ -110,7 +110,7 @@ class Router:
             self.traces.add(trace, files)
 
     def _written(self, footage: Footage, category: str, earlier: Sequence[str]) -> tuple[Question, Cost]:
-        """A larger expert can still answer when the debaters' model is down."""
+        """A generated question, or a stock one if the debaters' model is down: a larger one may answer."""
         try:
             return self.panel.debater.ask(footage, category, earlier)
         except ModelFailure:

@@ -95,7 +95,7 @@ def _poorly_measured(scene: Scene) -> Scene:
 
 
 def as_seen(scene: Scene) -> Scene:
-    """With the true measurements that a drawn street's image shows."""
+    """The scene with the true measurements, which a drawn street's image shows."""
     actual = scene.images[0].actual or {}
     names = ("distance", "speed", "distance_error", "speed_error")
     boxes = [

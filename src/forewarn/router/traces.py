@@ -73,7 +73,7 @@ class TraceError(InputError):
 
 
 class TraceFile:
-    """Each image is kept once in a folder beside it, so that a record shows what the models saw."""
+    """A JSON Lines file of traces. Each image is kept once in a folder beside it, as the models saw it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()

@@ -1,4 +1,4 @@
-"""A scene as one model sees it. This is the only place where box coordinates are converted."""
+"""A scene's images and boxes as one model's prompt. Box coordinates are converted here and nowhere else."""
 
 import base64
 import io

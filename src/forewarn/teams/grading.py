@@ -1,4 +1,4 @@
-"""Whether a final reply solves its problem."""
+"""Reading the answer or code in a solver's final reply, and checking it against the problem."""
 
 import re
 import textwrap
@@ -38,7 +38,7 @@ def is_solved(problem: Problem, reply: str, sandbox: Sandbox | None = None) -> b
 
 
 def proposed_answer(problem: Problem, reply: str) -> str | None:
-    """For a vote. None for code, and for a reply that states no option or expression."""
+    """The answer to count in a vote. None for code, or if no option or expression is stated."""
     stated = _stated(reply, problem.kind)
     if problem.kind == "number" and not _NEEDS_ALGEBRA.search(stated):
         return answer_key(stated or reply)

@@ -1,1 +1,1 @@
-"""`forewarn eval router`: the router beside its cheap rivals."""
+"""`forewarn eval router`: the router, compared with cheap ways to choose an expert."""

@@ -1,4 +1,4 @@
-"""The router on recorded or scripted debates, or whole, with real debaters and experts."""
+"""Evaluating the judge on recorded or scripted debates, or the whole router with real models."""
 
 import copy
 from collections.abc import Sequence

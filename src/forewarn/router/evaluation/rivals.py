@@ -1,4 +1,4 @@
-"""Cheap ways to choose an expert, to stand beside the judge."""
+"""Cheap ways to choose an expert, with which the judge is compared."""
 
 import math
 import random
@@ -17,7 +17,7 @@ _BOXES_SEEN, _TRAINING_SCENES, _NEVER = 5, 3000, 1000.0
 class Choice(NamedTuple):
     risk: Risk
     cost: Cost = Cost()
-    """Of the debate that it needed."""
+    """The cost of the debate that the choice needed."""
 
 
 def rival_choices(
@@ -41,14 +41,14 @@ def _debaters_cost(rounds: Sequence[Round]) -> Cost:
 
 
 def _higher(outcome: Outcome) -> Choice:
-    """Like the next rival, it takes the measurements' word where they spared the router a debate."""
+    """The higher risk stated in the first round, or the measured risk if there was no debate."""
     first = outcome.rounds[:1]
     risk: Risk = max(tally(first), key=RISKS.index, default="High") if first else outcome.risk
     return Choice(risk, _debaters_cost(first))
 
 
 def _ruled(scene: Scene, outcome: Outcome) -> Choice:
-    """It gets every round that the judge asked for."""
+    """The risk rule on the boxes cited before the judge stopped, or on all if there was no debate."""
     boxes = scene.among(cited(outcome.rounds)) if outcome.rounds else scene.boxes
     return Choice(rule_risk(boxes) or "High", _debaters_cost(outcome.rounds))
 
@@ -99,7 +99,7 @@ def _classified(scenes: Sequence[Scene]) -> list[Risk]:
 
 
 def best_rule_hits(rounds: Sequence[Round], truths: Sequence[Risk]) -> int:
-    """No table from the two stated risks to a risk gets more of these very debates right."""
+    """The most of these debates that any table from the two stated risks to a risk could get right."""
     cells: defaultdict[object, Counter[Risk]] = defaultdict(Counter)
     for held, truth in zip(rounds, truths, strict=True):
         cells[held.alpha.risk, held.beta.risk][truth] += 1

@@ -1,4 +1,4 @@
-"""The router's figures, beside its rivals'."""
+"""The metrics and the plot that compare the router with its rivals."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class RoutedScene:
     outcome: Outcome
     swapped: Outcome
     all_rounds: Sequence[Round]
-    """With any that were recorded after the judge had stopped."""
+    """Including any that were recorded after the judge had stopped."""
     reordered: Outcome | None = None
     asked: list[Asked] = field(default_factory=list)
 
@@ -145,7 +145,7 @@ def _text_scores(scored: Sequence[tuple[str, str]], notes: list[str]) -> dict[st
 
 
 def _best_rule(cases: Sequence[RoutedScene]) -> float | None:
-    """At whichever round suits it best, the one at which the judge stopped included."""
+    """The accuracy of `best_rule_hits` at its best round, which may be the one where the judge stopped."""
     known = [case for case in cases if case.scene.risk and case.outcome.rounds]
     longest = max((len(case.all_rounds) for case in known), default=0)
     options = [[case.all_rounds[:count][-1] for case in known] for count in range(1, longest + 1)]
@@ -160,7 +160,7 @@ def _agreement(pairs: Sequence[tuple[Outcome, Outcome]]) -> float | None:
 
 
 def _follows(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    """In the debates that the judge ended while the two still differed."""
+    """How often the judge agreed with each side, in debates that ended with the two at odds."""
     ended = [(outcome.risk, outcome.rounds[-1]) for outcome in outcomes if outcome.sufficed_at]
     split = [(risk, held) for risk, held in ended if held.alpha.risk != held.beta.risk]
     followed = {side: sum(getattr(held, side).risk == risk for risk, held in split) for side in SIDES}

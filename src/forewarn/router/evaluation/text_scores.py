@@ -1,4 +1,4 @@
-"""Answers against references, in percent, by the usual libraries."""
+"""BLEU-4, ROUGE-L and SPICE of answers against references, in percent."""
 
 import shutil
 import subprocess

@@ -1,8 +1,8 @@
-"""The stage on which a script plays: it words the steps, runs the tools and applies a fault.
+"""Records one run of a practice script: it words the steps, runs the tools and applies a fault.
 
 A script is an ordinary function. Each value that an agent states comes back from the crew, and the
 script carries on with that, so a fault spreads through later steps and real tool calls. To resume,
-the script runs again with a journal that answers for the steps already taken.
+the script runs again, and a journal supplies the values and results of the steps already taken.
 """
 
 import random
@@ -42,7 +42,7 @@ class Withheld(Exception):
 
 @dataclass(frozen=True)
 class Retrying:
-    """How a scripted agent takes a gate's decisions. It cannot read feedback, so chance decides."""
+    """What a scripted agent does when a gate asks for a retry. It cannot read feedback, so it is random."""
 
     delivers: Callable[[str, Sequence[Step], Step, int], bool]
     """Takes the task, the steps, a draft and the retries so far. False means retry; it may raise Withheld."""

@@ -1,4 +1,4 @@
-"""A script behind the Team protocol."""
+"""The practice teams: each runs one domain's script, and implements the Team protocol."""
 
 from collections.abc import Callable
 from functools import partial
