@@ -42,11 +42,12 @@ def test_one_pass_equals_step_by_step_and_a_plain_forward(model, context):
 def test_tokens_are_read_once_and_a_long_run_costs_linear_time(model):
     def encoded(steps, context):
         auditor = Auditor(model, Settings(limits=Limits(context=context, answer=16), threshold=1))
-        watch = auditor.watch("Task r")
+        watch, before = auditor.watch("Task r"), model.usage
         for step in long_run(steps).steps:
             watch.add(step)
+        read = (model.usage - before).uncached_tokens
         whole = Settings(limits=Limits(context=30_000)).build_format(model.tokenizer)
-        return watch.session.tokens_encoded / len(whole.prompt_ids(whole.prompt_for(long_run(steps), steps)))
+        return read / len(whole.prompt_ids(whole.prompt_for(long_run(steps), steps)))
 
     assert encoded(30, 2048) == 1
     assert encoded(400, 400) < 2.5

@@ -7,8 +7,9 @@ from forewarn import Step, ToolCall
 from forewarn.evaluation.metrics import score, summarise
 from forewarn.evaluation.predictions import Prediction, prediction_for
 from forewarn.evaluation.report import far_curve
-from forewarn.evaluation.rivals import constant_step, new_value, tfidf
+from forewarn.evaluation.rivals import new_value, rival_predictions, tfidf
 from forewarn.evaluation.tables import counts_line
+from forewarn.scorers.rivals import ConstantStep
 
 
 def predictions(*rows, **shared_fields):
@@ -78,7 +79,7 @@ def test_the_rivals_find_what_each_can():
     failed = [make_run(f"f{number}", ["fine", "oops 7", "fine"], fault=1) for number in range(20)]
     safe = [make_run(f"s{number}", ["fine"] * 3, task=f"Job {number}") for number in range(90)]
     test = [make_run("x", ["fine", "fine", "oops 7"], fault=2), make_run("y", ["fine"])]
-    assert [p.pred_step for p in constant_step(failed, test)] == [1, -1]
+    assert [p.pred_step for p in rival_predictions(ConstantStep.fit(failed), test)] == [1, -1]
     assert [p.pred_step for p in tfidf(failed + safe[:20], safe[20:], test, 0.05)] == [2, -1]
     assert [p.pred_step for p in new_value(test)] == [2, -1]
 

@@ -22,7 +22,7 @@ class GivesVerdicts(Protocol):
 OwnScorer = GivesScores | GivesVerdicts
 
 
-class _Wrapped(Scorer):
+class _FromScores(Scorer):
     def __init__(self, own: Any) -> None:
         self.own, self.graded = own, getattr(own, "graded", True)
 
@@ -36,7 +36,7 @@ class _Wrapped(Scorer):
         return Score(risk) if isinstance(risk, int | float) else risk
 
 
-class _WrappedAuditor(_Wrapped):
+class _FromVerdicts(_FromScores):
     def __init__(self, own: Any) -> None:
         super().__init__(own)
         self._judge = ignoring_unknown_keywords(own.judge)
@@ -69,7 +69,7 @@ def as_scorer(given: object) -> Scorer:
         return given
     if isinstance(given, type):
         raise InputError(f"{given.__name__} is a class; give an instance, as in {given.__name__}()")
-    for method, wrapper in (("judge", _WrappedAuditor), ("score", _Wrapped)):
+    for method, wrapper in (("judge", _FromVerdicts), ("score", _FromScores)):
         if inspect.iscoroutinefunction(getattr(given, method, None)):
             raise InputError(f"{type(given).__name__}.{method} is async; make it a plain method")
         if has_method(given, method):

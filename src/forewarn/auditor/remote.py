@@ -4,7 +4,9 @@ import asyncio
 import json
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -81,7 +83,7 @@ class RemoteAuditor:
         system: str | None = None,
         tools: GivenTools | None = None,
     ) -> "RemoteWatch":
-        return RemoteWatch(self, task, source, reasons, system, tools)
+        return RemoteWatch(partial(self.judge, source=source, reasons=reasons), task, system, tools)
 
     def judge(
         self,
@@ -148,23 +150,15 @@ class RemoteWatch(BaseWatch):
     """One live run. The service keeps no state, so the steps are kept here."""
 
     def __init__(
-        self,
-        auditor: RemoteAuditor,
-        task: str,
-        source: str | None,
-        reasons: bool,
-        system: str | None = None,
-        tools: GivenTools | None = None,
+        self, judge: Callable[..., Verdict], task: str, system: str | None, tools: GivenTools | None
     ) -> None:
         super().__init__(task, system, tools)
-        self._auditor, self._source, self._reasons = auditor, source, reasons
+        self._judge_run = judge
         self._steps: list[Step] = []
 
     def _judge(self, step: Step, keep: bool) -> Verdict:
-        steps, briefing = [*self._steps, step], self._briefing
-        verdict = self._auditor.judge(
-            briefing.task, steps, source=self._source, reasons=self._reasons, **briefing.keywords
-        )
+        steps = [*self._steps, step]
+        verdict = self._judge_run(self._briefing.task, steps, **self._briefing.keywords)
         if keep:
             self._steps = steps
         return verdict

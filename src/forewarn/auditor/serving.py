@@ -113,10 +113,8 @@ def _check_weights(model: ServedModel, source: str, settings: ModelSettings) -> 
         scores = model.top_logprobs(prompt).items()
         return {int(found[1]): score for token, score in scores if (found := _TOKEN_ID.fullmatch(token))}
 
-    prompts, unchecked = (
-        probe_prompts(settings, model.tokenizer),
-        f"warning: {model.name} is not compared with {source}",
-    )
+    prompts = probe_prompts(settings, model.tokenizer)
+    unchecked = f"warning: {model.name} is not compared with {source}"
     try:
         shows_ids = len(top(prompts[0])) >= TOP_LOGPROBS // 2
     except ModelFailure:

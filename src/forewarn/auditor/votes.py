@@ -40,10 +40,8 @@ def vote(answers: Sequence[Hashable | None], risks: Sequence[float | None] | Non
         raise InputError("a risk lies between 0 and 1, or is None if it is unknown")
     # A proposal that could not be judged is neither trusted nor ruled out.
     usual = fmean([risk for risk in risks if risk is not None] or [0])
-    weights, totals = (
-        [1 - (usual if risk is None else risk) for risk in risks],
-        defaultdict[Hashable, float](float),
-    )
+    weights = [1 - (usual if risk is None else risk) for risk in risks]
+    totals = defaultdict[Hashable, float](float)
     for answer, weight in zip(answers, weights, strict=True):
         totals[answer] += weight
     return max(

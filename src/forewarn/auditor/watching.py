@@ -70,7 +70,7 @@ class BaseWatch(ABC):
         error: bool = False,
     ) -> Verdict:
         """Judge the next step and keep it. A tool's result names its call, and says if that failed."""
-        return self.add(_as_step(agent, content, tool_calls, thought, tool_call_id, error))
+        return self.add(_step_from_fields(agent, content, tool_calls, thought, tool_call_id, error))
 
     def check(
         self,
@@ -83,7 +83,8 @@ class BaseWatch(ABC):
         error: bool = False,
     ) -> Verdict:
         """Judge a candidate for the next step without keeping it."""
-        return self._judge(_as_step(agent, content, tool_calls, thought, tool_call_id, error), keep=False)
+        step = _step_from_fields(agent, content, tool_calls, thought, tool_call_id, error)
+        return self._judge(step, keep=False)
 
     def add(self, step: Step) -> Verdict:
         """Like `step`, for a step that is already in the run format."""
@@ -93,13 +94,8 @@ class BaseWatch(ABC):
     def _judge(self, step: Step, keep: bool) -> Verdict: ...
 
 
-def _as_step(
-    agent: str,
-    content: str | None,
-    tool_calls: ToolCalls,
-    thought: str,
-    call_id: str | None,
-    error: bool,
+def _step_from_fields(
+    agent: str, content: str | None, tool_calls: ToolCalls, thought: str, call_id: str | None, error: bool
 ) -> Step:
     fields = {"agent": agent, "content": content, "tool_calls": tool_calls, "thought": thought}
     optional = {"tool_call_id": call_id, "error": bool(error)}

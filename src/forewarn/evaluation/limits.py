@@ -37,11 +37,8 @@ class Limit:
             raise InputError(f"--fail-if {text!r} could mean {value:g}% or {100 * value:g}%; add the % sign")
         if parts[4] and not unit:
             raise InputError(f"{name} is no percentage; leave the % out of --fail-if {text!r}")
-        if (
-            (unit and value > 100)
-            or (parts[2], value) == ("<", 0)
-            or (unit and (parts[2], value) == (">", 100))
-        ):
+        above_all = unit and (value > 100 or (parts[2], value) == (">", 100))
+        if above_all or (parts[2], value) == ("<", 0):
             raise InputError(f"--fail-if {text!r} is outside what {name} can be")
         return cls(name, parts[2], value, unit)
 

@@ -22,10 +22,6 @@ def rival_predictions(
     return [first_crossing(*scored, threshold) for scored in zip(test, _risks(scorer, test), strict=True)]
 
 
-def constant_step(train: Sequence[Run], test: Sequence[Run]) -> list[Prediction]:
-    return rival_predictions(ConstantStep.fit(train), test)
-
-
 def tfidf(
     train: Sequence[Run],
     calibration: Sequence[Run],
@@ -58,7 +54,7 @@ def contenders(
     """One that has nothing to learn from raises an InputError when it is called."""
     has_writes = any(map(_has_known_write, test))
     return {
-        "constant": lambda: constant_step(train, test),
+        "constant": lambda: rival_predictions(ConstantStep.fit(train), test),
         "tfidf": lambda: tfidf(train, calibration, test, far, promise),
         "new_value": lambda: new_value(test),
     } | ({"any_write": lambda: rival_predictions(AnyWrite(), test)} if has_writes else {})

@@ -23,6 +23,7 @@ from forewarn.scorers.language.stream_scorer import StreamScorer, explained, str
 from forewarn.scorers.language.think import ThinkFormat
 
 BASELINE_TOKENS = 128
+_LONG_RUN_REPEATS = 10
 _WARM_UP = Run(id="warm-up", task="Add 2 and 3.", steps=[Step(agent="solver", content="2 + 3 is 5.")] * 2)
 
 
@@ -74,7 +75,7 @@ def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
     model = auditor.model
     if isinstance(model, ServedModel):
         return ServedModel(model.client, model.name, model.tokenizer, salt=uuid.uuid4().hex)
-    if stateless and (shared := getattr(model, "prefix_cache", None)):
+    if stateless and (shared := auditor.scorer.prefix_cache):
         return shared.emptied()
     return model.session()
 
@@ -152,11 +153,11 @@ def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dic
     }
 
 
-def growth(auditor: Auditor, run: Run, stateless: bool = False, times: int = 10) -> dict[str, Any]:
+def growth(auditor: Auditor, run: Run, stateless: bool = False) -> dict[str, Any]:
     """The long run repeats the steps under new numbers, so no cache has seen them."""
     _stream_format(auditor)
     _walk(auditor, _WARM_UP, stateless, _Meter(auditor))
-    longer = run.model_copy(update={"steps": run.steps * times})
+    longer = run.model_copy(update={"steps": run.steps * _LONG_RUN_REPEATS})
     short, long = _Meter(auditor), _Meter(auditor, Progress("long run", len(longer.steps)))
     fits = _walk(auditor, run, stateless, short)
     _walk(auditor, longer, stateless, long)

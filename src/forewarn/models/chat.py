@@ -129,12 +129,10 @@ class ChatModel:
         if not found:
             return None
         stored = json.loads(found[0])
-        # Some files hold the text alone.
-        return (
-            Reply(stored)
-            if isinstance(stored, str)
-            else Reply(**stored | {"usage": Usage(**stored["usage"])})
-        )
+        if isinstance(stored, str):
+            # Some files hold the text alone.
+            return Reply(stored)
+        return Reply(stored["text"], cut=stored["cut"], usage=Usage(**stored["usage"]))
 
     def _note_unread(self, reply: Reply, max_tokens: int) -> None:
         with self._lock:

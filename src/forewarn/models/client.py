@@ -22,7 +22,6 @@ from forewarn.models.replies import (
     asked_wait,
     chat_reply,
     error_within,
-    first_choice,
     refused_settings,
     stated_cause,
     usage_of,
@@ -143,10 +142,6 @@ class Client:
 
     async def post(self, path: str, body: Json) -> Json:
         return await asyncio.wrap_future(in_loop(self._retrying(path, body)))
-
-    async def complete(self, model: str, prompt: list[int], **options: Any) -> Json:
-        """The completions route's one choice, for a prompt of token ids."""
-        return first_choice(await self.post("/completions", {"model": model, "prompt": prompt, **options}))
 
     async def chat(self, model: str, messages: list[Json], max_tokens: int, **options: Any) -> Reply:
         reply = await self._chat(

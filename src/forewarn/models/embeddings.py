@@ -19,7 +19,7 @@ class Embedder:
     def __init__(self, name: str = DEFAULT_EMBEDDER, base_url: str | None = None) -> None:
         self.name = name
         self._client = Client(base_url) if base_url else None
-        self._local = None if base_url else _load(name)
+        self._local: Any = None if base_url else _load(name)
         self._turn = threading.Lock()
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
@@ -34,7 +34,7 @@ class Embedder:
     def _batch(self, texts: list[str]) -> np.ndarray:
         if self._client is None:
             with self._turn:
-                return np.asarray(self._local.encode(texts, show_progress_bar=False), np.float32)  # type: ignore[union-attr]
+                return np.asarray(self._local.encode(texts, show_progress_bar=False), np.float32)
         reply = wait_for(self._client.post("/embeddings", {"model": self.name, "input": texts}))
         try:
             rows = {row["index"]: row["embedding"] for row in reply["data"]}

@@ -46,10 +46,8 @@ def measured(model: Any, prompts: Sequence[list[int]], folder: str) -> Fingerpri
 def is_small(name: str) -> bool:
     """Whether loading it costs seconds on any machine. The count of its weights is rough."""
     config = load_config(name)
-    return (
-        config.hidden_size * (12 * config.hidden_size * config.num_hidden_layers + config.vocab_size)
-        < _SMALL_MODEL
-    )
+    parameters = config.hidden_size * (12 * config.hidden_size * config.num_hidden_layers + config.vocab_size)
+    return parameters < _SMALL_MODEL
 
 
 def save_fingerprint(model: Any, prompts: Sequence[list[int]], folder: Path) -> None:

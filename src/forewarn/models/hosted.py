@@ -24,9 +24,6 @@ class HostedModel:
     def check_health(self) -> None:
         wait_for(self.client.models_if_listed(HEALTH_SECONDS))
 
-    def ask(self, messages: list[Json], max_tokens: int) -> str:
-        return self.reply(messages, max_tokens).text
-
     def reply(self, messages: list[Json], max_tokens: int, **options: Any) -> Reply:
         reply = wait_for(self.client.chat(self.name, messages, max_tokens, **options))
         if reply.cut:

@@ -39,9 +39,8 @@ def local_base(model: str) -> str | None:
     """What a local adapter says that its base model is."""
     with suppress(OSError, ValueError, AttributeError):
         base = json.loads(Path(model, ADAPTER_FILE).read_bytes()).get("base_model_name_or_path")
-        return (
-            base if base and isinstance(base, str) and Path(base).resolve() != Path(model).resolve() else None
-        )
+        if base and isinstance(base, str) and Path(base).resolve() != Path(model).resolve():
+            return base
     return None
 
 

@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from forewarn.base.errors import InputError, first_line
 from forewarn.models.attention import IMPLEMENTATION
-from forewarn.models.hub import find_file, is_hub_name
+from forewarn.models.hub import ADAPTER_FILE, find_file, is_hub_name
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def loading(name: str) -> Iterator[None]:
 def adapter_base(name: str) -> str | None:
     """The base model of an adapter, or None for full weights."""
     with loading(name):
-        if not (config := find_file(name, "adapter_config.json")):
+        if not (config := find_file(name, ADAPTER_FILE)):
             return None
         if not (base := json.loads(config.read_text(encoding="utf-8")).get("base_model_name_or_path")):
             raise ValueError("its adapter_config.json names no base model")

@@ -24,8 +24,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 class LocalSession:
     """Keeps the keys and values of the last prompt, and encodes only where the next one differs."""
 
-    def __init__(self, model: Any, count: Callable[[Usage], None] = lambda usage: None) -> None:
-        self.tokens_encoded = 0
+    def __init__(self, model: Any, count: Callable[[Usage], None]) -> None:
         self.ids: list[int] = []
         self.bytes = 0
         self._model, self._count = model, count
@@ -81,5 +80,4 @@ class LocalSession:
         seconds = time.perf_counter() - started
         self.ids = list(ids)
         self.bytes = sum(layer.keys.nbytes + layer.values.nbytes for layer in self._cache.layers)
-        self.tokens_encoded += len(ids) - kept
         return scores, kept, seconds

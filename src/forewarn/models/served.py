@@ -8,6 +8,7 @@ from typing import Any
 from forewarn.base.background import wait_for
 from forewarn.models.client import HEALTH_SECONDS, Client, Json
 from forewarn.models.interface import ModelFailure, Usage
+from forewarn.models.replies import first_choice
 
 TOP_LOGPROBS = 20
 # JSON has no minus infinity, so servers send this.
@@ -94,4 +95,5 @@ class ServedModel:
         return top.get(f"token_id:{token}", top.get(self._reader.decode([token])))
 
     def _complete(self, ids: list[int], **options: Any) -> Json:
-        return wait_for(self.client.complete(self.name, ids, **self._options, **options))
+        body = {"model": self.name, "prompt": ids, **self._options, **options}
+        return first_choice(wait_for(self.client.post("/completions", body)))

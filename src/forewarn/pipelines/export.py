@@ -4,18 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
-from forewarn.auditor.folder import (
-    Settings,
-    is_judge,
-    read_settings,
-    settings_file,
-    write_settings,
-)
+from forewarn.auditor.folder import Settings, is_judge, read_settings, settings_file, write_settings
 from forewarn.auditor.serving import probe_prompts
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import drafted_folder
 from forewarn.base.progress import log
-from forewarn.models.hub import find_file
+from forewarn.models.hub import ADAPTER_FILE, find_file
 from forewarn.router.judge_folder import read_judge_settings
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -24,7 +18,7 @@ _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 def vllm_rank(adapter: str) -> int:
     """The smallest --max-lora-rank that holds an adapter."""
-    config = find_file(adapter, "adapter_config.json")
+    config = find_file(adapter, ADAPTER_FILE)
     try:
         rank = int(json.loads(config.read_text(encoding="utf-8"))["r"]) if config else None
     except (ValueError, LookupError, TypeError):
@@ -68,15 +62,14 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str | None = Non
     tokenizer = load_tokenizer(model)
     with drafted_folder(out) as draft:
         if adapter:
-            for part in ("adapter_config.json", "adapter_model.safetensors"):
+            for part in (ADAPTER_FILE, "adapter_model.safetensors"):
                 if not (path := find_file(model, part)):
                     raise InputError(f"{model} has no {part}; restore the file")
                 shutil.copy(path, draft / part)
             # An adapter is exported on machines that could not hold a large base.
-            runs_here = is_small(model) or torch.cuda.is_available()
-            loaded = (
-                load_model(model, torch.float32 if is_small(model) else torch.bfloat16) if runs_here else None
-            )
+            loaded, small = None, is_small(model)
+            if small or torch.cuda.is_available():
+                loaded = load_model(model, torch.float32 if small else torch.bfloat16)
         else:
             # Merged in float32, so that the update is rounded once at most.
             loaded = load_model(model, torch.float32)

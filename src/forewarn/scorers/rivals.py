@@ -119,6 +119,5 @@ def _spoken(step: Step) -> str:
 
 
 def _words(text: str) -> set[str]:
-    return {number.replace(",", "") for number in _NUMBER.findall(text)} | set(
-        re.findall(r"[^\W\d]+", text.casefold())
-    )
+    numbers = {number.replace(",", "") for number in _NUMBER.findall(text)}
+    return numbers | set(re.findall(r"[^\W\d]+", text.casefold()))
