@@ -41,7 +41,7 @@ def tasks_needed(far: float, promise: Promise = "bound") -> int:
 
 
 def _exact(far: float) -> Fraction:
-    """As it was written, since rounding would decide the cases that meet the rate exactly."""
+    """The rate as an exact decimal, since float rounding would decide the cases that just meet it."""
     return Fraction(str(far))
 
 

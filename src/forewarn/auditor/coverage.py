@@ -1,4 +1,4 @@
-"""Warning that traffic is unlike the calibration's."""
+"""Warnings for runs that are unlike those that a threshold was calibrated on."""
 
 import warnings
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ class CalibrationWarning(UserWarning):
 
 
 class CoverageWarner:
-    """Warns of each cause once."""
+    """Gives a CalibrationWarning the first time that it sees each cause."""
 
     def __init__(self, promise: str = "false-alarm bound") -> None:
         self._promise, self._warned = promise, set[str]()

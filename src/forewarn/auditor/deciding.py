@@ -1,4 +1,4 @@
-"""From a score to a verdict."""
+"""Turning a score into a verdict, with a step and a reason for an alarm."""
 
 from collections.abc import Sequence
 from functools import partial

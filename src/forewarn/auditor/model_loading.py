@@ -1,4 +1,4 @@
-"""From a name, a folder or a server's address to a model and its settings."""
+"""Loading a language model and its settings from a hub name, a folder or a server."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,8 @@ _HOSTED_LIMITS = Limits(context=32768, task=2048, step=2048, answer=4096)
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `Auditor.load`."""
+
     prompt_format: str | None
     limits: dict[str, int | None]
     template: str | None

@@ -23,7 +23,7 @@ class Suspect:
     agent: str
     reason: str
     risk: float | None = None
-    """The auditor's, if one gave it."""
+    """The auditor's risk, if it scored this step."""
 
 
 def suspects(run: Run, audit: Audit | None = None, found: Sequence[Findings | None] = ()) -> list[Suspect]:
@@ -40,7 +40,7 @@ def suspects(run: Run, audit: Audit | None = None, found: Sequence[Findings | No
 
 
 def ranked(run: Run, auditor: Auditor | None) -> tuple[list[Suspect], str | None]:
-    """And why steps were unjudged, if any were."""
+    """The run's suspects, and why steps were unjudged, if any were."""
     audit = auditor.audit(run) if auditor else None
     return suspects(run, audit), audit.failure if audit else None
 
@@ -52,7 +52,7 @@ def _blame(run: Run, found: Sequence[Findings | None]) -> dict[int, tuple[float,
     last = max(own, default=None)
     for step, findings in own.items():
         calls, after = run.steps[step].tool_calls, run.steps[step + 1 : step + 2]
-        # What the checks go on finding is the effect of its first time.
+        # A kind of evidence counts only at its first step, since later ones are likely its effects.
         news = [item.text for item in findings.evidence if item.kind not in seen]
         seen.update(item.kind for item in findings.evidence)
         signs = [
@@ -72,7 +72,7 @@ def _blame(run: Run, found: Sequence[Findings | None]) -> dict[int, tuple[float,
 
 
 def _taken_up(run: Run, own: Sequence[int]) -> dict[int, float]:
-    """How many of the words that a step brings in an average later step repeats, as a share of the most."""
+    """For each step, how often later steps repeat the words that it introduced, scaled to at most 1."""
 
     def terms(text: str) -> set[str]:
         return {stem(word) for word in words_of(text[:_READ_CHARACTERS]) if word not in FILLERS}

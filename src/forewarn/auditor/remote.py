@@ -31,7 +31,7 @@ _VERDICT = TypeAdapter(Verdict)
 
 
 class _Sendable:
-    """Plain JSON. A huge text or list loses its middle, which could push a run past the size limit."""
+    """Fields as plain JSON. A huge text or list loses its middle, to keep within the service's limit."""
 
     def __init__(self, fields: Json) -> None:
         self.characters_cut = 0
@@ -134,7 +134,7 @@ class RemoteAuditor:
         return Verdict("unjudged", len(sent) - 1, reason=cause)
 
     async def _post_what_fits(self, body: Json, steps: list[Json]) -> tuple[Json, int]:
-        """The reply, and how many early steps were left out. Else a long run would never be judged again."""
+        """Halves a run until the service takes its size. Returns the reply and how many steps were cut."""
         kept = len(steps)
         while True:
             try:

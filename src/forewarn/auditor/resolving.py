@@ -1,4 +1,4 @@
-"""An auditor from whatever names one."""
+"""Turning an address, a folder, a scorer or a user's object into an auditor."""
 
 import re
 from os import PathLike

@@ -1,4 +1,4 @@
-"""Rules that decide by themselves, alone or in front of an auditor."""
+"""An auditor that applies a user's rules first, and then asks another auditor if it has one."""
 
 import logging
 

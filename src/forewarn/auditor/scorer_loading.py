@@ -1,4 +1,4 @@
-"""From whatever `--model` names to a scorer and its settings."""
+"""Loading the scorer and settings that `--model` names: a folder, a user's code or a language model."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -100,7 +100,7 @@ def served_model(listing: Listing, source: str, settings: ModelSettings, client:
 
 
 def probe_prompts(settings: ModelSettings, tokenizer: Any) -> list[list[int]]:
-    """They end where training changes a model most: at the answer, and in a right and a wrong step."""
+    """Test prompts that end where training changes most: at the answer, and in right and wrong steps."""
     form = settings.build_format(tokenizer)
     prompts = [form.prompt_ids(prompt) for prompt in form.walk(_LONGER_PROBE)]
     return [*prompts, *(prompt[:-3] for prompt in prompts[1:])]
@@ -156,6 +156,6 @@ def _same_model(first: str | None, second: str | None) -> bool:
 
 
 def _alike(first: dict[str, float], second: dict[str, float]) -> bool:
-    """Rank by rank, because tokens that tie may swap places."""
+    """Compares log-probabilities by rank, because tokens that tie may swap places."""
     ranks = zip(sorted(first.values(), reverse=True), sorted(second.values(), reverse=True), strict=False)
     return all(abs(one - other) < _NO_EFFECT for one, other in ranks)

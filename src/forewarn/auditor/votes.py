@@ -28,7 +28,7 @@ def solution_risk(
 
 
 def vote(answers: Sequence[Hashable | None], risks: Sequence[float | None] | None = None) -> int:
-    """The place of the least risky proposal of the winning answer. Ties go to the commoner, then the earlier.
+    """The index of the least risky proposal of the winning answer. Ties go to the commoner, then the earlier.
 
     A proposal weighs 1 less its risk. With no risks, all weigh the same.
     An answer of None agrees with no other.

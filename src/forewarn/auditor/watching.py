@@ -1,4 +1,4 @@
-"""What every live watch offers, wherever its auditor runs."""
+"""Checking the steps that a caller gives, and the base class of local and remote watches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ def checked_run(task: str, steps: Steps) -> list[Step]:
     Briefing.checked(task)
     if not steps:
         raise InputError("there is no step to judge; give at least one")
-    # An earlier Step has had its verdict, and must not cost the later ones theirs.
+    # Only the last Step is checked, so that a bad earlier one does not block every later verdict.
     *earlier, last = steps
     return [*map(as_step, earlier, count()), checked_step(last, len(earlier))]
 

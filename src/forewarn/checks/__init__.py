@@ -1,4 +1,4 @@
-"""Evidence about a step, one kind a file."""
+"""Checks that look for evidence of a mistake in a step. Each file checks for one kind."""
 
 from forewarn.checks.evidence import Evidence
 

@@ -1,4 +1,4 @@
-"""Dates as programs and people write them."""
+"""Parsing dates, in ISO form and in prose."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A claim of something that no tool did."""
+"""Checks for a reply that claims an action that no tool performed."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A date that cannot be, that is not the one asked for, or that is already taken."""
+"""Checks for a date that is impossible, is not the one asked for, or is already taken."""
 
 import re
 from datetime import datetime, timedelta

@@ -14,7 +14,7 @@ class Evidence:
 
 @dataclass
 class Findings:
-    """Checks only observe. How much each observation matters is learned from outcomes."""
+    """All that the checks observed in a step. How much each thing matters is learned from outcomes."""
 
     evidence: list[Evidence] = field(default_factory=list)
     measures: dict[str, float] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Names and numbers that an agent passes on: whether they are new, and whether they belong together."""
+"""Checks whether the names and numbers that an agent passes on are new, and belong together."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A call or a reply that the agent has already made."""
+"""Checks for a call or a reply that the agent has already made."""
 
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory

@@ -1,4 +1,4 @@
-"""Where each argument of a call came from."""
+"""Checks where each argument of a call came from."""
 
 import re
 from itertools import islice

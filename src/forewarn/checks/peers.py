@@ -1,4 +1,4 @@
-"""The record that a write names, against the others that were on offer."""
+"""Compares the record that a write names with the others that the agent could have chosen."""
 
 from collections import Counter
 from datetime import datetime

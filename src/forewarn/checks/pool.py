@@ -1,4 +1,4 @@
-"""Recent runs' runners, so that a caller who sends the whole run each time pays only for what is new."""
+"""A cache of recent runs' CheckRunners, so that a run that is sent again is read only where it is new."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _CHARACTERS_KEPT = 5_000_000
 
 
 def _room(runner: CheckRunner) -> int:
-    """The least keeps their number down, and the most lets one huge run stay."""
+    """A runner's size in the cache. The floor limits their number, and the cap lets one huge run stay."""
     return min(max(runner.size, _CHARACTERS_KEPT // _RUNS_KEPT), _CHARACTERS_KEPT)
 
 

@@ -1,4 +1,4 @@
-"""A value that is passed on wrongly: an id or an amount in a reply, or the user's own text in a call."""
+"""Checks for a miscopied value: an id or an amount in a reply, or the user's own text in a call."""
 
 import re
 

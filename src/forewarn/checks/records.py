@@ -1,4 +1,4 @@
-"""The records in a tool's result: each object, with the others that it was listed among."""
+"""Parsing a tool's result into records: each object, with the others in the same list."""
 
 import ast
 import threading

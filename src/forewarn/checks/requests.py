@@ -1,4 +1,4 @@
-"""A write set against what the user asked for and agreed to."""
+"""Compares a write with what the user asked for and agreed to."""
 
 import re
 

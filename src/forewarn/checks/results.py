@@ -1,4 +1,4 @@
-"""An error or an empty result that the agent passes over, and a condition that the results do not meet."""
+"""Checks for an ignored error or empty result, and for a condition that the results do not meet."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""All the checks, over one run as it grows."""
+"""Running all the checks on each step of a run."""
 
 from collections.abc import Collection, Iterator
 
@@ -40,7 +40,7 @@ _CHECKS = (
 
 
 class CheckRunner:
-    """`writes` names the tools that change something, if the user has listed them."""
+    """Checks one run, step by step. `writes` is the user's list of the tools that change something."""
 
     def __init__(
         self, briefing: Briefing, rules: Rules | None = None, writes: Collection[str] | None = None

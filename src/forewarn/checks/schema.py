@@ -1,4 +1,4 @@
-"""Whether a call fits its tool's schema."""
+"""Checks whether a call fits its tool's schema."""
 
 import json
 from functools import lru_cache

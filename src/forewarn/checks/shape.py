@@ -1,4 +1,4 @@
-"""What kind of step this is, where in the run it stands, and its words."""
+"""General features of a step: its kind, its place in the run, and its words."""
 
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory

@@ -1,4 +1,4 @@
-"""Arithmetic that an agent writes out: whether it is right, and where its numbers came from."""
+"""Checks the arithmetic that an agent writes out, and where its numbers came from."""
 
 import ast
 import operator

@@ -1,4 +1,4 @@
-"""A write that puts one record in the place of another, such as an exchange of goods."""
+"""Checks a write that replaces one record with another, such as an exchange of goods."""
 
 from forewarn.checks.calls import Call
 from forewarn.checks.evidence import Findings

@@ -1,4 +1,4 @@
-"""The records that a write names: whether they were read, and what they hold."""
+"""Checks the records that a write names: whether they were read, and what they hold."""
 
 from itertools import combinations, groupby
 

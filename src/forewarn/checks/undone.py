@@ -1,4 +1,4 @@
-"""Work that is still undone when the agent replies or hands over."""
+"""Checks for work that is still undone when the agent replies or hands over."""
 
 import re
 

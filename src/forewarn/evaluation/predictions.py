@@ -53,7 +53,7 @@ class Prediction(Versioned):
     @model_validator(mode="before")
     @classmethod
     def _from_ledger(cls, row: Any) -> Any:
-        """The paper's ledger has neither of these columns."""
+        """The paper's predictions have no `status` or `left_out` column, so those get defaults."""
         if not isinstance(row, dict):
             return row
         named = row.get("pred_step")
@@ -180,9 +180,10 @@ def audit_runs(
 def _decided_again(
     auditor: Auditor, run: Run, earlier: Prediction, reasons: bool, key: str
 ) -> Prediction | None:
-    """From risks that were stored under another threshold or request, if they are enough."""
+    """A prediction from the risks of an earlier audit, or None if the run must be scored again."""
     settings, scorer, risks = auditor.settings, auditor.scorer, earlier.risks
     decision = str(earlier.fingerprint).partition("/")[2]
+    # A subclass with its own `audit` may not decide by the threshold.
     if None in risks or getattr(auditor.audit, "__func__", None) is not Auditor.audit:
         return None
     if decision.removesuffix("-reasons") == auditor.version:

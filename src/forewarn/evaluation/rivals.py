@@ -1,4 +1,4 @@
-"""The cheap rivals' predictions, from the same runs as the auditor's."""
+"""Predictions of the cheap baseline scorers (the rivals), on the same runs as the auditor's."""
 
 from collections.abc import Callable, Sequence
 
@@ -51,7 +51,7 @@ def new_value(test: Sequence[Run]) -> list[Prediction]:
 def contenders(
     train: Sequence[Run], calibration: Sequence[Run], test: Sequence[Run], far: float, promise: Promise
 ) -> dict[str, Callable[[], list[Prediction]]]:
-    """One that has nothing to learn from raises an InputError when it is called."""
+    """By name, a function that gives each rival's predictions, or InputError if it cannot be fitted."""
     has_writes = any(map(_has_known_write, test))
     return {
         "constant": lambda: rival_predictions(ConstantStep.fit(train), test),

@@ -1,4 +1,4 @@
-"""What a live audit costs: beside the published procedure, and as a run grows."""
+"""Benchmarks of a live audit's time and tokens: against the published procedure, and as a run grows."""
 
 import time
 import uuid

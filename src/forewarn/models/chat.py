@@ -38,11 +38,11 @@ def _says_something(reply: Reply) -> bool:
 
 
 class _PromptRefused(Refused, PromptFailure):
-    """By a server that does answer another prompt."""
+    """The server refused this prompt, but answers a harmless one."""
 
 
 class ChatModel:
-    """Without a `cache`, no reply is saved."""
+    """A chat model, on a server if `base_url` is given. Replies are saved in the SQLite file `cache`."""
 
     def __init__(
         self,

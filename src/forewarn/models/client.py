@@ -58,7 +58,7 @@ class _Line:
 
 
 def api_root(url: str) -> str:
-    """A bare address means its /v1."""
+    """The API's base URL. An address with no path gets /v1."""
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -78,7 +78,10 @@ def _key_for(root: str) -> str:
 
 
 class Client:
-    """`timeout` is for one attempt. Only 429 and 5xx are retried: a request that timed out may be running."""
+    """Sends requests, `concurrency` at a time, with `timeout` seconds for each attempt.
+
+    Only 429 and 5xx are retried, since a request that timed out may still be running.
+    """
 
     def __init__(
         self,
@@ -115,7 +118,7 @@ class Client:
 
     @property
     def _line(self) -> _Line:
-        """On its parent's connections, a forked process would swap replies with it."""
+        """Each process has its own connections. A fork that shared them could get its parent's replies."""
         if (process := os.getpid()) not in self._lines:
             self._lines[process] = self._new_line()
         return self._lines[process]

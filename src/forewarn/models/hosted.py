@@ -1,4 +1,4 @@
-"""A chat model whose tokenizer we cannot see."""
+"""A chat model behind an API, which takes text because its tokenizer is unknown."""
 
 from dataclasses import replace
 from typing import Any

@@ -45,7 +45,7 @@ def local_base(model: str) -> str | None:
 
 
 def _files(model: str, patterns: Sequence[str]) -> list[Path]:
-    """The folder's own, and then those of its base."""
+    """The matching files in the model's folder, and then in its base model's."""
     folders = [Path(name) for name in (model, local_base(model)) if name]
     return [path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))]
 
@@ -59,7 +59,7 @@ def _hash(model: str, files: Sequence[Path], *names: str) -> str:
 
 
 def safetensors_hash(model: str) -> str:
-    """Of the folder's own safetensors alone, as every training run has recorded it."""
+    """A hash of the folder's own safetensors, without its base's. Training runs record it."""
     return _hash(model, sorted(Path(model).glob("*.safetensors")))
 
 
@@ -75,13 +75,13 @@ def model_hash(model: str) -> str:
 
 
 def file_stamps(model: str) -> list[tuple[Path, int, int]]:
-    """A quick look at the files of `model_hash`."""
+    """The size and time of each file in `model_hash`, to notice a change without hashing."""
     stats = ((path, path.stat()) for path in _files(model, _WEIGHTS + _SETTINGS))
     return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
 
 
 def _revision(name: str) -> str:
-    """Of the copy that was last downloaded, if there is one."""
+    """The hub revision that was last downloaded, or an empty string."""
     with suppress(ImportError, ValueError):
         from huggingface_hub import try_to_load_from_cache
 

@@ -66,7 +66,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def with_end_tokens(tokenizer: Any, name: str) -> Any:
-    """The list that generation and TRL go by, kept where every user of the tokenizer finds it."""
+    """Stores the model's end tokens, as generation and TRL use them, on its tokenizer for `end_tokens`."""
     weights = adapter_base(name) or name
     has_own = find_file(weights, "generation_config.json")
     listed = (

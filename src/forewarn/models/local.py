@@ -1,4 +1,4 @@
-"""A model in this process."""
+"""A Hugging Face language model that runs in this process, and sampling from it."""
 
 import threading
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Reading what an OpenAI-compatible server sent back. Providers differ most in how they say no."""
+"""Reading an OpenAI-compatible server's replies and errors, whose shapes differ between providers."""
 
 import re
 import time

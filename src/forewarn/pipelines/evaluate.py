@@ -1,4 +1,4 @@
-"""A checkpoint in; predictions, metrics beside the rivals', and a report out."""
+"""Evaluate an auditor: write its predictions, its metrics beside the rivals', and a report."""
 
 import warnings
 from collections import Counter

@@ -1,4 +1,4 @@
-"""An auditor or a judge as a folder that vLLM loads: merged weights, or the adapter alone."""
+"""Export an auditor or a judge to a folder that vLLM loads: merged weights, or the adapter alone."""
 
 import json
 import shutil

@@ -29,7 +29,7 @@ def logit(risk: float) -> float:
 
 
 class Blend(Versioned):
-    """A cheap risk between `low` and `high` is doubtful. The second opinion moves it within that band."""
+    """How the two risks combine. The costly one moves a cheap risk only between `low` and `high`."""
 
     low: float = Field(ge=0, le=1)
     high: float = Field(ge=0, le=1)

@@ -71,7 +71,7 @@ def guarded_steps(scorer: Scorer, run: Run) -> Iterator[Score]:
 
 
 def _checked(given: Any) -> Score:
-    """In plain Python types, because a verdict is written as JSON and NumPy's are not."""
+    """Validates a scorer's result, and converts NumPy's types, which cannot be written as JSON."""
     if isinstance(given, Score) and given.risk is None:
         return replace(given, reason=str(given.reason or "the scorer gave no risk"), evidence=())
     score = given if isinstance(given, Score) else Score(given)

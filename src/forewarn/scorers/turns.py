@@ -1,4 +1,4 @@
-"""Taking turns at a scorer. A call that could not finish in its caller's time is refused at once.
+"""The queue of calls to a scorer. A call that could not finish in its caller's time is refused at once.
 
 A refused step must still be read before its run's next one can be judged. So under overload, runs that have
 fallen behind are refused first. If all were treated alike, the scorer would spend its time catching up.
@@ -35,11 +35,11 @@ class _Call:
 
 
 class Turns:
-    """With `independent`, calls in progress do not slow each other, as at a hosted model."""
+    """Lets `places` calls run at once. If `independent`, as at a hosted model, none slows another."""
 
     def __init__(self, places: int, independent: bool = False) -> None:
         self.most_calls = math.inf
-        """In progress or waiting."""
+        """The most calls that may be in progress or waiting."""
         self._places, self._independent = places, independent
         self._lock = threading.Lock()
         self._waiting, self._running = deque[_Call](), set[_Call]()
@@ -144,7 +144,7 @@ class Turns:
             self._hand_on()
 
     def _shed(self) -> None:
-        """A call that was admitted on too hopeful an estimate hears so now, and not when its time is up."""
+        """Refuses now the waiting calls that can no longer finish in time."""
         seconds, kept = 0.0, deque[_Call]()
         for call in self._waiting:
             own = self._pace * call.size
