@@ -56,9 +56,13 @@ def load_command(name: str) -> Any:
 
 def as_command(found: Any, name: str) -> Any:
     """From a function, or from a typer app that groups several."""
-    if not isinstance(app := found, typer.Typer):
-        (app := typer.Typer(add_completion=False)).command()(found)
-    command = typer.main.get_group(app) if app is found else typer.main.get_command(app)
+    command: Any
+    if isinstance(found, typer.Typer):
+        command = typer.main.get_group(found)
+    else:
+        app = typer.Typer(add_completion=False)
+        app.command()(found)
+        command = typer.main.get_command(app)
     command.name = name
     for leaf in getattr(command, "commands", {name: command}).values():
         for option in leaf.params:
@@ -76,6 +80,8 @@ def _check_number(context: Any, option: Any, value: Any) -> Any:
 
 
 class LazyGroup(TyperGroup):
+    """Lists every command from its summary alone, and imports the one that is run."""
+
     def __init__(self, **options: Any) -> None:
         options["commands"] = {
             name: TyperCommand(name, help=summary, rich_help_panel=job)

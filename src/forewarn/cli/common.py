@@ -45,7 +45,7 @@ def refuse_overwrite(outputs: Sequence[Path], sources: Sequence[str]) -> None:
 
 
 def listed_names(given: Sequence[str] | None) -> list[str] | None:
-    """From an option that is repeated, or that holds several."""
+    """The names in an option that is repeated, or that separates them by commas or spaces."""
     return [name for text in given or () for name in text.replace(",", " ").split()] or None
 
 

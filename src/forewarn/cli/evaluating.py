@@ -4,7 +4,6 @@ import typer
 
 from forewarn.cli import (
     auditing,
-    checker,
     debugging,
     rectifying,
     routing,
@@ -14,7 +13,7 @@ from forewarn.cli import (
 app = typer.Typer(help="Measure a method beside its cheap rivals.", no_args_is_help=True)
 app.command("auditor")(auditing.evaluate_auditor)
 app.command("rectifier")(rectifying.evaluate_rectifier)
-app.command("checker")(checker.evaluate_checker)
+app.command("checker")(rectifying.evaluate_checker)
 app.command("debugger")(debugging.evaluate_debugger)
 app.command("router")(routing.evaluate_router)
 

@@ -1,9 +1,8 @@
-"""The options that describe a gate and a team of solvers, declared once for the commands that share them."""
+"""Shared options for chat models, the gate and the team of solvers."""
 
 import json
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from forewarn.auditor import Auditor
@@ -26,7 +25,6 @@ _embeddings = partial(option, panel="Embeddings")
 
 EmbeddingModel = Annotated[str | None, _embeddings("Default: the pool's own, else all-MiniLM-L6-v2.")]
 EmbeddingUrl = Annotated[str | None, _embeddings("A server with an embeddings route. Default: in process.")]
-AtOnce = Annotated[int, _servers("How many tasks or steps to work on at a time.", min=1)]
 RequestOptions = Annotated[str | None, _servers("A JSON object that is added to each chat request.")]
 
 
@@ -41,7 +39,22 @@ def request_options(text: str | None) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class GateChoice:
+class ChatChoice:
+    """How a command calls its chat models."""
+
+    max_run_tokens: RunTokens = 6000
+    at_once: Annotated[int, _servers("How many tasks or steps to work on at a time.", min=1)] = 8
+    timeout: Timeout = 120
+    options: RequestOptions = None
+    cache: Cache = REPLIES
+
+    def chat_model(self, name: str, url: str | None) -> ChatModel:
+        options = request_options(self.options)
+        return ChatModel(name, url, self.cache, timeout=self.timeout, at_once=self.at_once, options=options)
+
+
+@dataclass(frozen=True)
+class GateChoice(ChatChoice):
     auditor_url: Annotated[str | None, _gate("A vLLM server that runs the auditor.")] = None
     checker: Annotated[str | None, _gate("The chat model that checks a draft against indicators.")] = None
     checker_url: Annotated[str | None, _gate("The checker's server.")] = None
@@ -49,7 +62,6 @@ class GateChoice:
     top_k: Annotated[int, _gate("Indicators checked for each draft.", min=1)] = 5
     retries: Annotated[int, _gate("Retries before a message is rejected.", min=0)] = 3
     screen_risk: Annotated[float | None, _gate("A cascade checks drafts above it.", min=0, max=1)] = None
-    max_run_tokens: RunTokens = 6000
     max_check_tokens: Annotated[int, _gate("The most tokens in a checker's reply.", min=16)] = 512
     embedding_model: EmbeddingModel = None
     embedding_url: EmbeddingUrl = None
@@ -59,19 +71,9 @@ class GateChoice:
     run_code: Annotated[bool, _team("Grade code by running it here, as your user.", "--run-code")] = False
     code_seconds: Annotated[float, _team("The time limit of a solution's tests.", min=0.1, max=86_400)] = 10
     code_mb: Annotated[int, _team("The memory limit of a solution's tests.", min=1, max=10**9)] = 1024
-    at_once: AtOnce = 8
-    timeout: Timeout = 120
-    options: RequestOptions = None
-    cache: Cache = REPLIES
     seed: Seed = 0
 
-    def chat_model(self, name: str, url: str | None) -> ChatModel:
-        options = request_options(self.options)
-        return ChatModel(
-            name, url, Path(self.cache), timeout=self.timeout, at_once=self.at_once, options=options
-        )
-
-    def judge(self, name: str) -> AnyAuditor:
+    def open_auditor(self, name: str) -> AnyAuditor:
         if self.auditor_url:
             return Auditor.load(name, base_url=self.auditor_url, timeout=self.timeout)
         return resolve_auditor(name, self.timeout)

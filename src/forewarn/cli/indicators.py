@@ -11,22 +11,9 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import exclusive
 from forewarn.base.progress import log, log_counts
 from forewarn.cli.common import print_json, printable, refuse_overwrite
-from forewarn.cli.gate_options import AtOnce, EmbeddingModel, EmbeddingUrl, RequestOptions, request_options
-from forewarn.cli.options import (
-    REPLIES,
-    AnswerTokens,
-    AsJson,
-    BaseUrl,
-    Cache,
-    FileFormat,
-    Limit,
-    RunTokens,
-    Sources,
-    Timeout,
-    option,
-    out_option,
-)
-from forewarn.models.chat import ChatModel
+from forewarn.cli.gate_options import ChatChoice, EmbeddingModel, EmbeddingUrl
+from forewarn.cli.model_options import expands
+from forewarn.cli.options import AnswerTokens, AsJson, BaseUrl, FileFormat, Limit, Sources, option, out_option
 from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
 from forewarn.rectifier import Indicator, Pool
 from forewarn.rectifier.indicators import STARTER, read_indicators
@@ -36,13 +23,13 @@ from forewarn.runs import read_runs
 
 app = typer.Typer(help="Build and read pools of known error patterns.", no_args_is_help=True)
 
-PoolName = Annotated[str, option("A pool's file, or starter.", "--pool")]
 PoolOutput = Annotated[Path, out_option("The pool to make, or to add to.")]
 _POOL = Path("pool.npz")
 
 
 @contextmanager
 def _growing(path: Path, model: str | None, url: str | None) -> Iterator[Pool]:
+    """The pool at `path`, or a new one, locked while it is added to."""
     with exclusive(path):
         yield (
             Pool.load(path, model, url)
@@ -59,27 +46,25 @@ def _indicators(source: str) -> list[Indicator]:
     return read_pool(Path(source))[0].indicators if _is_pool(source) else read_indicators(source)
 
 
-def _line(indicator: Indicator) -> str:
+def _line(indicator: Indicator, similarity: float | None) -> str:
+    score = "" if similarity is None else f"{similarity:.2f}  "
     note = f" (duplicate of {indicator.duplicate_of})" if indicator.duplicate_of else ""
-    return printable(f"{indicator.name}{note}: {indicator.definition} When: {indicator.trigger}")
+    return printable(f"{score}{indicator.name}{note}: {indicator.definition} When: {indicator.trigger}")
 
 
 @app.command()
+@expands("chat", ChatChoice)
 def mine(
     sources: Sources,
     model: Annotated[str, option("The chat model that writes and compares indicators.")],
+    chat: ChatChoice,
     output: PoolOutput = _POOL,
     base_url: BaseUrl = None,
     deduplicate: Annotated[bool, option("Have the teacher compare each with its 20 nearest.")] = True,
     limit: Limit = None,
     embedding_model: EmbeddingModel = None,
     embedding_url: EmbeddingUrl = None,
-    cache: Cache = REPLIES,
-    max_run_tokens: RunTokens = 6000,
     max_answer_tokens: AnswerTokens = 1024,
-    at_once: AtOnce = 8,
-    timeout: Timeout = 120,
-    options: RequestOptions = None,
     file_format: FileFormat = None,
 ) -> None:
     """Write indicators from failed runs. The same command resumes after a kill."""
@@ -88,11 +73,9 @@ def mine(
     given = [run for source in sources for run in read_runs(source, file_format=file_format)]
     if not (runs := failed_runs(given)[:limit]):
         raise InputError("no run is known to have failed; join outcomes with `forewarn data import --labels`")
-    teacher = ChatModel(
-        model, base_url, cache, timeout=timeout, at_once=at_once, options=request_options(options)
-    )
+    teacher = chat.chat_model(model, base_url)
     with _growing(output, embedding_model, embedding_url) as pool:
-        miner = Miner(teacher, pool, deduplicate, max_run_tokens, max_answer_tokens)
+        miner = Miner(teacher, pool, deduplicate, chat.max_run_tokens, max_answer_tokens)
         miner.mine(runs, lambda: pool.save(output))
     log_counts(miner.counts)
     if miner.counts[UNREAD]:
@@ -121,9 +104,7 @@ def import_indicators(
             if (key := (item.name, item.meaning)) not in held:
                 new.setdefault(key, item)
         pool.extend(list(new.values()))
-        mined = (
-            run for source in sources if _is_pool(source) for run in read_pool(Path(source))[0].mined_runs
-        )
+        mined = [run for source in filter(_is_pool, sources) for run in read_pool(Path(source))[0].mined_runs]
         pool.contents.mined_runs = list(dict.fromkeys([*pool.contents.mined_runs, *mined]))
         pool.save(output)
     print(f"{output}: {len(pool)} indicators; {len(new)} added, {len(given) - len(new)} already there")
@@ -132,7 +113,7 @@ def import_indicators(
 @app.command("list")
 def list_indicators(
     query: Annotated[str | None, typer.Argument(help="Words for a situation. Default: show all.")] = None,
-    pool: PoolName = STARTER,
+    pool: Annotated[str, option("A pool's file, or starter.")] = STARTER,
     top_k: Annotated[int, option("How many to show for a query.", min=1)] = 5,
     duplicates: Annotated[bool, option("Show those that mining set aside too.", "--duplicates")] = False,
     embedding_model: EmbeddingModel = None,
@@ -151,7 +132,4 @@ def list_indicators(
         scores = ({} if score is None else {"similarity": round(score, 4)} for _, score in shown)
         print_json([item.model_dump(exclude_defaults=True) | next(scores) for item, _ in shown])
     else:
-        print(
-            *(_line(item) if score is None else f"{score:.2f}  {_line(item)}" for item, score in shown),
-            sep="\n",
-        )
+        print(*(_line(item, score) for item, score in shown), sep="\n")

@@ -25,12 +25,8 @@ from forewarn.runs.references import labelled_by_reference
 from forewarn.scorers.language.hosted import HOSTED
 
 
-def _need_extra() -> None:
-    """Before a module that the `train` extra brings too, whose absence would have the user install torch."""
-    import_module("lightgbm")
-
-
 def second_scorer(folder: Path | None, base_url: str | None, served_name: str | None) -> Auditor | None:
+    """The language model of `--model`, which a cascade asks about its doubtful steps."""
     if folder is None:
         if base_url or served_name:
             raise InputError("--base-url and --served-name are for a language model; add --model")
@@ -66,7 +62,8 @@ def learn(
     as_json: AsJson = False,
 ) -> None:
     """Learn a calibrated auditor from runs with outcomes, on a CPU."""
-    _need_extra()
+    # Imported first, so that a missing package points to the `learn` extra and not to `train` with its torch.
+    import_module("lightgbm")
     from forewarn.pipelines import learn as pipeline
 
     rate, own_rules = read_rate(far), Rules.read(rules) if rules else None

@@ -1,6 +1,7 @@
-"""`rectify` and `eval rectifier`."""
+"""`rectify`, `eval rectifier` and `eval checker`."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,17 +10,28 @@ import typer
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.cli.common import print_json, print_result, print_table, refuse_overwrite
-from forewarn.cli.gate_options import GateChoice
+from forewarn.cli.gate_options import ChatChoice, EmbeddingModel, EmbeddingUrl, GateChoice
 from forewarn.cli.model_options import expands
-from forewarn.cli.options import AsJson, BaseUrl, Limit, Output, option, out_option
+from forewarn.cli.options import (
+    AnswerTokens,
+    AsJson,
+    BaseUrl,
+    FileFormat,
+    Limit,
+    Output,
+    Seed,
+    Sources,
+    option,
+    out_option,
+)
 from forewarn.evaluation.intervals import told_change
-from forewarn.rectifier import Gate
+from forewarn.rectifier import Gate, Pool
 from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.evaluation.scores import report_cut, report_unjudged, summary
 from forewarn.rectifier.gate import MODES
 from forewarn.rectifier.indicators import STARTER
 from forewarn.rectifier.inspectors import ByIndicators
-from forewarn.runs import write_runs
+from forewarn.runs import read_runs, write_runs
 from forewarn.teams.problems import Problem, read_problems
 
 _PRACTICE_TASKS = 320
@@ -41,7 +53,7 @@ def _was_typed(context: typer.Context, setting: str) -> bool:
 
 def _gate(choice: GateChoice, auditor: str | None = None, pool: str | None = None, **settings: Any) -> Gate:
     return Gate(
-        auditor=choice.judge(auditor) if auditor else None,
+        auditor=choice.open_auditor(auditor) if auditor else None,
         pool=choice.open_pool(pool) if pool else None,
         **settings,
     )
@@ -157,13 +169,13 @@ def evaluate_rectifier(
             if not choice.run_code if problem.kind == "code" else problem.answer is None:
                 remedy = "add --run-code" if problem.kind == "code" else "give it an answer"
                 raise InputError(f"task {problem.id} cannot be graded; {remedy}")
-        play = lambda gate, name: team.solve(problems, gate, name)  # noqa: E731
+        play = partial(team.solve, problems)
     else:
         play = PracticeTasks(limit or _PRACTICE_TASKS, choice.seed, checking)
     if checking:
         checking.load()
     comparison = Comparison(
-        choice.judge(model) if model else None,
+        choice.open_auditor(model) if model else None,
         ByIndicators(checking, None, choice.max_run_tokens, choice.max_check_tokens) if checking else None,
         choice.open_pool(choice.pool or STARTER) if checking else None,
         choice.top_k,
@@ -171,8 +183,7 @@ def evaluate_rectifier(
         choice.screen_risk,
         choice.seed,
     )
-    result = comparison.run(play, arm or (), out)
-    print_result(result, as_json, _print_arms)
+    print_result(comparison.run(play, arm or (), out), as_json, _print_arms)
 
 
 def _print_arms(result: dict[str, Any]) -> None:
@@ -202,3 +213,46 @@ def _print_arms(result: dict[str, Any]) -> None:
             {name: [f"{own[key]:.1f}" for key in keys] for name, own in teams.items()},
         )
     print(*result["notes"], sep="\n")
+
+
+@expands("chat", ChatChoice)
+def evaluate_checker(
+    sources: Sources,
+    model: Annotated[str, option("The chat model that checks a draft against indicators.")],
+    chat: ChatChoice,
+    base_url: BaseUrl = None,
+    pool: Annotated[str | None, option("A pool's file, or starter. Default: one general check.")] = None,
+    top_k: Annotated[int, option("Indicators checked for each draft.", min=1)] = 5,
+    limit: Annotated[int, option("How many drafts to check. Half of them are wrong.", min=2)] = 40,
+    embedding_model: EmbeddingModel = None,
+    embedding_url: EmbeddingUrl = None,
+    max_answer_tokens: AnswerTokens = 512,
+    seed: Seed = 0,
+    file_format: FileFormat = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test a checker on drafts that are known to be wrong or sound, before you gate a team with it."""
+    from forewarn.rectifier.evaluation.checker import checker_bench, known_drafts
+
+    drafts = known_drafts(read_runs(*sources, file_format=file_format), limit, seed)
+    checker = chat.chat_model(model, base_url)
+    known = Pool.load(pool, embedding_model, embedding_url) if pool else None
+    gate = Gate(
+        model=checker,
+        pool=known,
+        top_k=top_k,
+        max_run_tokens=chat.max_run_tokens,
+        max_answer_tokens=max_answer_tokens,
+    )
+    print_result(checker_bench(gate, drafts, checker), as_json, _print_checker)
+
+
+def _print_checker(result: dict[str, Any]) -> None:
+    print(
+        "{right} of {drafts} drafts are judged rightly: {accuracy:.0f}% ({accuracy_interval[0]:.0f} to "
+        "{accuracy_interval[1]:.0f}). It flags {wrong_flagged:.0f}% of the wrong ones and "
+        "{sound_flagged:.0f}% of the sound ones. {unjudged} are unjudged, and {contradictions} rationales "
+        "contradict their flags.".format(**result),
+        *result["notes"],
+        sep="\n",
+    )

@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from forewarn.base.errors import InputError
 from forewarn.evaluation.intervals import percent, wilson_interval
 from forewarn.live.attempts import Attempt
+from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Gate
 from forewarn.rectifier.fitness import contradictions
 from forewarn.runs import Run
@@ -29,10 +30,8 @@ def known_drafts(runs: Sequence[Run], count: int, seed: int = 0) -> list[KnownDr
     """Decisive errors, each with a safe run's step at the nearest place, so that the place tells nothing."""
     draw = random.Random(seed)
     shuffled = [run for run in draw.sample(list(runs), len(runs)) if agents_steps(run)]
-    failed, safe = (
-        [run for run in shuffled if run.fault_step is not None],
-        [run for run in shuffled if run.succeeded],
-    )
+    failed = [run for run in shuffled if run.fault_step is not None]
+    safe = [run for run in shuffled if run.succeeded]
     if not (failed and safe):
         raise InputError(
             "a checker is tested on failed runs with a step label and on safe runs, and there are "
@@ -50,15 +49,11 @@ def known_drafts(runs: Sequence[Run], count: int, seed: int = 0) -> list[KnownDr
     return drafts
 
 
-def checker_bench(
-    gate: Gate, drafts: Sequence[KnownDraft], each: Callable[..., list[Attempt]]
-) -> dict[str, Any]:
-    """`each` is the checking model's."""
-
+def checker_bench(gate: Gate, drafts: Sequence[KnownDraft], checker: ChatModel) -> dict[str, Any]:
     def review(draft: KnownDraft) -> Attempt:
         return gate.review(draft.run.task, draft.run.steps[: draft.step], draft.run.steps[draft.step])
 
-    pairs = list(zip(drafts, each(review, drafts, "drafts"), strict=True))
+    pairs = list(zip(drafts, checker.each(review, drafts, "drafts"), strict=True))
     causes = Counter(
         next(check.rationale for check in attempt.checks if check.status == "unjudged")
         for _, attempt in pairs
