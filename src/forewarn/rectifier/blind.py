@@ -1,4 +1,4 @@
-"""The rival of every gate: as many retries, at random."""
+"""A baseline for gates, which asks for retries at random."""
 
 import math
 import random
@@ -13,12 +13,12 @@ class BlindGate(Gate):
     """Asks for `rate` retries a message on average, whatever the message says, and rejects nothing."""
 
     def __init__(self, rate: float, seed: int) -> None:
-        def luck(task: str, steps: Sequence[Step], draft: Step) -> Finding:
+        def draw(task: str, steps: Sequence[Step], draft: Step) -> Finding:
             """The risk is a draw that all drafts of one message share."""
             risk = random.Random(f"{seed}/{task!a}/{len(steps)}/{draft.agent!a}").random()
             return Finding(checks=[Check(indicator="blind retry", status="clear")], risk=risk)
 
-        super().__init__(luck, retries=math.ceil(rate))
+        super().__init__(draw, retries=math.ceil(rate))
         self._rate = rate
 
     def decide(

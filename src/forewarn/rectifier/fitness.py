@@ -1,4 +1,4 @@
-"""Signs that the check is at fault, and not the team."""
+"""Warnings that a gate's checker may be wrong: it contradicts itself, fails, or flags nearly every draft."""
 
 import re
 import threading
@@ -58,7 +58,7 @@ class Fitness:
     def count(self, is_flagged: bool) -> None:
         with _lock:
             self._flags.append(is_flagged)
-            # After a sound spell, a new fault is worth a new warning.
+            # Once at most half of the drafts are flagged, the warning may be given again.
             if sum(self._flags) <= len(self._flags) / 2:
                 self._warned.discard("silence")
 

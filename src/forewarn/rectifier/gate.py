@@ -1,4 +1,4 @@
-"""The gate: what follows from a finding, and the restart when nothing gets through."""
+"""The gate, which has each draft inspected and acts on the finding, and restarts a silenced team."""
 
 import inspect
 import math
@@ -19,7 +19,7 @@ from forewarn.live.findings import RULES
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.fitness import Fitness
-from forewarn.rectifier.inspectors import ByAuditor, ByFunction, ByIndicators, Cascade, Inspector
+from forewarn.rectifier.inspectors import ByAuditor, ByFunction, ByIndicators, Cascade, Inspector, nearest_in
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools
@@ -30,7 +30,7 @@ MODES = ("indicators", "auditor", "cascade")
 
 
 class Gate:
-    """It keeps nothing of a run, so any number of teams and threads can share one."""
+    """Passes, retries or rejects each draft. It keeps nothing of a run, so teams and threads can share it."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Gate:
         max_answer_tokens: int = 512,
         rules: GivenRules | None = None,
     ) -> None:
-        """`rules` is a Python file, a function of (step, run) or a list of those. So is a `mode` of one."""
+        """`rules` is a Python file, a function of (step, run) or a list. One function can be the `mode`."""
         for name, value, least in (
             ("top_k", top_k, 1),
             ("retries", retries, 0),
@@ -68,19 +68,21 @@ class Gate:
             raise InputError("screen_risk is for the cascade mode, and lies between 0 and 1")
         self.retries, self.min_messages, self.restarts = retries, min_messages, restarts
         self._fitness = Fitness()
-        if callable(mode) and rules is not None:
-            raise InputError("give all the rules as one list, in `rules`")
-        if isinstance(mode, Inspector) or (callable(mode) and _is_inspector(mode)):
-            self.inspect = mode if isinstance(mode, Inspector) else ByFunction(mode)
-            return
-        if callable(mode) or rules is not None:
+        if callable(mode):
+            if rules is not None:
+                raise InputError("give all the rules as one list, in `rules`")
+            if isinstance(mode, Inspector) or _is_inspector(mode):
+                self.inspect = mode if isinstance(mode, Inspector) else ByFunction(mode)
+                return
+            rules = cast(Rule, mode)
+        elif mode not in MODES:
+            raise InputError(f"no mode {mode!r}; choose from {', '.join(MODES)}")
+        if rules is not None:
             if model is not None or pool is not None or mode == "cascade":
                 raise InputError("rules go alone or with an auditor; leave out the checking model and pool")
-            if not callable(mode):
-                _check_parts("auditor" if mode in MODES else mode, True, False, False)
-            self.inspect = _by_rules(as_rules(cast(Rule, mode) if rules is None else rules), auditor)
+            self.inspect = _by_rules(as_rules(rules), auditor)
             return
-        _check_parts(mode, auditor is not None, model is not None, pool is not None)
+        _check_parts(str(mode), auditor is not None, model is not None, pool is not None)
         stages: list[Inspector] = [] if auditor is None else [_by_auditor(auditor)]
         if model is not None:
             checker = model if isinstance(model, ChatModel) else ChatModel(str(model), base_url)
@@ -88,8 +90,8 @@ class Gate:
             if known is not None and not len(known):
                 raise InputError("the pool is empty; give another, or none for the general check")
             checker.load()
-            retrieve = known and (lambda query: [item for item, _ in known.search(query, top_k)])
-            stages.append(ByIndicators(checker, retrieve, max_run_tokens, max_answer_tokens))  # type: ignore[arg-type]
+            retrieve = nearest_in(known, top_k) if known else None
+            stages.append(ByIndicators(checker, retrieve, max_run_tokens, max_answer_tokens))
         self.inspect = Cascade(stages[0], stages[1], screen_risk) if mode == "cascade" else stages[0]
 
     @classmethod
@@ -177,8 +179,6 @@ def _is_inspector(function: Callable[..., object]) -> bool:
 
 
 def _check_parts(mode: str, has_auditor: bool, has_model: bool, has_pool: bool) -> None:
-    if mode not in MODES:
-        raise InputError(f"no mode {mode!r}; choose from {', '.join(MODES)}")
     for part, given, needed in (
         ("auditor", has_auditor, mode != "indicators"),
         ("checking model", has_model, mode != "auditor"),

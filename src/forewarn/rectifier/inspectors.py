@@ -20,6 +20,7 @@ from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Sentence, Title
 from forewarn.rectifier.fitness import CONTRADICTS, contradicts
 from forewarn.rectifier.indicators import GENERAL_CHECK, Indicator
+from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.scorers.language.prompts import speaker_tag
@@ -62,8 +63,16 @@ class _Opinion(BaseModel):
     flag: bool
 
 
-def failed(name: str, cause: str) -> Finding:
-    return Finding(checks=[Check(indicator=name, status="unjudged", rationale=cause)])
+def nearest_in(pool: Pool, count: int, duplicates: bool = False) -> Retriever:
+    return lambda query: [item for item, _ in pool.search(query, count, duplicates)]
+
+
+def _unjudged(name: str, cause: str) -> Check:
+    return Check(indicator=name, status="unjudged", rationale=cause)
+
+
+def _failed(cause: str) -> Finding:
+    return Finding(checks=[_unjudged("gate", cause)])
 
 
 class Inspector(ABC):
@@ -82,7 +91,7 @@ class _Timed(Inspector):
     door: Door
 
     def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
-        return self.door.ask(Question(partial(self.inspect, briefing, steps, draft), partial(failed, "gate")))
+        return self.door.ask(Question(partial(self.inspect, briefing, steps, draft), _failed))
 
 
 class ByFunction(Inspector):
@@ -96,14 +105,14 @@ class ByFunction(Inspector):
         if isinstance(found, Finding):
             return found
         if found and not isinstance(found, str):
-            return failed("gate", f"its function returned {type(found).__name__}; return a sentence or None")
+            return _failed(f"its function returned {type(found).__name__}; return a sentence or None")
         status: Status = "flagged" if found else "clear"
         return Finding(checks=[Check(indicator=RULES, status=status, rationale=str(found or ""))])
 
 
 @dataclass(frozen=True)
 class ByIndicators(Inspector):
-    """Without `retrieve`, the general check alone."""
+    """Has a chat model check a draft against each retrieved indicator, or else make the general check."""
 
     model: ChatModel
     retrieve: Retriever | None = None
@@ -117,7 +126,7 @@ class ByIndicators(Inspector):
         try:
             indicators = self.retrieve(keywords) if self.retrieve and keywords else [GENERAL_CHECK]
         except ModelFailure as failure:
-            results = [(Check(indicator="retrieval", status="unjudged", rationale=str(failure)), Usage())]
+            results = [(_unjudged("retrieval", str(failure)), Usage())]
         else:
             # A model in this process takes its calls in turn.
             pending = [in_thread(self._check, situation, item) for item in indicators]
@@ -126,7 +135,7 @@ class ByIndicators(Inspector):
         checks = [check for check, _ in results]
         if draft_cut:
             cause = f"the draft is over {self.budget} tokens, so its middle was not checked"
-            checks.append(Check(indicator="length", status="unjudged", rationale=cause))
+            checks.append(_unjudged("length", cause))
         return Finding(
             checks=checks,
             keywords=keywords,
@@ -137,7 +146,7 @@ class ByIndicators(Inspector):
         )
 
     def _record(self, task: str, steps: Sequence[Step], draft: Step) -> tuple[str, bool, bool]:
-        """The draft has first call on the budget. Also whether the history was cut, and the draft."""
+        """The run as text within the budget, whether its history was cut, and whether the draft was."""
         text = one_line(draft.as_text())
         if draft_cut := (size := estimated_tokens(text)) > self.budget:
             end = len(text) * self.budget // size // 2
@@ -150,7 +159,7 @@ class ByIndicators(Inspector):
         return f"{history}\n{len(shown)} {one_line(speaker_tag(draft.agent))}: {text}", history_cut, draft_cut
 
     def _keywords(self, situation: str, draft: Step) -> tuple[str, Usage]:
-        """If there are none, the draft's own words will do for a query."""
+        """The query for retrieval: the model's keywords, or else the draft's own words."""
         try:
             found, reply = self.model.fill(situation + _KEYWORDS, _Keywords, self.reply_tokens)
             usage = reply.usage
@@ -167,17 +176,13 @@ class ByIndicators(Inspector):
         try:
             opinion, reply = self.model.fill(situation + question, _Opinion, self.reply_tokens)
         except ModelFailure as failure:
-            return Check(indicator=indicator.name, status="unjudged", rationale=str(failure)), Usage(calls=1)
+            return _unjudged(indicator.name, str(failure)), Usage(calls=1)
         if opinion is None:
-            cause = (
-                f"the reply was cut at {self.reply_tokens} tokens"
-                if reply.cut
-                else "the reply could not be read"
-            )
-            return Check(indicator=indicator.name, status="unjudged", rationale=cause), reply.usage
+            cause = f"was cut at {self.reply_tokens} tokens" if reply.cut else "could not be read"
+            return _unjudged(indicator.name, f"the reply {cause}"), reply.usage
         if contradicts(opinion.rationale, opinion.flag):
             cause = f"{CONTRADICTS} of {str(opinion.flag).lower()}: {opinion.rationale.strip()}"
-            return Check(indicator=indicator.name, status="unjudged", rationale=cause), reply.usage
+            return _unjudged(indicator.name, cause), reply.usage
         status: Status = "flagged" if opinion.flag else "clear"
         rationale = opinion.rationale.strip() or (indicator.definition if opinion.flag else "")
         return Check(indicator=indicator.name, status=status, rationale=rationale), reply.usage
@@ -214,10 +219,6 @@ class Cascade(Inspector):
         if first.status == "clear" and (self.risk is None or (first.risk or 0) <= self.risk):
             return first
         second = self.confirm(briefing, steps, draft)
-        sums = {
-            key: getattr(first, key) + getattr(second, key)
-            for key in ("calls", "prompt_tokens", "generated_tokens")
-        }
         # Only checks that ran can overrule an alarm.
         standing = first.checks if first.status == "flagged" and second.status == "unjudged" else []
         changes = {
@@ -225,5 +226,8 @@ class Cascade(Inspector):
             "screen": first.checks[0],
             "checks": [*standing, *second.checks],
             "left_out": first.left_out or second.left_out,
+            "calls": first.calls + second.calls,
+            "prompt_tokens": first.prompt_tokens + second.prompt_tokens,
+            "generated_tokens": first.generated_tokens + second.generated_tokens,
         }
-        return second.model_copy(update=sums | changes)
+        return second.model_copy(update=changes)

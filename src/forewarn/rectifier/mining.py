@@ -1,4 +1,4 @@
-"""Indicators from failed runs. A teacher writes them, and each is compared with its nearest in the pool."""
+"""Mining indicators: a chat model (the teacher) writes them from failed runs, and marks the duplicates."""
 
 import time
 from collections import Counter
@@ -74,6 +74,12 @@ def _key(run: Run) -> str:
     return text_key(ascii((run.task, run.fault_step, [(step.agent, step.as_text()) for step in run.steps])))
 
 
+def _suspects(run: Run) -> list[int]:
+    if run.fault_step is not None:
+        return [run.fault_step]
+    return [index for index, outside in enumerate(run.input_steps()) if not outside]
+
+
 @dataclass
 class Miner:
     teacher: ChatModel
@@ -91,17 +97,13 @@ class Miner:
         progress, saved = Progress("mine", len(waiting)), time.monotonic()
         for start in range(0, len(waiting), _RUNS_AT_ONCE):
             batch = waiting[start : start + _RUNS_AT_ONCE]
-            steps = [(run, index) for run in batch for index in self._suspects(run)]
+            steps = [(run, index) for run in batch for index in _suspects(run)]
             lessons = self.teacher.each(self._learn, steps)
+            keyed = list(zip((_key(run) for run, _ in steps), lessons, strict=True))
             # Half a run would be mined twice when the rest is tried again.
-            unread = {_key(run) for (run, _), lesson in zip(steps, lessons, strict=True) if lesson is None}
+            unread = {key for key, lesson in keyed if lesson is None}
             self.counts.update({"steps read": len(steps) - lessons.count(None), UNREAD: len(unread)})
-            kept = [
-                item
-                for (run, _), lesson in zip(steps, lessons, strict=True)
-                if _key(run) not in unread
-                for item in lesson or ()
-            ]
+            kept = [item for key, lesson in keyed if key not in unread for item in lesson or ()]
             try:
                 self._admit(kept)
             except ModelFailure as failure:
@@ -112,12 +114,6 @@ class Miner:
                 save()
                 saved = time.monotonic()
         save()
-
-    @staticmethod
-    def _suspects(run: Run) -> list[int]:
-        if run.fault_step is not None:
-            return [run.fault_step]
-        return [index for index, outside in enumerate(run.input_steps()) if not outside]
 
     def _learn(self, suspect: tuple[Run, int]) -> list[Indicator] | None:
         run, index = suspect
@@ -155,10 +151,9 @@ class Miner:
             self.pool.add(indicator.model_copy(update={"duplicate_of": same and same.name}), vectors)
 
     def _same_as(self, new: Indicator, nearest: list[Indicator]) -> Indicator | None:
-        if copy := next(
-            (known for known in nearest if known.meaning.casefold() == new.meaning.casefold()), None
-        ):
-            return copy
+        for item in nearest:
+            if item.meaning.casefold() == new.meaning.casefold():
+                return item
         known = "\n".join(f"{number}. {_described(item)}" for number, item in enumerate(nearest, 1))
         form = create_model("Choice", __base__=(_Confirmed, choice_form("same_as", range(len(nearest) + 1))))
         choice = self._ask(_COMPARE.format(known=known, new=_described(new)), form)

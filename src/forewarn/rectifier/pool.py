@@ -30,7 +30,7 @@ class Contents(Versioned):
 
 
 class Pool:
-    """Start one with `create` or `load`. It makes its own embeddings, so they all come from one model."""
+    """Indicators that can be searched, all embedded by one model. Start one with `create` or `load`."""
 
     def __init__(self, contents: Contents, vectors: np.ndarray, embedder: Embedder | None = None) -> None:
         """`vectors` holds the triggers' embeddings, then the meanings'."""

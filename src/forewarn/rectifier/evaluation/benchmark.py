@@ -1,4 +1,4 @@
-"""The same tasks and seeds under each kind of gate."""
+"""Compares kinds of gate, called arms, by running the same tasks and seeds under each."""
 
 import random
 from collections import Counter
@@ -20,14 +20,14 @@ from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Gate, Pool
 from forewarn.rectifier.blind import BlindGate
 from forewarn.rectifier.evaluation.scores import activity, compared, paired, report_cut, report_unjudged
-from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector
+from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector, nearest_in
 from forewarn.rectifier.practice import gated_run
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.teams.practice import Fault, practice_team
 
 Play = Callable[[Gate | None, str], list[Run]]
-"""Every task under one gate, or none. It also takes the arm's name."""
+"""Runs every task under one gate, or none. It also takes the arm's name."""
 
 MOST_RETRIES = 4
 _ALWAYS_POSSIBLE = ("retries", "votes")
@@ -48,12 +48,12 @@ SIMULATED = (
 
 
 class PracticeTasks:
-    """Every second task of each domain gets one fault that would spoil it."""
+    """A `Play` on the practice teams. Every second task of a domain gets a fault that would make it fail."""
 
-    def __init__(self, count: int, seed: int, at_once: ChatModel | None = None) -> None:
+    def __init__(self, count: int, seed: int, checker: ChatModel | None = None) -> None:
         """With a checking model on a server, several tasks are played at a time."""
         self._tasks: list[tuple[str, str, Fault | None]] = []
-        self._seed, self._at_once = seed, at_once
+        self._seed, self._checker = seed, checker
         seen = Counter[str]()
         # The recipes draw their tasks from seeds of 0 and above.
         for team, task in islice(practice_tasks(-1 - seed), count):
@@ -67,13 +67,13 @@ class PracticeTasks:
             team = practice_team(domain)
             return gated_run(team, task, gate, fault, self._seed) if gate else team.run(task, fault)
 
-        if self._at_once:
-            return self._at_once.each(play, self._tasks, arm)
+        if self._checker:
+            return self._checker.each(play, self._tasks, arm)
         return [play(item) for item in tracked(self._tasks, arm)]
 
 
 class _Remembered(Inspector):
-    """Arms meet the same drafts. A remembered finding still counts its calls and tokens."""
+    """Caches findings, since arms see the same drafts. A cached one still counts its calls and tokens."""
 
     def __init__(self, inspect: Inspector) -> None:
         self._inspect, self._findings = inspect, dict[str, Finding]()
@@ -116,7 +116,8 @@ class Comparison:
         if not inspectors:
             raise InputError("there is no gate to test; give an auditor as --model, a --checker, or both")
         main = next(iter(inspectors))
-        if missing := set(chosen) - {*inspectors, *_ALWAYS_POSSIBLE}:
+        absent = [arm for arm in ARMS if arm not in (*inspectors, *_ALWAYS_POSSIBLE)]
+        if missing := set(chosen).intersection(absent):
             raise InputError(f"the arm {min(missing)} {self._needs(min(missing))}")
         gates = {
             name: Gate(inspect, retries=self.retries)
@@ -137,10 +138,9 @@ class Comparison:
             BlindGate(activity(runs[main]).get("retry_depth", 0), self.seed), "blind_retry"
         )
         if has_solvers and "votes" in (chosen or ARMS):
-            for name, auditor in (
-                {"majority_vote": None} | ({"risk_vote": self.auditor} if self.auditor else {})
-            ).items():
-                runs[name] = [_voted(run, auditor) for run in runs["ungated"]]
+            runs["majority_vote"] = [_voted(run, None) for run in runs["ungated"]]
+            if self.auditor:
+                runs["risk_vote"] = [_voted(run, self.auditor) for run in runs["ungated"]]
         arms = {name: compared(own, runs["ungated"]) for name, own in runs.items()}
         simulated = (runs["ungated"][0].source or "").startswith("simulated")
         for arm in arms.values() if simulated else ():
@@ -158,7 +158,7 @@ class Comparison:
             "tasks": len(runs["ungated"]),
             "simulated": simulated,
             "arms": arms,
-            "notes": [SIMULATED] * simulated + self._absent(inspectors),
+            "notes": [SIMULATED] * simulated + [f"Not run: {arm} {self._needs(arm)}." for arm in absent],
         }
         if out:
             files = {out / f"{name}.jsonl": map(as_line, own) for name, own in runs.items()}
@@ -175,36 +175,22 @@ class Comparison:
             return found
         distinct = [item for item in pool.indicators if not item.duplicate_of]
 
-        def retrieving(duplicates: bool) -> Inspector:
-            return replace(
-                checker,
-                retrieve=lambda query: [item for item, _ in pool.search(query, self.top_k, duplicates)],
-            )
-
         def at_random(query: str) -> list[Any]:
             return random.Random(f"{self.seed}/{query!a}").sample(distinct, min(self.top_k, len(distinct)))
 
-        found["indicators"] = _Remembered(retrieving(duplicates=False))
+        found["indicators"] = _Remembered(replace(checker, retrieve=nearest_in(pool, self.top_k)))
         if self.auditor:
             found["cascade"] = Cascade(found["auditor"], found["indicators"], self.screen_risk)
         found["general_check"] = _Remembered(checker)
         found["random_indicators"] = _Remembered(replace(checker, retrieve=at_random))
         if len(distinct) < len(pool.indicators):
-            found["without_deduplication"] = _Remembered(retrieving(duplicates=True))
+            with_duplicates = nearest_in(pool, self.top_k, duplicates=True)
+            found["without_deduplication"] = _Remembered(replace(checker, retrieve=with_duplicates))
         return found
 
     def _needs(self, arm: str) -> str:
         if arm != "auditor" and not self.checker:
             return "needs --checker"
-        return (
-            "needs a mined --pool that holds duplicates"
-            if arm == "without_deduplication"
-            else "needs --model"
-        )
-
-    def _absent(self, inspectors: dict[str, Inspector]) -> list[str]:
-        return [
-            f"Not run: {arm} {self._needs(arm)}."
-            for arm in ARMS
-            if arm not in (*inspectors, *_ALWAYS_POSSIBLE)
-        ]
+        if arm == "without_deduplication":
+            return "needs a mined --pool that holds duplicates"
+        return "needs --model"

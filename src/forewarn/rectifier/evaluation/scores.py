@@ -18,7 +18,7 @@ def paired(runs: Sequence[Run], others: Sequence[Run]) -> dict[str, Any]:
 
 
 def activity(runs: Sequence[Run]) -> dict[str, Any]:
-    """A message is a first draft with its retries."""
+    """The gate's costs and decisions, counted by message. A message is a first draft with its retries."""
     attempts = [attempt for run in runs for attempt in attempts_of(run)]
     if not (last := [attempt for attempt in attempts if attempt.outcome != "retry"]):
         return {"messages": 0}
