@@ -67,15 +67,15 @@ def learn(
 
 
 def enough_runs(runs: Iterable[Run]) -> list[Run]:
-    """Time and memory grow with the runs, so of very many a sample serves."""
+    """A sample of about `MOST_RUNS` at most, since time and memory grow with the runs."""
     unknown, nothing = list[Run](), Run(id="unknown", task="", steps=[])
 
     def known() -> Iterator[Run]:
         for run in runs:
-            if run.steps and (run.succeeded or has_failed(run)):
+            if _is_usable(run):
                 yield run
             else:
-                # It is only counted.
+                # An empty stand-in, since these runs are only counted.
                 unknown.append(nothing)
 
     kept, count = sampled_tasks(known(), MOST_RUNS)
@@ -102,7 +102,7 @@ def held_out_split(
     runs: Sequence[Run], far: float, model: Auditor | None = None
 ) -> tuple[list[Run], list[Run]]:
     """A fifth of the tasks is for the test, or as many of those as training can spare."""
-    usable = [labelled_by_outcome(run) for run in runs if run.steps and (run.succeeded or has_failed(run))]
+    usable = [labelled_by_outcome(run) for run in runs if _is_usable(run)]
     splits = split_runs(usable, {"test": DEFAULT_SHARES["test"]})
     train = [run for name in ("train", "validation", "calibration") for run in splits[name]]
     needs = {"successful": tasks_needed(far, "expected"), "failed": FAILED_TASKS_NEEDED}
@@ -131,9 +131,13 @@ def held_out_split(
 
 
 def _tasks_seen(model: Auditor | None, runs: Sequence[Run]) -> set[str]:
-    """One run that the model trained on gives its whole task away."""
+    """The tasks of which the model trained on at least one run."""
     trained = set(model.settings.training_tasks if model else ())
     return {run.task_key for run in runs if run.task_hash in trained}
+
+
+def _is_usable(run: Run) -> bool:
+    return bool(run.steps) and (run.succeeded or has_failed(run))
 
 
 def _kind(run: Run) -> str:
@@ -165,7 +169,7 @@ def _refuse_too_few(runs: Sequence[Run], needs: dict[str, int], far: float, unkn
 
 
 def _report_writes(runs: Sequence[Run], listed: Collection[str] | None) -> None:
-    """A wrong guess weakens the auditor in silence, so the guess is shown."""
+    """Logs which tools are taken to write, since a wrong guess weakens the auditor without any error."""
     called, known, names_given = dict[str, bool](), set[str](), ListedWrites(listed)
     for run in runs:
         names_given.see(run)

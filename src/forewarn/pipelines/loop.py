@@ -39,9 +39,9 @@ _CHANGED = "The team's code changed after it was recorded, so the gate may get c
 
 @dataclass(frozen=True)
 class Loop:
-    """`recipe.model` is the auditor to start from. Only `debugger`'s settings are used, not its auditor.
+    """The job of `forewarn loop`. Only `debugger`'s settings are used, not its auditor.
 
-    If it is a learned auditor, or empty, the rounds fit the learned scorer and train no language model.
+    It starts from the auditor `recipe.model`. If that is learned, or empty, no language model is trained.
     """
 
     team: Replayable
@@ -53,12 +53,9 @@ class Loop:
 
     @cached_property
     def is_learned(self) -> bool:
-        settings = (
-            read_settings(self.recipe.model)
-            if self.recipe.model and Path(self.recipe.model).is_dir()
-            else None
-        )
-        return not self.recipe.model or (settings is not None and settings.scorer == LEARNED)
+        model = self.recipe.model
+        settings = read_settings(model) if model and Path(model).is_dir() else None
+        return not model or (settings is not None and settings.scorer == LEARNED)
 
     def run(self, tasks: Sequence[Task], rounds: int, resume: bool = False) -> dict[str, Any]:
         run_folder.refuse_if_used(self.out, resume)
@@ -74,7 +71,7 @@ class Loop:
                 raise InputError("the loop calibrates its auditor, so it needs format=stream")
             stage_format(self.recipe, self.recipe.model)
             hashes |= run_folder.starting_hashes(self.recipe.model)
-        test, calibration, *by_round = self._dealt(tasks, rounds)
+        test, calibration, *by_round = self._split_tasks(tasks, rounds)
         with exclusive_folder(self.out):
             run_folder.claim(self.out, config, hashes)
             return self._rounds(test, calibration, by_round)
@@ -87,7 +84,7 @@ class Loop:
     def _promise(self) -> Promise:
         return "expected" if self.is_learned else "bound"
 
-    def _dealt(self, tasks: Sequence[Task], rounds: int) -> list[list[Task]]:
+    def _split_tasks(self, tasks: Sequence[Task], rounds: int) -> list[list[Task]]:
         """The tasks of the test, of calibration and of each round. No two share a task's text."""
         by_id = {task.id: task for task in tasks}
         stubs = [Run(id=task.id, task=self.team.opening(task.task)[0], steps=[]) for task in tasks]
@@ -142,24 +139,24 @@ class Loop:
                     splits["train"] += training_runs(runs, found)
                     auditor, scores = self._retrained(auditor, splits, folder)
             log.info(f"Round {number}: the test tasks behind the gate")
-            runs = self._gated(test, Gate("auditor", auditor=auditor), folder / "gated.jsonl")
+            gate = Gate("auditor", auditor=auditor)
+            runs = gated(self.team, test, gate, folder / "gated.jsonl", self.debugger.at_once)
             report_unjudged(runs, folder.name)
             labels = sum(run.fault_step is not None for run in splits["train"])
             row = {"round": number, "auditor": auditor.name, "failures": failures, "labels": labels}
-            results["rounds"].append(row | _round_scores(scores, runs, splits["test"]))
+            row |= {key: scores[key] for key in ("on_time_f1", "exact_f1", "far")}
+            row["rivals_on_time_f1"] = {name: rival["on_time_f1"] for name, rival in scores["rivals"].items()}
+            results["rounds"].append(row | _arm_scores(runs, splits["test"]))
             results["notes"] = notes + scores["notes"]
             write_json(self.out / RESULTS_FILE, results | {"finished": False})
         # Only the last round is a candidate, since the test must not choose among them.
         log.info("The test tasks with as many retries, at random")
         rival = BlindGate(activity(runs).get("retry_depth", 0), self.recipe.seed)
-        blind = self._gated(test, rival, folder / "blind-retry.jsonl")
+        blind = gated(self.team, test, rival, folder / "blind-retry.jsonl", self.debugger.at_once)
         results["blind_retry"] = _arm_scores(blind, splits["test"])
         results["recommendation"] = recommendation(auditor.name, runs, splits["test"], blind)
         write_json(self.out / RESULTS_FILE, results := results | {"finished": True})
         return results
-
-    def _gated(self, tasks: Sequence[Task], gate: Gate, path: Path) -> list[Run]:
-        return gated(self.team, tasks, gate, path, self.debugger.at_once)
 
     def _learned(self, runs: Sequence[Run], earlier: Auditor | None, splits: Splits, folder: Path) -> Auditor:
         """The same runs train and calibrate it, and its rivals."""
@@ -255,14 +252,6 @@ def recommendation(
         "reason": reason,
         "against_ungated": changes["no gate"],
         "against_blind_retry": changes["blind retries"],
-    }
-
-
-def _round_scores(scores: Scores, runs: Sequence[Run], ungated: Sequence[Run]) -> dict[str, Any]:
-    return {
-        **{key: scores[key] for key in ("on_time_f1", "exact_f1", "far")},
-        "rivals_on_time_f1": {name: rival["on_time_f1"] for name, rival in scores["rivals"].items()},
-        **_arm_scores(runs, ungated),
     }
 
 

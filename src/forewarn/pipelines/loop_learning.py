@@ -28,7 +28,7 @@ def usable_runs(runs: Sequence[Run]) -> list[Run]:
 
 
 def learned_auditor(runs: Sequence[Run], far: float, folder: Path, earlier: Auditor | None) -> Auditor:
-    """With the `earlier` one's rules and list of writes. One that `folder` holds is not fitted again."""
+    """Fits an auditor with the `earlier` one's rules and list of writes, unless `folder` holds one."""
     if not (folder / SETTINGS_FILE).is_file():
         if (failed := len({run.task_key for run in runs if not run.succeeded})) < FAILED_TASKS_NEEDED:
             raise InputError(

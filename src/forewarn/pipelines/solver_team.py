@@ -77,8 +77,8 @@ def _first_proposals(run: Run) -> dict[str, str]:
     return first
 
 
-class _Meeting:
-    """One start on one problem. A failure is kept for its end, since AutoGen would turn it into text."""
+class _Discussion:
+    """The model calls of one try at a problem. A failure is stored, since AutoGen would turn it into text."""
 
     def __init__(self, model: ChatModel, max_tokens: int, seed: str) -> None:
         self.usage, self.cut_replies = Usage(), 0
@@ -160,8 +160,9 @@ class SolverTeam:
         return runs
 
     def _start(self, problem: Problem, gate: Gate | None, restart: int) -> Run:
-        meeting = _Meeting(self.model, self.max_tokens, f"{self.seed}/{problem.id}/{restart}")
-        team, ending = self._team(meeting, _ENDINGS[problem.kind]), _ENDINGS[problem.kind]
+        discussion = _Discussion(self.model, self.max_tokens, f"{self.seed}/{problem.id}/{restart}")
+        ending = _ENDINGS[problem.kind]
+        team = self._team(discussion, ending)
         monitor, said = gate and Monitor(gate=gate, timeout=_NO_DEADLINE), list[Step]()
 
         async def discuss() -> None:
@@ -175,23 +176,23 @@ class SolverTeam:
         with suppress(TooFewSurvived):
             asyncio.run(discuss())
         meta = {"ended": "finished"} | (monitor.runs[-1].meta if monitor else {})
-        if meta["ended"] != TOO_FEW and not meeting.failure:
+        if meta["ended"] != TOO_FEW and not discussion.failure:
             heard = [UserMessage(content=step.content, source=step.agent) for step in said]
             opening = [
                 SystemMessage(content=f"{_DECIDE} {ending}"),
                 UserMessage(content=problem.text, source="user"),
             ]
-            said.append(Step(agent=DECIDER, content=meeting.say(DECIDER, [*opening, *heard])))
-        if meeting.failure:
-            if not isinstance(meeting.failure, ContextOverflow):
-                raise meeting.failure
-            meta |= {"ended": "error", "error": str(meeting.failure)}
-        usage = meeting.usage
+            said.append(Step(agent=DECIDER, content=discussion.say(DECIDER, [*opening, *heard])))
+        if discussion.failure:
+            if not isinstance(discussion.failure, ContextOverflow):
+                raise discussion.failure
+            meta |= {"ended": "error", "error": str(discussion.failure)}
+        usage = discussion.usage
         meta["team"] = {
             "calls": usage.calls,
             "prompt_tokens": usage.prompt_tokens,
             "generated_tokens": usage.generated_tokens,
-            "cut_replies": meeting.cut_replies,
+            "cut_replies": discussion.cut_replies,
         }
         return Run(
             id=problem.id,
@@ -203,20 +204,19 @@ class SolverTeam:
             meta={key: value for key, value in meta.items() if key != "auditor"},
         )
 
-    def _team(self, meeting: _Meeting, ending: str) -> Any:
-        names, spoke = list(ROLES)[: self.solvers], [""]
+    def _team(self, discussion: _Discussion, ending: str) -> Any:
+        names, last_speaker = list(ROLES)[: self.solvers], ""
 
         def select(messages: Sequence[Any]) -> str:
-            spoke[0] = meeting.select(messages[0].content, candidates())
-            return spoke[0]
-
-        def candidates(*_: Any) -> list[str]:
-            return [name for name in names if name != spoke[0]]
+            nonlocal last_speaker
+            others = [name for name in names if name != last_speaker]
+            last_speaker = discussion.select(messages[0].content, others)
+            return last_speaker
 
         agents = [
             AssistantAgent(
                 name,
-                _Client(lambda messages, name=name: meeting.say(name, messages)),
+                _Client(lambda messages, name=name: discussion.say(name, messages)),
                 description=ROLES[name],
                 system_message=f"You are the {name} in a team. {ROLES[name]} {ending}",
             )
@@ -227,5 +227,5 @@ class SolverTeam:
             _Client(select),
             max_turns=self.turns,
             selector_prompt=_SELECT,
-            termination_condition=FunctionalTermination(lambda _: meeting.failure is not None),
+            termination_condition=FunctionalTermination(lambda _: discussion.failure is not None),
         )
