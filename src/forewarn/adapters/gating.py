@@ -141,20 +141,14 @@ class GatedRecording(Recording):
 
     def halt(self, rejected: Rejected) -> Exception:
         """What to raise when the team cannot go on without the message."""
-        verdict = _verdict_on(rejected.attempt)
-        self.stopped = (
-            TooFewSurvived(self._as_run()) if self._silenced() else TeamStopped(verdict, self._as_run())
-        )
+        verdict, run = _verdict_on(rejected.attempt), self._as_run()
+        self.stopped = TooFewSurvived(run) if self._silenced() else TeamStopped(verdict, run)
         return self.stopped
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None and not self.stopped and not self.paused and self._silenced():
             self.stopped = TooFewSurvived(self._as_run())
         super().__exit__(kind, error, trace)
-
-    def _refuse_if_stopped(self) -> None:
-        if self.stopped:
-            raise self.stopped
 
     def _silenced(self) -> bool:
         return too_few_survived(self.attempts, self._gate.min_messages)
@@ -192,9 +186,8 @@ class GatedRecording(Recording):
         if attempt.status != "flagged" or not (handler := self._monitor.handler):
             return self._monitor.enforcement.action(attempt.status)
         run = self._as_run()
-        return handler(
-            Alarm(_verdict_on(attempt), run.model_copy(update={"steps": [*run.steps, attempt.step]}))
-        )
+        run.steps.append(attempt.step)
+        return handler(Alarm(_verdict_on(attempt), run))
 
     def _settle(self, attempt: Attempt, draft: Any, decision: Any) -> str | None:
         """The feedback for a retry, or None if the draft may be sent."""
@@ -211,9 +204,9 @@ class GatedRecording(Recording):
 
     def _as_run(self, size: int | None = None) -> Run:
         run = super()._as_run(size)
-        run.meta |= as_meta(self.attempts) | (
-            {"ended": TOO_FEW} if isinstance(self.stopped, TooFewSurvived) else {}
-        )
+        run.meta |= as_meta(self.attempts)
+        if isinstance(self.stopped, TooFewSurvived):
+            run.meta["ended"] = TOO_FEW
         return run
 
 

@@ -63,11 +63,8 @@ class Monitor:
     ) -> None:
         if (auditor is not None and gate is not None) or not isinstance(gate, Gate | None):
             raise InputError("give either an auditor or gate=Gate(...), which may hold an auditor of its own")
-        if (
-            auditor is None
-            and gate is None
-            and not (record and (on_alarm, on_unjudged) == ("log", "continue"))
-        ):
+        only_records = record and (on_alarm, on_unjudged) == ("log", "continue")
+        if auditor is None and gate is None and not only_records:
             raise InputError("give either an auditor or gate=Gate(...), or only record=FILE to collect runs")
         self.enforcement = Enforcement(
             not callable(on_alarm) and blocks("on_alarm", on_alarm, "log", "stop"),
@@ -112,11 +109,11 @@ class Monitor:
         tools: GivenTools | None = None,
     ) -> Recording:
         """Start a run. `history` is what was said before now: the auditor reads it and does not judge it."""
-        recording = (
-            GatedRecording(self, self.gate, task, history, source, system=system, tools=tools)
-            if self.gate and not self.shadow
-            else Recording(self, task, history, source, system=system, tools=tools)
-        )
+        recording: Recording
+        if self.gate and not self.shadow:
+            recording = GatedRecording(self, self.gate, task, history, source, system=system, tools=tools)
+        else:
+            recording = Recording(self, task, history, source, system=system, tools=tools)
         with self._lock:
             self._open.add(recording)
         return recording
@@ -170,9 +167,7 @@ def check_monitor(monitor: object) -> None:
         raise InputError(f"expected a Monitor, not a {type(monitor).__name__}; write Monitor(auditor)")
 
 
+@atexit.register
 def _close_all() -> None:
     for monitor in list(_monitors):
         monitor._close()
-
-
-atexit.register(_close_all)

@@ -218,10 +218,13 @@ class Recording:
     def _delivered_before(self, end: int) -> list[int]:
         return [index for index in range(end) if "delivered" not in self._notes.get(index, ())]
 
+    def _refuse_if_stopped(self) -> None:
+        if self.stopped:
+            raise self.stopped
+
     def _add(self, step: GivenStep) -> int:
         with self._lock:
-            if self.stopped:
-                raise self.stopped
+            self._refuse_if_stopped()
             self._steps.append(as_step(step, len(self._steps)))
             index = len(self._steps) - 1
             if self._monitor.auditor is None:

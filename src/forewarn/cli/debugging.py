@@ -35,7 +35,7 @@ from forewarn.debugger.job import (
     debug_cases,
     failed_cases,
     load_team,
-    read_cases,
+    stream_cases,
 )
 from forewarn.models.chat import ChatModel
 
@@ -98,14 +98,10 @@ def _own_edits(
     if step >= len(steps := cases[0].run.steps):
         raise InputError(f"there is no step {step}: the run has {len(steps)} steps")
     if replace is None:
+        if instruction is None:
+            return [Edit(step=step, kind="redo")]
         with located("--instruction"):
-            return [
-                Edit(
-                    step=step,
-                    kind="redo" if instruction is None else "instruction",
-                    instruction=instruction or "",
-                )
-            ]
+            return [Edit(step=step, kind="instruction", instruction=instruction)]
     if (message := with_text(steps[step], replace)) is None:
         raise InputError(
             f"step {step} calls a tool, so --replace takes one call's arguments as a JSON object"
@@ -129,7 +125,7 @@ def debug(
 ) -> None:
     """Find a failed run's decisive step by editing it and replaying. The same command resumes."""
     refuse_overwrite([out / RESULTS_FILE, out / LABELS_FILE], sources)
-    cases = failed_cases(read_cases(sources, file_format), run or ())[:limit]
+    cases = failed_cases(list(stream_cases(sources, file_format)), run or ())[:limit]
     edits = _own_edits(cases, step, instruction, replace)
     replayable, debugger = load_team(team) if team else None, choice.load()
     settings = f"{choice} {team} {debugger.auditor and as_auditor(debugger.auditor).version}"
@@ -184,11 +180,8 @@ def evaluate_debugger(
         print_json(scores)
         return
     for name, value in scores.items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{key} {item}" for key, item in value.items())
         if name not in ("notes", "simulated"):
-            parts = (
-                ", ".join(f"{key} {item}" for key, item in value.items())
-                if isinstance(value, dict)
-                else value
-            )
-            print(f"{name}: {parts}".replace("_", " ").replace("'", ""))
+            print(f"{name}: {value}".replace("_", " ").replace("'", ""))
     print(*scores["notes"], sep="\n")

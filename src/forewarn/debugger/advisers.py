@@ -7,8 +7,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
-from forewarn.auditor import Auditor
-from forewarn.auditor.ranking import ranked
 from forewarn.base.files.records import unpacked
 from forewarn.debugger.results import Edit, Hypothesis
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
@@ -87,12 +85,6 @@ def _trial_starts(run: Run, plans: Iterable[int]) -> list[int]:
     return starts
 
 
-def riskiest_steps(auditor: Auditor | None, run: Run, count: int) -> tuple[list[Hypothesis], str | None]:
-    """In the scan's order. And why steps were unjudged, if any were."""
-    likeliest, failure = ranked(run, auditor)
-    return [Hypothesis(**vars(suspect)) for suspect in likeliest[:count]], failure
-
-
 def with_text(step: Step, text: str) -> Step | None:
     """For a step that is one tool call, the text is its arguments."""
     if not step.tool_calls:
@@ -109,8 +101,8 @@ class Adviser:
 
     model: ChatModel
     spend: Callable[[], bool]
-    budget: int = 6000
-    reply_tokens: int = 1024
+    run_tokens: int
+    reply_tokens: int
     notes: list[str] = field(default_factory=list)
 
     def trials(self, run: Run) -> list[int] | None:
@@ -144,9 +136,8 @@ class Adviser:
         return Edit(step=index, kind="instruction", instruction=found.text)
 
     def milestones(self, run: Run) -> list[str]:
-        found = self._ask(
-            "milestones", _MILESTONES.format(task=one_line(run.task)[: 4 * self.budget]), _Milestones
-        )
+        question = _MILESTONES.format(task=one_line(run.task)[: 4 * self.run_tokens])
+        found = self._ask("milestones", question, _Milestones)
         return list(dict.fromkeys(filter(str.strip, found.milestones)))[:MOST_MILESTONES] if found else []
 
     def reached(self, run: Run, milestones: Sequence[str]) -> int | None:
@@ -167,7 +158,7 @@ class Adviser:
         return None if found is None else found.lacked
 
     def _record(self, run: Run, step_count: int | None = None) -> str:
-        return _RECORD.format(note=RECORD_NOTE, run=rendered(run, self.budget, step_count))
+        return _RECORD.format(note=RECORD_NOTE, run=rendered(run, self.run_tokens, step_count))
 
     def _ask(self, what: str, prompt: str, form: type[Form]) -> Form | None:
         found, cause = None, "the budget of calls was spent"

@@ -52,11 +52,11 @@ def label_from(run: Run, experiment: Experiment, verified: bool = True) -> Label
         "agent": step.agent,
         "origin": "replay",
         "labelled_by": "the debugger, replay-verified" if verified else "the debugger, as a guess",
+        "reason": _difference(step.agent, step.as_text(), repaired_text(experiment)),
+        "verified": verified,
+        "p_value": experiment.p_value,
     }
-    reason = _difference(step.agent, step.as_text(), repaired_text(experiment))
-    return Label.model_validate(
-        fields | {"reason": reason, "verified": verified, "p_value": experiment.p_value}
-    )
+    return Label.model_validate(fields)
 
 
 def _difference(agent: str, wrong: str, right: str) -> str:

@@ -1,6 +1,5 @@
 """A run's checkpoints: a head, and a file for each entry of its tape. Those before a step restore it."""
 
-import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -34,13 +33,8 @@ class Checkpoints:
 
     @property
     def run(self) -> Run:
-        return self.head.run.model_copy(
-            update={"steps": [step for entry in self.entries for step in entry.steps]}
-        )
-
-
-def is_masked(text: str) -> bool:
-    return re.search(r"\[SECRET_\d+\]", text) is not None
+        steps = [step for entry in self.entries for step in entry.steps]
+        return self.head.run.model_copy(update={"steps": steps})
 
 
 class CheckpointWriter:
@@ -61,10 +55,9 @@ class CheckpointWriter:
         call = fields.pop("call")
         masked = Entry(**fields, channel=tool_channel(*call) if call else entry.channel)
         change = difference(self._latest.get(masked.author), masked.value)
+        stored = masked.model_copy(update={"value": change})
         try:
-            write_models(
-                self._folder / f"{self._count:06}.json", [masked.model_copy(update={"value": change})]
-            )
+            write_models(self._folder / f"{self._count:06}.json", [stored])
         except OSError:
             self.failed = True
             raise
@@ -74,9 +67,8 @@ class CheckpointWriter:
         self._write_head(head.model_copy(update={"entries": self._count}))
 
     def _write_head(self, head: Head) -> None:
-        write_models(
-            self._folder / HEAD_FILE, [Head.model_validate(self._redactor.masked(head.model_dump()))]
-        )
+        masked = Head.model_validate(self._redactor.masked(head.model_dump()))
+        write_models(self._folder / HEAD_FILE, [masked])
 
 
 def checkpoint_folders(path: Path) -> list[Path]:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from forewarn.auditor.auditor import Auditable, as_auditor
+from forewarn.auditor.ranking import ranked
 from forewarn.base.errors import InputError
-from forewarn.debugger.advisers import Adviser, announced_trials, riskiest_steps
+from forewarn.debugger.advisers import Adviser, announced_trials
 from forewarn.debugger.blame import label_from, may_start_here, starts_here
 from forewarn.debugger.checkpoints import Checkpoints
-from forewarn.debugger.experiments import Bench, Budget
+from forewarn.debugger.experiments import Budget, EditTester
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.results import Edit, Experiment, Hypothesis, Investigation
 from forewarn.debugger.verdicts import successes
@@ -53,23 +54,22 @@ class Debugger:
         found, adviser = self._suspect(run, budget, edits)
         with ThreadPoolExecutor(self.at_once) as replays, ThreadPoolExecutor(self.at_once) as trials:
             try:
-                bench = Bench(team, checkpoints, budget, replays, adviser, str(self.seed))
+                tester = EditTester(team, checkpoints, budget, replays, adviser, str(self.seed))
 
                 def examine(hypothesis: Hypothesis) -> list[Experiment]:
                     if own := [pair for pair in enumerate(edits) if pair[1].step == hypothesis.step]:
-                        return [bench.impossible(edit) or bench.test(edit, number) for number, edit in own]
-                    return self._experiments(bench, self._first_edit(run, hypothesis, adviser))
+                        return [tester.impossible(edit) or tester.test(edit, number) for number, edit in own]
+                    return self._experiments(tester, self._first_edit(run, hypothesis, adviser))
 
-                for hypothesis, experiments in zip(
-                    found.hypotheses, trials.map(examine, found.hypotheses), strict=True
-                ):
+                examined = trials.map(examine, found.hypotheses)
+                for hypothesis, experiments in zip(found.hypotheses, examined, strict=True):
                     hypothesis.experiments = experiments
-                _conclude(found, bench)
+                _conclude(found, tester)
             except BaseException:
                 # The replays in progress then stop at their next call.
                 budget.limit = 0
                 raise
-        found.replayed, found.milestones = True, bench.milestones
+        found.replayed, found.milestones = True, tester.milestones
         return _closed(found, budget, adviser)
 
     def _suspect(
@@ -83,31 +83,28 @@ class Debugger:
         adviser = Adviser(self.model, budget.take, *limits) if self.model else None
         trials, notes = (adviser and not edits and adviser.trials(run)) or announced_trials(run), []
         if edits:
-            hypotheses = [
-                Hypothesis(step=step, agent=run.steps[step].agent)
-                for step in dict.fromkeys(edit.step for edit in edits)
-            ]
+            edited = dict.fromkeys(edit.step for edit in edits)
+            hypotheses = [Hypothesis(step=step, agent=run.steps[step].agent) for step in edited]
         elif adviser and not self.auditor:
             spans = pairwise([*trials, len(run.steps)])
-            hypotheses = [found for first, end in spans if (found := adviser.hypothesis(run, first, end))]
+            hypotheses = [named for first, end in spans if (named := adviser.hypothesis(run, first, end))]
         else:
-            auditor = as_auditor(self.auditor) if self.auditor else None
-            hypotheses, failure = riskiest_steps(auditor, run, self.top)
+            suspects, failure = ranked(run, as_auditor(self.auditor) if self.auditor else None)
+            hypotheses = [Hypothesis(**vars(suspect)) for suspect in suspects[: self.top]]
             notes += [f"Some steps are unjudged: {failure}."] if failure else []
         for hypothesis in hypotheses:
             hypothesis.trial = bisect_right(trials, hypothesis.step) - 1
-        return Investigation(
-            run=run, trials=trials, hypotheses=hypotheses, replayed=False, notes=notes
-        ), adviser
+        found = Investigation(run=run, trials=trials, hypotheses=hypotheses, replayed=False, notes=notes)
+        return found, adviser
 
     @staticmethod
     def _first_edit(run: Run, hypothesis: Hypothesis, adviser: Adviser | None) -> Edit:
         return (adviser and adviser.edit(run, hypothesis)) or Edit(step=hypothesis.step, kind="redo")
 
     @staticmethod
-    def _experiments(bench: Bench, edit: Edit) -> list[Experiment]:
+    def _experiments(tester: EditTester, edit: Edit) -> list[Experiment]:
         """An agent may get a step right only now and then. That message is then tested afresh."""
-        first, original = bench.test(edit), bench.run.steps[edit.step].as_text()
+        first, original = tester.test(edit), tester.run.steps[edit.step].as_text()
         better = [
             branch.steps[0]
             for branch in first.branches
@@ -115,19 +112,17 @@ class Debugger:
         ]
         if first.confirmed or edit.message or not better:
             return [first]
-        return [first, bench.test(Edit(step=edit.step, kind="replace", message=better[0]), 1)]
+        return [first, tester.test(Edit(step=edit.step, kind="replace", message=better[0]), 1)]
 
 
 def _closed(found: Investigation, budget: Budget, adviser: Adviser | None) -> Investigation:
     spent = [f"The budget of {budget.limit} {RAN_OUT}"] * budget.exceeded
-    found.calls, found.notes = (
-        budget.spent,
-        list(dict.fromkeys([*found.notes, *(adviser.notes if adviser else ()), *spent])),
-    )
+    found.calls = budget.spent
+    found.notes = list(dict.fromkeys([*found.notes, *(adviser.notes if adviser else ()), *spent]))
     return found
 
 
-def _conclude(found: Investigation, bench: Bench) -> None:
+def _conclude(found: Investigation, tester: EditTester) -> None:
     """The earliest repair is the label, if the run was still sound before it."""
     tried = [experiment for hypothesis in found.hypotheses for experiment in hypothesis.experiments]
     if not (confirmed := [experiment for experiment in tried if experiment.confirmed]):
@@ -138,7 +133,7 @@ def _conclude(found: Investigation, bench: Bench) -> None:
     if (
         any(successes(item.branches) for item in redone)
         or starts_here(found.run, earliest)
-        or bench.recovers_unaided(step)
+        or tester.recovers_unaided(step)
     ):
         found.label = label_from(found.run, earliest)
     else:

@@ -1,5 +1,6 @@
 """Testing edits of one run against its control."""
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from forewarn.debugger.advisers import Adviser
-from forewarn.debugger.checkpoints import Checkpoints, is_masked
+from forewarn.debugger.checkpoints import Checkpoints
 from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.results import Branch, Edit, Experiment
 from forewarn.debugger.tape import ReplayStopped
@@ -23,6 +24,7 @@ from forewarn.debugger.verdicts import (
 )
 from forewarn.runs import Run
 
+_MASK = re.compile(r"\[SECRET_\d+\]")
 _TRIED = "the edit was only tried"
 
 
@@ -43,13 +45,13 @@ class Budget:
 
 
 @dataclass
-class Bench:
+class EditTester:
     team: Replayable
     checkpoints: Checkpoints
     budget: Budget
     threads: Executor
-    adviser: Adviser | None = None
-    seed: str = "0"
+    adviser: Adviser | None
+    seed: str
     milestones: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -123,7 +125,7 @@ class Bench:
 
     def _is_masked(self, edit: Edit) -> bool:
         """The control would then keep a mask in place of the original, and fail for that alone."""
-        return is_masked(self.run.steps[edit.step].as_text())
+        return _MASK.search(self.run.steps[edit.step].as_text()) is not None
 
     def _whole(self, branch: Branch, edit: Edit) -> Run:
         return self.run.model_copy(update={"steps": [*self.run.steps[: edit.step], *branch.steps]})
@@ -132,10 +134,8 @@ class Bench:
         if branch.outcome == "stopped":
             return
         run = self._whole(branch, edit)
-        branch.followed = (
-            bool(branch.steps) and branch.steps[0].as_text() != self.run.steps[edit.step].as_text()
-        )
-        branch.followed = None if self._is_masked(edit) else branch.followed
+        changed = bool(branch.steps) and branch.steps[0].as_text() != self.run.steps[edit.step].as_text()
+        branch.followed = None if self._is_masked(edit) else changed
         if branch.followed and self.adviser and edit.kind in ("instruction", "plan"):
             branch.followed = self.adviser.followed(run, edit)
         if not self.milestones:
@@ -145,10 +145,8 @@ class Bench:
 
     def _conclusion(self, experiment: Experiment) -> str:
         branches, controls = experiment.branches, experiment.controls
-        counts = (
-            f"{successes(branches)} of {len(branches)} replays succeed, "
-            f"and {successes(controls)} of {len(finished(controls))} without the edit"
-        )
+        with_edit = f"{successes(branches)} of {len(branches)} replays succeed"
+        counts = f"{with_edit}, and {successes(controls)} of {len(finished(controls))} without the edit"
         if not finished(branches):
             return f"every replay stopped, because {branches[0].cause}"
         if self._is_masked(experiment.edit):
@@ -160,10 +158,7 @@ class Bench:
         stops = Counter(branch.cause for branch in (*branches, *controls) if branch.cause)
         stopped = f"; a replay stopped because {stops.most_common(1)[0][0]}" if stops else ""
         if not finished(controls):
-            return (
-                f"{successes(branches)} of {len(branches)} replays succeed, "
-                f"but no control ran to its end{stopped}"
-            )
+            return f"{with_edit}, but no control ran to its end{stopped}"
         if experiment.verdict == "validated":
             return f"{counts}, which is too close for a label{stopped}"
         if experiment.verdict == "inconclusive" and len(finished(branches)) > 1:

@@ -44,10 +44,6 @@ def load_team(reference: str) -> Replayable:
     return team
 
 
-def read_cases(sources: Sequence[str], file_format: str | None = None) -> list[Case]:
-    return list(stream_cases(sources, file_format))
-
-
 def stream_cases(sources: Sequence[str], file_format: str | None = None) -> Iterator[Case]:
     folders = {
         source: checkpoint_folders(Path(source)) if Path(source).is_dir() else [] for source in sources
@@ -114,9 +110,8 @@ def debug_cases(
         try:
             for key, case in zip(keys, cases, strict=True):
                 if key not in done:
-                    done[key] = _investigate(debugger, case, team, edits).model_copy(
-                        update={"fingerprint": key}
-                    )
+                    done[key] = _investigate(debugger, case, team, edits)
+                    done[key].fingerprint = key
                     append_line(out / RESULTS_FILE, as_line(done[key]))
                     saved.append(done[key])
                 yield done[key]
@@ -167,14 +162,12 @@ def _investigate(
 ) -> Investigation:
     if replayable := case.replayable(team):
         # The replays' steps are new, and have not been masked as the checkpoints' were.
-        return Investigation.model_validate(
-            key_redactor().masked(debugger.debug(*replayable, edits).model_dump())
-        )
-    remedy = (
-        f"name its {case.checkpoints.head.framework} team with --team"
-        if case.checkpoints
-        else "record it with checkpoints"
-    )
+        fields = debugger.debug(*replayable, edits).model_dump()
+        return Investigation.model_validate(key_redactor().masked(fields))
+    if case.checkpoints:
+        remedy = f"name its {case.checkpoints.head.framework} team with --team"
+    else:
+        remedy = "record it with checkpoints"
     if edits:
         raise InputError(f"run {case.run.id} cannot be replayed; {remedy}")
     found = debugger.suggest(case.run)

@@ -77,12 +77,11 @@ class Replayable(ABC):
         if tape.stopped:
             raise tape.stopped
         head.run.meta |= tape.told.meta
-        head.run.outcome = (
-            "success" if self.succeeded(Checkpoints(head, tape.entries).run, own) else "failure"
-        )
+        checkpoints = Checkpoints(head, tape.entries)
+        head.run.outcome = "success" if self.succeeded(checkpoints.run, own) else "failure"
         if writer:
             writer.finish(head)
-        return Checkpoints(head, tape.entries)
+        return checkpoints
 
     def replay(
         self, checkpoints: Checkpoints, edit: Edit, seed: str = "", spend: Callable[[], None] = lambda: None

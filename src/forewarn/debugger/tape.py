@@ -128,17 +128,15 @@ class Tape:
     def ask(self, channel: str, codec: Codec[Value], live: Callable[[str | None], Value]) -> Value:
         """`live` asks the real agent or tool. It takes an instruction for the agent, or None."""
         answer = self._answer(channel, codec)
-        return self._note(
-            channel, codec, answer, live(answer.instruction) if answer.is_live else answer.value
-        )
+        value = live(answer.instruction) if answer.is_live else answer.value
+        return self._note(channel, codec, answer, value)
 
     async def aask(
         self, channel: str, codec: Codec[Value], live: Callable[[str | None], Awaitable[Value]]
     ) -> Value:
         answer = self._answer(channel, codec)
-        return self._note(
-            channel, codec, answer, await live(answer.instruction) if answer.is_live else answer.value
-        )
+        value = await live(answer.instruction) if answer.is_live else answer.value
+        return self._note(channel, codec, answer, value)
 
     def _answer(self, channel: str, codec: Codec[Value]) -> _Answer:
         with self._lock:
@@ -173,9 +171,8 @@ class Tape:
             return _Answer("edited", codec.rewrite(codec.load(_fresh(entry.value)), edit.message))
         if entry.call and entry.call[0] not in self._safe:
             raise ReplayStopped(f"step {edit.step} is the work of a tool that is not marked safe to repeat")
-        return replace(
-            self._after_the_edit(channel, codec), part="edited", instruction=edit.instruction or None
-        )
+        answer = self._after_the_edit(channel, codec)
+        return replace(answer, part="edited", instruction=edit.instruction or None)
 
     def _after_the_edit(self, channel: str, codec: Codec[Value]) -> _Answer:
         if (call := Entry(channel=channel).call) is None:

@@ -25,13 +25,9 @@ def verdict_of(branches: Sequence[Branch]) -> Verdict:
     gains = Counter(
         branch.progress >= _GAIN for branch in first if branch.followed and branch.progress is not None
     )
-    return (
-        "partially validated"
-        if gains[True] >= _ENOUGH
-        else "refuted"
-        if gains[False] >= _ENOUGH
-        else "inconclusive"
-    )
+    if gains[True] >= _ENOUGH:
+        return "partially validated"
+    return "refuted" if gains[False] >= _ENOUGH else "inconclusive"
 
 
 def fisher(won: int, tries: int, control_won: int, control_tries: int) -> float:

@@ -33,9 +33,8 @@ def turns_in(message: Any, speaker: str | None) -> list[Turn]:
     fields = message if isinstance(message, dict) else {"content": message}
     sent = {key: fields[key] for key in _SENT_FIELDS if key in fields}
     if fields.get("role") in ("function", "tool"):
-        return turns_of(
-            sent | {"role": "tool", "name": fields.get("name") if fields["role"] == "function" else None}
-        )
+        name = fields.get("name") if fields["role"] == "function" else None
+        return turns_of(sent | {"role": "tool", "name": name})
     if sent.get("tool_calls") or sent.get("function_call"):
         return turns_of(sent | {"role": "assistant", "name": speaker})
     return turns_of(sent | {"role": USER, "name": speaker_of(speaker or "agent")})

@@ -58,9 +58,9 @@ def _tape_replies(agent: Any, manager: Any, tape: Tape) -> None:
     generate = agent.generate_reply
 
     def generate_reply(messages: Any = None, sender: Any = None, **options: Any) -> Any:
-        history = (
-            (agent.chat_messages[manager] if messages is None else messages) if sender is manager else []
-        )
+        if sender is not manager:
+            return generate(messages, sender, **options)
+        history = agent.chat_messages[manager] if messages is None else messages
         asks_for_tools = history and (history[-1].get("tool_calls") or history[-1].get("function_call"))
         # Each tool that the reply runs is on the tape by itself.
         if not history or (asks_for_tools and agent.function_map):

@@ -11,7 +11,7 @@ from autogen_agentchat.base import Response
 from autogen_core.models import UserMessage
 
 from forewarn.adapters import GatedRecording, Rejected
-from forewarn.adapters.autogen.messages import orchestrator_step, reply_step, steps_of
+from forewarn.adapters.autogen.messages import message_in, orchestrator_step, reply_step, steps_of
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
 from forewarn.runs import Step
 
@@ -163,9 +163,7 @@ class GatedTurns:
             return not has_acted
 
         def own_steps(drafted: list[Any]) -> list[Step]:
-            last = drafted and (
-                drafted[-1].chat_message if isinstance(drafted[-1], Response) else drafted[-1]
-            )
+            last = message_in(drafted[-1]) if drafted else None
             is_executor = isinstance(innermost(agent), CodeExecutorAgent)
             ran_code = is_executor or isinstance(last, messages.CodeExecutionEvent)
             if not last or ran_code or self._seen(last) or isinstance(last, messages.ToolCallSummaryMessage):

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from autogen_agentchat import messages
 from autogen_agentchat.agents import SocietyOfMindAgent
-from autogen_agentchat.base import Response, TaskResult
+from autogen_agentchat.base import TaskResult
 from autogen_agentchat.teams import BaseGroupChat, MagenticOneGroupChat
 from autogen_agentchat.tools import TeamTool
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, TeamStopped
 from forewarn.adapters.autogen.briefing import brief_on, brief_on_turn
 from forewarn.adapters.autogen.drafts import GatedTurns, OrchestratorClient
-from forewarn.adapters.autogen.messages import steps_of
+from forewarn.adapters.autogen.messages import message_in, steps_of
 from forewarn.adapters.messages import ASSISTANT, USER, task_and_history
 from forewarn.adapters.monitor import check_monitor
 from forewarn.base.errors import InputError
@@ -70,7 +70,7 @@ class _AuditedAgent:
         turn = self._turns.take(gated, *arguments) if gated else self._agent.on_messages_stream(*arguments)
         async with aclosing(turn) as events:
             async for event in events:
-                message = event.chat_message if isinstance(event, Response) else event
+                message = message_in(event)
                 if isinstance(message, messages.ThoughtEvent):
                     thought = message.content
                 # By default an agent ends by repeating its tool's result, which was judged already.

@@ -3,12 +3,17 @@
 from typing import Any
 
 from autogen_agentchat import messages
+from autogen_agentchat.base import Response
 from autogen_core.utils import extract_json_from_str
 
 from forewarn.adapters.messages import result_step
 from forewarn.runs import Step
 from forewarn.runs.importers.messages import CODE_TOOL, speaker_of
 from forewarn.runs.parts import as_json, tool_call
+
+
+def message_in(event: Any) -> Any:
+    return event.chat_message if isinstance(event, Response) else event
 
 
 def steps_of(message: Any, thought: str = "") -> list[Step]:
@@ -57,9 +62,6 @@ def ledger_in(result: Any) -> dict[str, Any] | None:
 
 def orchestrator_step(result: Any, author: str) -> Step:
     """Of a ledger, only the instruction is sent."""
-    ledger = ledger_in(result)
-    return (
-        Step(agent=author, content=ledger["instruction_or_question"]["answer"])
-        if ledger
-        else reply_step(result, author)
-    )
+    if ledger := ledger_in(result):
+        return Step(agent=author, content=ledger["instruction_or_question"]["answer"])
+    return reply_step(result, author)

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any
 
 from autogen_agentchat import messages
@@ -57,12 +57,10 @@ class _Proxy:
 
 
 class _Client(_Proxy):
-    def __init__(self, inner: Any, tape: Tape, channel: str, steps: Any = lambda result: ()) -> None:
+    def __init__(self, inner: Any, tape: Tape, channel: str, steps: Callable[[Any], list[Step]]) -> None:
         super().__init__(inner, tape)
-        self._channel, self._codec = (
-            channel,
-            Codec[Any](steps, _rewritten, _json, CreateResult.model_validate),
-        )
+        self._channel = channel
+        self._codec = Codec[Any](steps, _rewritten, _json, CreateResult.model_validate)
 
     async def create(self, messages: Sequence[Any], **options: Any) -> Any:
         def live(instruction: str | None) -> Any:
@@ -116,6 +114,17 @@ class _Executor(_Proxy):
         )
 
 
+def _tape_model_and_tools(agent: Any, name: str, tape: Tape, place: str) -> None:
+    if isinstance(client := agent._model_client, _Proxy):
+        raise InputError(f"the agent {agent.name} was used before; build new agents for each team")
+    if client:
+        agent._model_client = _Client(client, tape, place + name, lambda result: [reply_step(result, name)])
+    if isinstance(agent, CodeExecutorAgent):
+        agent._code_executor = _Executor(agent._code_executor, tape)
+    else:
+        agent._workbench = [_Workbench(bench, tape) for bench in agent._workbench]
+
+
 def _tape_whole_turns(agent: Any, tape: Tape, factory: Any) -> None:
     """What such an agent does in its turn cannot be seen, so it counts as a tool of its own name."""
     take_turn = agent.on_messages
@@ -135,10 +144,8 @@ def _tape_whole_turns(agent: Any, tape: Tape, factory: Any) -> None:
 
         async def live(instruction: str | None) -> Any:
             nonlocal was_live
-            was_live, told = (
-                True,
-                [messages.TextMessage(source=USER, content=instruction)] if instruction else [],
-            )
+            was_live = True
+            told = [messages.TextMessage(source=USER, content=instruction)] if instruction else []
             # Either method may be written in terms of the other.
             del agent.on_messages_stream
             try:
@@ -179,23 +186,11 @@ def _put_on_tape(team: Any, tape: Tape, place: str) -> None:
     for member in team._participants:
         if isinstance(member, BaseGroupChat):
             _put_on_tape(member, tape, f"{place}{member.name}/")
-        elif isinstance(agent := innermost(member), AssistantAgent | CodeExecutorAgent):
-            if isinstance(agent._model_client, _Proxy):
-                raise InputError(f"the agent {agent.name} was used before; build new agents for each team")
-            brief_on(member, tape)
-            if agent._model_client:
-                agent._model_client = _Client(
-                    agent._model_client,
-                    tape,
-                    f"{place}{member.name}",
-                    lambda result, name=member.name: [reply_step(result, name)],
-                )
-            if isinstance(agent, CodeExecutorAgent):
-                agent._code_executor = _Executor(agent._code_executor, tape)
-            else:
-                agent._workbench = [_Workbench(bench, tape) for bench in agent._workbench]
+            continue
+        brief_on(member, tape)
+        if isinstance(agent := innermost(member), AssistantAgent | CodeExecutorAgent):
+            _tape_model_and_tools(agent, member.name, tape, place)
         else:
-            brief_on(member, tape)
             _tape_whole_turns(member, tape, team._message_factory)
 
 

@@ -21,18 +21,14 @@ from langgraph.types import Command
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected
 from forewarn.adapters.langgraph.briefing import tool_schema
+from forewarn.adapters.langgraph.state import turns_in
 from forewarn.adapters.messages import ASSISTANT, spoken, task_and_history
 from forewarn.adapters.monitor import check_monitor
 from forewarn.base.background import in_thread
 from forewarn.runs import Step
-from forewarn.runs.importers.messages import Turn, turns_of
 from forewarn.runs.parts import text_of
 
 _KEY = "forewarn_run"
-
-
-def _turns(messages: Sequence[BaseMessage]) -> list[Turn]:
-    return [turn for message in messages for turn in turns_of(dict(message))]
 
 
 def _mark(message: BaseMessage) -> object:
@@ -45,7 +41,7 @@ class _LiveRun:
     """One call of the agent."""
 
     def __init__(self, monitor: Monitor, messages: Sequence[BaseMessage]) -> None:
-        task, history, system = task_and_history(_turns(messages))
+        task, history, system = task_and_history(turns_in(messages))
         self.recording: Recording = monitor.begin(task, history, "live/langchain")
         self.recording.brief(system)
         self._last = list(map(_mark, messages[-1:]))
@@ -63,7 +59,7 @@ class _LiveRun:
 
     def steps_of(self, messages: Sequence[BaseMessage], heard: bool = False) -> list[Step]:
         self._last = [_mark(messages[-1])] if heard and messages else self._last
-        return spoken(_turns(messages), ASSISTANT, self.recording.delivered)
+        return spoken(turns_in(messages), ASSISTANT, self.recording.delivered)
 
     def drafted(self, response: ModelResponse) -> list[Step]:
         """Structured output comes with a result that LangChain wrote itself, for which no tool has run."""

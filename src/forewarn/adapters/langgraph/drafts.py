@@ -64,25 +64,19 @@ def _for_draft(state: Any, config: RunnableConfig | None, feedback: str | None) 
                 str: feedback,
             }
             value.append(forms.get(type(value[-1])) or HumanMessage(feedback))
-    return state, {
-        **(config or {}),
-        "configurable": {**(config or {}).get("configurable", {}), FEEDBACK_KEY: feedback},
-    }
+    config = config or {}
+    return state, {**config, "configurable": {**config.get("configurable", {}), FEEDBACK_KEY: feedback}}
 
 
 def notice_for(rejected: Rejected, before: StateText, recording: GatedRecording) -> Any:
     """Routers read the last message, so a notice stands in. Without other fields, old routes would hold."""
     update, notices = rejected.draft, {}
-    routes = any(
-        isinstance(item, Command) and item.goto
-        for item in (update if isinstance(update, list | tuple) else [update])
-    )
+    parts = update if isinstance(update, list | tuple) else [update]
+    routes = any(isinstance(part, Command) and part.goto for part in parts)
     for key, value in fields_of(update):
-        if messages_in(key, value):
+        if found := messages_in(key, value):
             notice = AIMessage(NOTICE, name=rejected.attempt.step.agent)
-            earlier = [
-                given for given, message in messages_in(key, value) if before.has_message(given, message)
-            ]
+            earlier = [given for given, message in found if before.has_message(given, message)]
             notices[key] = [*earlier, notice] if isinstance(value, list) else notice
         elif not before.has_field(key, value):
             routes = True

@@ -59,14 +59,12 @@ class _Scope:
                 outer = outer.outer
             yield step
 
-    def gating(self, state: StateText) -> dict[str, Any]:
+    def drafted_steps(self, state: StateText, update: Any) -> list[Step]:
+        return [step for step in self.unseen_steps(state, update, by_role=False) if step.agent not in _PEOPLE]
+
+    def repeatable(self) -> bool:
         """A node whose inner graph has spoken cannot run again, or that would be said and done twice."""
-
-        def steps_of(update: Any) -> list[Step]:
-            steps = self.unseen_steps(state, update, by_role=False)
-            return [step for step in steps if step.agent not in _PEOPLE]
-
-        return {"steps_of": steps_of, "repeatable": lambda: not self.inner_texts}
+        return not self.inner_texts
 
 
 _running: ContextVar[_Scope | None] = ContextVar("forewarn_node", default=None)
@@ -102,11 +100,10 @@ class _AuditedNode(Runnable[Any, Any]):
             if not isinstance(scope.recording, GatedRecording):
                 update = self._node.invoke(input, config, **options)
             else:
+                write = partial(draft, self._node, input, config, options)
+                steps_of = partial(scope.drafted_steps, state)
                 try:
-                    update = scope.recording.rectify(
-                        partial(draft, self._node, input, config, options),
-                        **scope.gating(state),
-                    )
+                    update = scope.recording.rectify(write, steps_of, scope.repeatable)
                 except Rejected as rejected:
                     update = notice_for(rejected, state, scope.recording)
         scope.recording.review_together(scope.new_steps(state, update))
@@ -120,11 +117,10 @@ class _AuditedNode(Runnable[Any, Any]):
             if not isinstance(scope.recording, GatedRecording):
                 update = await self._node.ainvoke(input, config, **options)
             else:
+                write = partial(adraft, self._node, input, config, options)
+                steps_of = partial(scope.drafted_steps, state)
                 try:
-                    update = await scope.recording.arectify(
-                        partial(adraft, self._node, input, config, options),
-                        **scope.gating(state),
-                    )
+                    update = await scope.recording.arectify(write, steps_of, scope.repeatable)
                 except Rejected as rejected:
                     update = notice_for(rejected, state, scope.recording)
         await scope.recording.areview_together(scope.new_steps(state, update))
@@ -214,8 +210,5 @@ def _thread(graph: Pregel, config: RunnableConfig | None) -> RunnableConfig | No
 
 
 def _latest(thread: RunnableConfig) -> RunnableConfig:
-    return {
-        "configurable": {
-            key: value for key, value in thread["configurable"].items() if key != "checkpoint_id"
-        }
-    }
+    named = {key: value for key, value in thread["configurable"].items() if key != "checkpoint_id"}
+    return {"configurable": named}

@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages.tool import tool_call
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
@@ -60,20 +61,12 @@ def _rewritten(before: StateText, update: Any, step: Step) -> Any:
                 changes: dict[str, Any] = {"content": step.content, "additional_kwargs": {}}
                 if isinstance(message, AIMessage):
                     changes["tool_calls"] = [
-                        {
-                            "name": call.name,
-                            "args": call.arguments,
-                            "id": call.id or f"edit-{number}",
-                            "type": "tool_call",
-                        }
+                        tool_call(name=call.name, args=call.arguments, id=call.id or f"edit-{number}")
                         for number, call in enumerate(step.tool_calls)
                     ]
                 new = message.model_copy(update=changes)
-                return _with(
-                    update,
-                    fields
-                    | {key: [*value[:place], new, *value[place + 1 :]] if isinstance(value, list) else new},
-                )
+                edited = [*value[:place], new, *value[place + 1 :]] if isinstance(value, list) else new
+                return _with(update, fields | {key: edited})
     return _with(update, fields | _fields_in(step.content, fields))
 
 
@@ -149,11 +142,8 @@ def _tool_codec(playing: _Playing, call: Any, state: Any) -> Codec[Any]:
         return result
 
     def steps(result: Any) -> list[Step]:
-        return [
-            step
-            for step in update_steps(before, result, call["name"], (), whole=False)
-            if is_shown and step.tool_call_id == call["id"]
-        ]
+        added = update_steps(before, result, call["name"], (), whole=False)
+        return [step for step in added if is_shown and step.tool_call_id == call["id"]]
 
     return Codec(steps, partial(_rewritten, before), lambda result: dumped(result, known), load)
 
@@ -223,9 +213,5 @@ class LangGraphReplay(Replayable):
         playing = _Playing(tape, declared_records(_put_on_tape(graph, tape)))
         given = loaded(start, (), playing.records)
         tape.brief(opening(None, given, ())[2])
-
-        async def run() -> None:
-            _playing.set(playing)
-            await graph.ainvoke(given, {"configurable": {"thread_id": uuid.uuid4().hex}})
-
-        run_to_end(run())
+        with setting(_playing, playing):
+            self.play_live(graph, given)

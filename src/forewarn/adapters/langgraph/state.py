@@ -1,6 +1,6 @@
 """LangGraph's states and updates as steps."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messages
@@ -26,9 +26,8 @@ def fields_of(update: Any) -> Iterator[tuple[str, Any]]:
         for target in update.goto if isinstance(update.goto, list | tuple) else [update.goto]:
             yield from fields_of(target.arg) if isinstance(target, Send) else ()
     elif isinstance(update, Mapping):
-        yield from (
-            (key, value.value if isinstance(value, Overwrite) else value) for key, value in update.items()
-        )
+        for key, value in update.items():
+            yield key, value.value if isinstance(value, Overwrite) else value
     elif isinstance(update, list | tuple) and any(isinstance(item, Command) for item in update):
         for item in update:
             yield from fields_of(item)
@@ -49,8 +48,8 @@ def messages_in(key: str, value: Any) -> list[tuple[Any, BaseMessage]]:
         return []
 
 
-def _turns(message: BaseMessage) -> list[Turn]:
-    return turns_of(dict(message))
+def turns_in(messages: Iterable[BaseMessage]) -> list[Turn]:
+    return [turn for message in messages for turn in turns_of(dict(message))]
 
 
 def _as_text(fields: Mapping[str, Any]) -> str:
@@ -69,7 +68,7 @@ class StateText:
         for key, value in fields_of(state):
             for given, message in (found := messages_in(key, value)):
                 self._given.append(given)
-                self.steps += (steps := [turn.step for turn in _turns(message)])
+                self.steps += (steps := [turn.step for turn in turns_in([message])])
                 self._messages.add(self._mark(given, message, steps))
             if not found:
                 self._fields[key] = as_json(value)
@@ -79,7 +78,7 @@ class StateText:
         return message.id or id(given), "\n".join(step.as_text() for step in steps)
 
     def has_message(self, given: Any, message: BaseMessage) -> bool:
-        return self._mark(given, message, [turn.step for turn in _turns(message)]) in self._messages
+        return self._mark(given, message, [turn.step for turn in turns_in([message])]) in self._messages
 
     def has_field(self, key: str, value: Any) -> bool:
         return as_json(value) in ("[]", self._fields.get(key))
@@ -96,12 +95,11 @@ def update_steps(
     for key, value in fields_of(update):
         found = messages_in(key, value)
         has_messages = has_messages or bool(found)
-        turns += [
-            turn
+        turns += turns_in(
+            message
             for given, message in found
             if not (before.has_message(given, message) or isinstance(message, RemoveMessage))
-            for turn in _turns(message)
-        ]
+        )
         if not found and not before.has_field(key, value):
             others[key] = value
     if keys or has_messages or not whole:
@@ -122,8 +120,6 @@ def opening(saved: Any, given: Any, keys: Sequence[str]) -> tuple[str, list[Step
         for _, message in messages_in(key, value)
         if not isinstance(message, RemoveMessage)
     }
-    task, history, system = task_and_history(
-        turn for message in messages.values() for turn in _turns(message)
-    )
+    task, history, system = task_and_history(turns_in(messages.values()))
     others = {key: value for key, value in fields if (key in keys if keys or messages else True)}
     return "\n".join(text for text in (task, _as_text(others)) if text), history, system

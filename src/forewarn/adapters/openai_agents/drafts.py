@@ -59,9 +59,9 @@ def _call(
 
 def _streamed_output(events: list[Any]) -> Any:
     ends = [event.response.output for event in events if event.type == "response.completed"]
-    return (ends and ends[-1]) or [
-        event.item for event in events if event.type == "response.output_item.done"
-    ]
+    if ends and ends[-1]:
+        return ends[-1]
+    return [event.item for event in events if event.type == "response.output_item.done"]
 
 
 @cache

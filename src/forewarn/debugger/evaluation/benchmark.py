@@ -27,12 +27,8 @@ def debugger_bench(debugger: Debugger, count: int) -> dict[str, Any]:
         assert checkpoints, "a practice run can always be played again"
         found.append(debugger.debug(team, checkpoints))
         last = Edit(step=agents_steps(run)[-1], kind="redo")
-        final_only.append(
-            [
-                team.replay(checkpoints, last, f"{debugger.seed}/{run.id}/final/{repeat}")
-                for repeat in range(REPLAYS)
-            ]
-        )
+        seeds = (f"{debugger.seed}/{run.id}/final/{repeat}" for repeat in range(REPLAYS))
+        final_only.append([team.replay(checkpoints, last, seed) for seed in seeds])
     notes = sorted({note for item in found for note in item.notes})
     scores = debugger_scores(found, [run.fault_step or 0 for run in failed], final_only)
     return scores | {"simulated": True, "notes": [SIMULATED, *notes]}

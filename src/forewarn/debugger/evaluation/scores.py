@@ -55,6 +55,7 @@ def debugger_scores(
         for item, step in pairs
         for hypothesis in item.hypotheses
     )
+    gains = [branch.progress for experiment in firsts for branch in experiment.branches[:REPLAYS]]
     repaired = [
         any(any(_won(hypothesis.experiments[0].branches)) for hypothesis in item.hypotheses) for item in found
     ]
@@ -70,14 +71,7 @@ def debugger_scores(
             [any(hypothesis.step == step for hypothesis in item.hypotheses) for item, step in pairs]
         ),
         "trial_success": _mean([won for experiment in firsts for won in _won(experiment.branches)]),
-        "progress": _mean(
-            [
-                branch.progress
-                for experiment in firsts
-                for branch in experiment.branches[:REPLAYS]
-                if branch.progress is not None
-            ]
-        ),
+        "progress": _mean([gain for gain in gains if gain is not None]),
         "verdicts": {
             name: {verdict: verdicts[is_true, verdict] for verdict in get_args(Verdict)}
             for name, is_true in (("true_step", True), ("other_steps", False))
