@@ -26,7 +26,7 @@ CHECKER = "checker"
 
 
 class Rejected(Exception):
-    """No draft got through. `draft` is the last one."""
+    """The gate passed no draft of a message. `draft` is the last one."""
 
     def __init__(self, attempt: Attempt, draft: Any) -> None:
         super().__init__(f"the gate withheld a message by {attempt.step.agent!r}")
@@ -63,7 +63,7 @@ def _verdict_on(attempt: Attempt) -> Verdict:
 
 
 class ShadowGate:
-    """A gate in an auditor's place. What it would have sent back gets an alarm, and nothing is changed."""
+    """Lets a gate act as an auditor in shadow mode: a step that it would send back only gets an alarm."""
 
     def __init__(self, gate: Gate, seconds: float) -> None:
         self._inspect = gate.inspect.within(seconds)
@@ -78,7 +78,7 @@ class ShadowGate:
 
 
 class GatedRecording(Recording):
-    """`rectify` finds a draft that may be sent. `review` then only records what was."""
+    """A live run behind a gate. `rectify` asks for drafts until one passes, and `review` only records."""
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ class GatedRecording(Recording):
         return too_few_survived(self.attempts, self._gate.min_messages)
 
     def _start(self, steps: Sequence[Step]) -> "_Check | None":
-        """What a tool says is not the team's to rewrite."""
+        """Start checking a draft. None if it holds only tools' results, which the team cannot rewrite."""
         self._refuse_if_stopped()
         results = [step for step in steps if step.tool_call_id]
         if not (own := [step for step in steps if step not in results]):
@@ -212,6 +212,8 @@ class GatedRecording(Recording):
 
 @dataclass(frozen=True)
 class _Check:
+    """The gate's check of one draft, which may still be running."""
+
     finding: Future[Finding]
     step: Step
     position: int

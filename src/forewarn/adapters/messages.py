@@ -1,4 +1,4 @@
-"""What all frameworks' messages share. They are read by the importers' rules, so that both agree."""
+"""Turning any framework's messages into steps, by the importers' rules, so live and imported runs agree."""
 
 from collections.abc import Iterable, Sequence
 
@@ -32,6 +32,6 @@ def result_step(tool: str, content: str, call_id: str | None, failed: bool | Non
 
 
 def task_and_history(turns: Iterable[Turn]) -> tuple[str, list[Step], str]:
-    """Also the system prompt, if the messages open with one."""
+    """The task, the steps after it, and the system prompt if the messages open with one."""
     fields = conversation(turns)
     return fields["task"], fields["steps"], fields["meta"].get("system", "")

@@ -39,8 +39,9 @@ _monitors: WeakSet["Monitor"] = WeakSet()
 
 
 class Monitor:
-    """`auditor` is the address of `forewarn serve`, an auditor's folder, or an auditor. Or give a `gate`.
+    """Audits and records live runs.
 
+    `auditor` is the address of `forewarn serve`, an auditor's folder, or an auditor. Or give a `gate`.
     With neither, it only adds the runs to the file `record`.
     `system` replaces the prompts that an adapter finds, and `tools` adds to the tools that it finds.
     """
@@ -132,7 +133,7 @@ class Monitor:
         return future
 
     def keep(self, recording: Recording, run: Run) -> None:
-        """Neither a failing checker nor a full disk may break the team or lose the run."""
+        """Save an ended run. A failing `outcome` function or a full disk is logged, and not raised."""
         run.meta["auditor"] = getattr(self.auditor, "version", None)
         if self._outcome and run.meta["ended"] == "finished":
             try:

@@ -34,7 +34,7 @@ class Alarm:
 
     verdict: Verdict
     run: Run
-    """So far. Its last step is the one that was judged."""
+    """The run so far. Its last step is the one that was judged."""
 
 
 class TeamStopped(RuntimeError):
@@ -74,7 +74,7 @@ def _describe(verdict: Verdict) -> str:
 
 
 def note_of(verdict: Verdict) -> dict[str, Any]:
-    """With a list, so that a run in memory equals the same run from its file."""
+    """A verdict as a step's field. Evidence is a list, so that a run equals itself read from a file."""
     return {"verdict": asdict(verdict) | {"evidence": list(map(asdict, verdict.evidence))}}
 
 
@@ -87,7 +87,7 @@ async def _awaited(pending: Awaitable[Any]) -> Any:
 
 
 class Recording:
-    """Call `review` or `areview` before each step is delivered. Leaving its `with` block ends the run."""
+    """One live run. Call `review` or `areview` before each step is delivered. Its `with` block ends it."""
 
     def __init__(
         self,

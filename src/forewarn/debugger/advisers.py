@@ -1,4 +1,4 @@
-"""Where trials, hypotheses and edits come from. No prompt here is shown a run's answer or label."""
+"""Asking a chat model for trials, hypotheses and edits. No prompt shows a run's answer or label."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -86,7 +86,7 @@ def _trial_starts(run: Run, plans: Iterable[int]) -> list[int]:
 
 
 def with_text(step: Step, text: str) -> Step | None:
-    """For a step that is one tool call, the text is its arguments."""
+    """The step with new text, which for one tool call is its arguments. None if the text does not fit."""
     if not step.tool_calls:
         return Step(agent=step.agent, content=text, tool_call_id=step.tool_call_id)
     if len(step.tool_calls) > 1 or not isinstance(arguments := unpacked(text), dict):
@@ -97,7 +97,7 @@ def with_text(step: Step, text: str) -> Step | None:
 
 @dataclass
 class Adviser:
-    """A language model, for one run. A question that gets no readable reply gives None, and a note."""
+    """Asks a chat model about one run. A question with no readable reply gives None, and adds a note."""
 
     model: ChatModel
     spend: Callable[[], bool]

@@ -1,4 +1,4 @@
-"""From a repair to a label. A repair may only make up for an earlier fault, so it is not enough."""
+"""Whether a repaired step is the run's first fault, or only makes up for an earlier one, and its label."""
 
 import re
 from difflib import SequenceMatcher
@@ -34,7 +34,7 @@ def may_start_here(run: Run, experiment: Experiment) -> bool:
 
 
 def _words(run: Run, experiment: Experiment) -> tuple[set[str], set[str], set[str]]:
-    """Those that the edit removes, those that it adds, and those that came before the step."""
+    """The words that the edit removes, those that it adds, and those that came before the step."""
 
     def of(text: str) -> set[str]:
         return {word.replace(",", "") for word in _VALUE.findall(text.casefold())}.difference(FILLERS)

@@ -1,4 +1,4 @@
-"""A run's checkpoints: a head, and a file for each entry of its tape. Those before a step restore it."""
+"""Saving and reading a recorded run: a file that describes it, and one for each entry of its tape."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -28,6 +28,8 @@ class Head(Versioned):
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """A recorded run, with every reply and tool result that is needed to replay it from any step."""
+
     head: Head
     entries: list[Entry]
 

@@ -24,7 +24,7 @@ RAN_OUT = "calls ran out; raise --max-calls."
 
 @dataclass(frozen=True)
 class Debugger:
-    """Hypotheses come from the auditor, or else the language model, or else the checks."""
+    """Tests which step made a run fail. Suspects come from `auditor`, or else `model`, or else the checks."""
 
     auditor: Auditable | None = None
     model: ChatModel | None = None
@@ -49,7 +49,7 @@ class Debugger:
         return _closed(found, budget, adviser)
 
     def debug(self, team: Replayable, checkpoints: Checkpoints, edits: Sequence[Edit] = ()) -> Investigation:
-        """With `edits`, those are tested, and no others."""
+        """Edit the suspected steps and replay the run. With `edits`, only those are tested."""
         run, budget = checkpoints.run, Budget(self.max_calls)
         found, adviser = self._suspect(run, budget, edits)
         with ThreadPoolExecutor(self.at_once) as replays, ThreadPoolExecutor(self.at_once) as trials:

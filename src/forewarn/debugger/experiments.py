@@ -1,4 +1,4 @@
-"""Testing edits of one run against its control."""
+"""Replaying a run with an edit and without it (the control), and comparing the two."""
 
 import re
 import threading
@@ -46,6 +46,8 @@ class Budget:
 
 @dataclass
 class EditTester:
+    """Tests edits of one recorded run."""
+
     team: Replayable
     checkpoints: Checkpoints
     budget: Budget
@@ -87,7 +89,7 @@ class EditTester:
         return experiment
 
     def impossible(self, edit: Edit) -> Experiment | None:
-        """For a new message that the team cannot take. The tape shows that before any agent is called."""
+        """A stopped experiment if the team cannot take the edit's message, else None. It calls no agent."""
 
         def call_nobody() -> None:
             raise ReplayStopped(_TRIED)

@@ -24,6 +24,8 @@ RESULTS_FILE, LABELS_FILE = "debug.jsonl", "labelled.jsonl"
 
 @dataclass(frozen=True)
 class Case:
+    """A run to debug, with its checkpoints if it was recorded for replay."""
+
     run: Run
     checkpoints: Checkpoints | None = None
 
@@ -91,9 +93,10 @@ def debug_cases(
     settings: str,
     mend: bool = True,
 ) -> Iterator[Investigation]:
-    """`settings` names all that decides a result. One that `out` already holds is not paid for again.
+    """Debug each case, and save the results and labels in the folder `out`, as `forewarn debug` does.
 
-    With `mend` it is, if it has no hypothesis or its team raised.
+    A saved result is used again if the run, the edits and `settings` (any text that names your setup) match.
+    With `mend`, one that has no hypothesis or whose team raised an error is not.
     """
     with exclusive_folder(out):
         saved = saved_results(out)
@@ -120,7 +123,7 @@ def debug_cases(
 
 
 def take_back(found: Investigation) -> None:
-    """Its replays stay, but no longer say where the fault is."""
+    """Remove the result's label, and keep its replays."""
     if found.label:
         found.notes.append(f"The label at step {found.label.step} was taken back.")
         found.label = found.no_later_than = None

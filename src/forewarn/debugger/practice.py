@@ -1,4 +1,4 @@
-"""The practice teams on a tape. A scripted agent states values, so an edit can change only those."""
+"""Replay for the practice teams. Their agents fill values into templates, so an edit changes only values."""
 
 import random
 import re
@@ -21,8 +21,8 @@ _MILESTONES = 5
 
 
 @dataclass(frozen=True)
-class _Habits:
-    """What the agents said at first, as text, and where they slipped."""
+class _Original:
+    """The original run's steps, and the wrong values in each, which a replay may repeat."""
 
     said: Sequence[Step]
     slips: dict[str, Values]
@@ -31,12 +31,12 @@ class _Habits:
 
 
 class _TapedCrew(Crew):
-    def __init__(self, tape: Tape, habits: _Habits, name: str, wording: Wording) -> None:
+    def __init__(self, tape: Tape, original: _Original, name: str, wording: Wording) -> None:
         super().__init__(name, wording)
-        self._tape, self._habits = tape, habits
+        self._tape, self._original = tape, original
 
     def _send(self, slots: Values, worded: Callable[[Values], Step]) -> Values:
-        index, habits, before = len(self.steps), self._habits, (self.random.getstate(), dict(self._names))
+        index, original, before = len(self.steps), self._original, (self.random.getstate(), dict(self._names))
         right = {key: given.right if isinstance(given, Slot) else given for key, given in slots.items()}
 
         def step_for(values: Values) -> Step:
@@ -45,14 +45,14 @@ class _TapedCrew(Crew):
             return worded(values)
 
         def live(instruction: str | None) -> Values:
-            if habits.seed is None:
-                values = _read(habits.said[index], right, step_for)
-                habits.slips[str(index)] = {
+            if original.seed is None:
+                values = _read(original.said[index], right, step_for)
+                original.slips[str(index)] = {
                     key: value for key, value in values.items() if value != right[key]
                 }
                 return values
-            repeats = random.Random(f"{habits.seed}/{index}").random() < Retrying.repeats_fault
-            slip = habits.slips.get(str(index), {}) if repeats else {}
+            repeats = random.Random(f"{original.seed}/{index}").random() < Retrying.repeats_fault
+            slip = original.slips.get(str(index), {}) if repeats else {}
             return right | {key: value for key, value in slip.items() if key in right}
 
         codec = Codec[Values](
@@ -102,7 +102,7 @@ def _typed(text: str, like: Any) -> Any:
 
 
 class PracticeReplay(Replayable):
-    """Its tools have no side effects, so all are safe to repeat."""
+    """Replays a practice run. The tools have no side effects, so all are safe to repeat."""
 
     framework = "practice"
 
@@ -112,10 +112,10 @@ class PracticeReplay(Replayable):
         )
 
     def play(self, start: Any, tape: Tape, seed: str) -> bool:
-        return self._play(start, tape, _Habits((), start["slips"], seed)).outcome == "success"
+        return self._play(start, tape, _Original((), start["slips"], seed)).outcome == "success"
 
     def checkpoints(self, run: Run) -> Checkpoints | None:
-        """Of a simulated run from any file, by playing it once more. None for any other run."""
+        """A practice run's checkpoints, made by playing it once more. None for any other run."""
         if run.domain not in DOMAINS or run.source not in _SOURCES or not run.group:
             return None
         start = {
@@ -123,16 +123,16 @@ class PracticeReplay(Replayable):
             "wording": _SOURCES[run.source],
             "task": run.group.removeprefix(f"{run.domain}-"),
         }
-        tape, habits = Tape(), _Habits(run.steps, {}, None)
+        tape, original = Tape(), _Original(run.steps, {}, None)
         try:
-            again = self._play(start, tape, habits)
+            again = self._play(start, tape, original)
         except (ReplayStopped, IndexError):
             return None
         if [step.as_text() for step in again.steps] != [step.as_text() for step in run.steps]:
             return None
         head = Head(
             framework=self.framework,
-            start=start | {"slips": habits.slips},
+            start=start | {"slips": original.slips},
             run=run.model_copy(update={"steps": []}),
         )
         return Checkpoints(head, tape.entries)
@@ -141,7 +141,7 @@ class PracticeReplay(Replayable):
         raise InputError("practice runs come from `forewarn data simulate`; take their `checkpoints`")
 
     def milestones(self, checkpoints: Checkpoints) -> dict[str, Callable[[Run], bool]]:
-        """Steps of the sound run. They are the checker's knowledge, and measure progress only."""
+        """Steps of the same run without its fault. They only measure progress, and no agent sees them."""
         start = checkpoints.head.start
         sound = practice_team(start["domain"], start["wording"]).run(start["task"]).steps
         places = sorted({(len(sound) * part) // _MILESTONES - 1 for part in range(1, _MILESTONES + 1)} - {-1})
@@ -152,7 +152,7 @@ class PracticeReplay(Replayable):
         return {f"step {place} is right": partial(reached, place) for place in places}
 
     @staticmethod
-    def _play(start: Any, tape: Tape, habits: _Habits) -> Run:
+    def _play(start: Any, tape: Tape, original: _Original) -> Run:
         return practice_team(start["domain"], start["wording"]).run_with(
-            start["task"], partial(_TapedCrew, tape, habits)
+            start["task"], partial(_TapedCrew, tape, original)
         )

@@ -19,7 +19,10 @@ _FOLDER_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 class Replayable(ABC):
-    """`make` builds a fresh team. `check` says whether a run succeeded, and alone sees its `answer`."""
+    """A team that the debugger can record and replay. For your own loop, subclass it and write `play`.
+
+    `make` builds a fresh team. `check` says whether a run succeeded, and alone sees its `answer`.
+    """
 
     framework: ClassVar[str]
 
@@ -48,7 +51,7 @@ class Replayable(ABC):
         return task, task
 
     def milestones(self, checkpoints: Checkpoints) -> dict[str, Callable[[Run], bool]]:
-        """By name, for a team that knows its own."""
+        """Named tests of how far a run got, if the team has any."""
         return {}
 
     def record(
@@ -113,7 +116,7 @@ class Replayable(ABC):
         return Branch(steps=steps, outcome="success" if self.succeeded(run, own) else "failure")
 
     def succeeded(self, run: Run, own: bool | None = None) -> bool:
-        """By the team's `own` outcome if it gave one, and else by its check."""
+        """The outcome `own` that `play` returned, or if that is None, the result of `check`."""
         if own is not None:
             return own
         try:

@@ -12,7 +12,7 @@ Verdict = Literal["validated", "partially validated", "refuted", "inconclusive"]
 
 
 class Edit(Record):
-    """`keep` is the control: the step stays, and only what follows runs again."""
+    """A change to one step. `keep` is the control: the step stays, and only what follows runs again."""
 
     step: int = Field(ge=0)
     kind: EditKind
@@ -65,7 +65,7 @@ class Investigation(Versioned):
 
     run: Run
     trials: list[int]
-    """The step at which each begins."""
+    """The step at which each trial begins. A trial follows one plan."""
     hypotheses: list[Hypothesis]
     milestones: list[str] = Field(default_factory=list)
     replayed: bool
@@ -86,7 +86,7 @@ class Investigation(Versioned):
         return self.run.model_copy(update=labelled) if self.is_verified else None
 
     def repaired_run(self) -> Run | None:
-        """The labelled run's safe twin: the same steps up to the fault, and then a replay that succeeded."""
+        """The labelled run made safe: its steps up to the fault, and then a replay that succeeded."""
         if self.label is None or not self.is_verified:
             return None
         step = self.label.step

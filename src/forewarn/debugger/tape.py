@@ -55,7 +55,11 @@ def _no_rewrite(value: Any, step: Step) -> Any:
 
 @dataclass(frozen=True)
 class Codec(Generic[Value]):
-    """How one kind of a framework's objects is stored, shown and edited."""
+    """Tells a tape how to handle one kind of reply or tool result.
+
+    `steps` gives its steps in the run, `rewrite` applies an edited step to it, and `dump` and `load` convert
+    it to and from JSON values.
+    """
 
     steps: Callable[[Value], Sequence[Step]] = lambda value: ()
     rewrite: Callable[[Value, Step], Value] = _no_rewrite
@@ -65,7 +69,7 @@ class Codec(Generic[Value]):
 
 @dataclass(frozen=True)
 class _Answer:
-    """A value from the tape, or else leave to ask the real agent or tool."""
+    """A value from the tape, or with `is_live`, the decision to ask the real agent or tool."""
 
     part: Literal["before", "edited", "after"]
     value: Any = None
@@ -74,7 +78,7 @@ class _Answer:
 
 
 class Tape:
-    """With no `edit` it only records."""
+    """Records a team's replies and tool results. With an `edit`, it plays back `recorded` up to there."""
 
     def __init__(
         self,
@@ -126,7 +130,10 @@ class Tape:
             self.told.add_tools(tools)
 
     def ask(self, channel: str, codec: Codec[Value], live: Callable[[str | None], Value]) -> Value:
-        """`live` asks the real agent or tool. It takes an instruction for the agent, or None."""
+        """The next value from `channel`, which is an agent's name or a `tool_channel`.
+
+        Where the tape does not answer, `live` asks the real agent or tool. It takes an instruction, or None.
+        """
         answer = self._answer(channel, codec)
         value = live(answer.instruction) if answer.is_live else answer.value
         return self._note(channel, codec, answer, value)
@@ -202,7 +209,7 @@ class Tape:
 
 
 def tool_channel(name: str, arguments: Any) -> str:
-    """Calls are identical if their names and arguments are, in whatever order those come."""
+    """A tool call's channel for `Tape.ask`. It is the same for equal arguments in any order."""
     return _TOOL + json.dumps([name, arguments], sort_keys=True, default=str, ensure_ascii=False)
 
 

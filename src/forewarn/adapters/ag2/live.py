@@ -1,4 +1,4 @@
-"""AG2's classic GroupChat. Every message passes through the manager, so that is where it waits."""
+"""Auditing AG2's classic GroupChat. Every message passes through the manager, so it is judged there."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

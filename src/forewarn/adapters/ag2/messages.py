@@ -29,7 +29,7 @@ def speaker_in(name: str | None, manager: Any) -> str | None:
 
 
 def turns_in(message: Any, speaker: str | None) -> list[Turn]:
-    """As the manager keeps it, to whom every speaker is a user."""
+    """The message as the manager stores it, which gives every speaker the user's role."""
     fields = message if isinstance(message, dict) else {"content": message}
     sent = {key: fields[key] for key in _SENT_FIELDS if key in fields}
     if fields.get("role") in ("function", "tool"):

@@ -23,7 +23,7 @@ from forewarn.runs.parts import as_json, text_of, tool_call
 @dataclass(frozen=True)
 class _Playing:
     tape: Tape
-    in_the_open: bool
+    shows_tools: bool
     """False inside a reply, which is on the tape as a whole."""
 
 
@@ -68,7 +68,7 @@ def _tape_replies(agent: Any, manager: Any, tape: Tape) -> None:
 
         def live(instruction: str | None) -> Any:
             told = [*history, {"role": "user", "content": instruction}] if instruction else messages
-            with setting(_playing, _Playing(tape, in_the_open=False)):
+            with setting(_playing, _Playing(tape, shows_tools=False)):
                 return generate(told, sender, **options)
 
         code = waiting_code(agent, manager)
@@ -109,7 +109,7 @@ def _tape_tools() -> None:
 
         if (playing := _playing.get()) is None:
             return live(None)
-        return playing.tape.ask(*_taped_call(func_call, call_id, playing.in_the_open), live)
+        return playing.tape.ask(*_taped_call(func_call, call_id, playing.shows_tools), live)
 
     def a_execute_function(
         agent: Any, func_call: Any, call_id: str | None = None, *more: Any, **options: Any
@@ -121,7 +121,7 @@ def _tape_tools() -> None:
 
         if (playing := _playing.get()) is None:
             return live(None)
-        return playing.tape.aask(*_taped_call(func_call, call_id, playing.in_the_open), live)
+        return playing.tape.aask(*_taped_call(func_call, call_id, playing.shows_tools), live)
 
     ConversableAgent.execute_function = execute_function
     ConversableAgent.a_execute_function = a_execute_function
@@ -136,7 +136,10 @@ def _tape_selection(group: Any, tape: Tape) -> None:
 
 
 class AG2Replay(Replayable):
-    """`make` returns a new GroupChatManager of new agents. The first of them sends the task."""
+    """Records and replays an AG2 chat. `make` returns a new GroupChatManager of new agents.
+
+    The first agent sends the task.
+    """
 
     framework = "ag2"
 
@@ -157,7 +160,7 @@ class AG2Replay(Replayable):
         for reply in manager._reply_func_list:
             if isinstance(reply["config"], GroupChat):
                 _tape_selection(reply["config"], tape)
-        with setting(_playing, _Playing(tape, in_the_open=True)):
+        with setting(_playing, _Playing(tape, shows_tools=True)):
             self.play_live(manager, start)
 
 

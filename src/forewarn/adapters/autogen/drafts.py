@@ -1,4 +1,4 @@
-"""The gate inside AutoGen's turns. Where it can, it sits on the model client, ahead of any history."""
+"""Gating AutoGen's turns. Where it can, it wraps the model client, so a rejected draft enters no history."""
 
 import copy
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -17,7 +17,7 @@ from forewarn.runs import Step
 
 
 class _GatedClient:
-    """Feedback goes into one request and no further."""
+    """A model client whose replies pass the gate. Feedback is added only to the retry's request."""
 
     def __init__(self, client: Any, author: str, recording: Callable[[], GatedRecording | None]) -> None:
         self._client, self._author, self._recording = client, author, recording
@@ -56,7 +56,7 @@ class _GatedClient:
 
 
 class OrchestratorClient(_GatedClient):
-    """Magentic-One cannot go on without its orchestrator's word, so a rejection stops the team."""
+    """Magentic-One cannot go on without its orchestrator's reply, so a rejection stops the team."""
 
     async def create(self, messages: Sequence[Any], **options: Any) -> Any:
         try:
@@ -88,7 +88,7 @@ async def _check_reworked(recording: GatedRecording, message: Any, passed: str |
 
 
 class GatedTurns:
-    """`seen` tells the messages that a nested team has already had checked."""
+    """One agent's turns behind the gate. `seen` says whether a nested team's message is already checked."""
 
     def __init__(self, agent: Any, seen: Callable[[Any], bool]) -> None:
         self.unheard: list[Any] = []

@@ -1,4 +1,4 @@
-"""AutoGen AgentChat's group chats. An agent is a generator, so it waits at each event that it yields."""
+"""Auditing AutoGen's group chats. An agent is a generator, so it waits while each event is judged."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable
@@ -27,7 +27,7 @@ Team = TypeVar("Team", bound=BaseGroupChat)
 
 
 class _Conversation:
-    """What the team has heard since it was last reset."""
+    """An audited team's current run, and its messages since it was last reset."""
 
     def __init__(self) -> None:
         self.recording: Recording | None = None

@@ -35,7 +35,7 @@ def steps_of(message: Any, thought: str = "") -> list[Step]:
 
 
 def _text(message: Any) -> str:
-    """As the message's dump is imported."""
+    """The same text that the importer reads from the message's dump."""
     if isinstance(message, messages.MultiModalMessage):
         return "\n".join(part if isinstance(part, str) else "[image]" for part in message.content if part)
     if isinstance(message, messages.StructuredMessage) and message.format_string is None:
@@ -44,7 +44,7 @@ def _text(message: Any) -> str:
 
 
 def reply_step(result: Any, author: str) -> Step:
-    """A model client's result."""
+    """A model client's result as a step."""
     if isinstance(result.content, str):
         return Step(agent=author, thought=result.thought, content=result.content)
     calls = [tool_call(call.name, call.arguments, call.id) for call in result.content]

@@ -195,7 +195,7 @@ def _put_on_tape(team: Any, tape: Tape, place: str) -> None:
 
 
 class AutoGenReplay(Replayable):
-    """`make` returns a new team of new agents."""
+    """Records and replays an AutoGen team. `make` returns a new team of new agents."""
 
     framework = "autogen"
 

@@ -1,4 +1,4 @@
-"""LangChain's agents. A reply is judged whole, before any of its calls runs."""
+"""Auditing LangChain's agents. A reply is judged whole, before any of its calls runs."""
 
 import uuid
 import weakref
@@ -32,7 +32,7 @@ _KEY = "forewarn_run"
 
 
 def _mark(message: BaseMessage) -> object:
-    """A message gets its id only once it is in the state, so that cannot tell it again."""
+    """A key by which to recognise a message. Its id will not do, since it gets one only in the state."""
     calls = tuple(call["id"] for call in getattr(message, "tool_calls", ()))
     return message.type, getattr(message, "tool_call_id", None), calls or str(message.content)
 
@@ -67,7 +67,7 @@ class _LiveRun:
 
 
 class _Name(str):
-    """A run's name in the graph's state, which is never saved. Unlike a plain string, it can be watched."""
+    """A run's name in the graph's state, which is never saved. A subclass allows a weak reference."""
 
 
 class _State(AgentState):
@@ -79,7 +79,7 @@ def _with_feedback(request: ModelRequest, feedback: str | None) -> ModelRequest:
 
 
 class ForewarnMiddleware(AgentMiddleware):
-    """Give it to `create_agent(middleware=[...])`, first, so that it sees each reply as the tools will."""
+    """Audits an agent. Put it first in `create_agent(middleware=[...])`, to see replies as the tools will."""
 
     state_schema = _State
 

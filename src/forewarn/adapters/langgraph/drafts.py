@@ -28,7 +28,7 @@ async def adraft(
 
 
 def _without(feedback: str | None, update: Any) -> Any:
-    """A node may return all the messages that it was given."""
+    """The update without the feedback, since a node may return all the messages that it was given."""
     for key, value in fields_of(update) if feedback else ():
         if isinstance(value, list) and (found := messages_in(key, value)):
             value[:] = [given for given, message in found if message.content != feedback]
@@ -69,7 +69,10 @@ def _for_draft(state: Any, config: RunnableConfig | None, feedback: str | None) 
 
 
 def notice_for(rejected: Rejected, before: StateText, recording: GatedRecording) -> Any:
-    """Routers read the last message, so a notice stands in. Without other fields, old routes would hold."""
+    """An update with a notice in place of the rejected message, since routers read the last message.
+
+    If the rejected update also routes or sets other fields, the team is stopped, or stale routes would hold.
+    """
     update, notices = rejected.draft, {}
     parts = update if isinstance(update, list | tuple) else [update]
     routes = any(isinstance(part, Command) and part.goto for part in parts)

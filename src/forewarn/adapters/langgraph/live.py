@@ -1,4 +1,4 @@
-"""LangGraph. A node's update is judged after the node returns and before it is written to the state."""
+"""Auditing LangGraph. A node's update is judged after the node returns and before it enters the state."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -71,7 +71,7 @@ _running: ContextVar[_Scope | None] = ContextVar("forewarn_node", default=None)
 
 
 class _AuditedNode(Runnable[Any, Any]):
-    """Does nothing outside an audited run, so a subgraph can still be used elsewhere."""
+    """Has a node's updates judged. It does nothing outside an audited run, so a subgraph can be shared."""
 
     def __init__(self, name: str, node: Runnable[Any, Any]) -> None:
         self.name, self._node = name, node

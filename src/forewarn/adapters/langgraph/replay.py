@@ -192,7 +192,7 @@ def _as_input(task: Any) -> Any:
 
 
 class LangGraphReplay(Replayable):
-    """`make` returns a compiled graph. A task is its input, or the text of a user's message."""
+    """Records and replays the compiled graph that `make` returns. A task is its input, or a user's text."""
 
     framework = "langgraph"
 

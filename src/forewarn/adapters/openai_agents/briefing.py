@@ -7,7 +7,7 @@ from agents import Handoff, handoff
 
 
 async def tools_of(agent: Any, context: Any) -> list[dict[str, Any]]:
-    """With those that are switched off for now, since they may be on by the next call."""
+    """Includes those that are switched off for now, since they may be on by the next call."""
     served: list[Any] = []
     # The SDK has just asked the same servers, and a failure now must not end the run.
     with suppress(Exception):

@@ -66,7 +66,7 @@ def _streamed_output(events: list[Any]) -> Any:
 
 @cache
 def _gated_class(own: type) -> type:
-    """It does nothing outside a gated run."""
+    """A subclass of a model's class whose replies pass the gate. It does nothing outside a gated run."""
 
     class Gated(own):
         forewarn_gated = True

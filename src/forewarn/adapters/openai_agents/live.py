@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK. Its hooks run after a model replies and before its tool calls or handoffs do."""
+"""Auditing the OpenAI Agents SDK, whose hooks run after a model replies and before any tool or handoff."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -42,7 +42,7 @@ async def _forewarn(data: Any) -> ToolGuardrailFunctionOutput:
 
 
 class _Hooks(RunHooks[Any]):
-    """For one run. The user's own hooks are called once a step has passed."""
+    """Audits one run. The user's own hooks are called once a step has passed."""
 
     def __init__(self, monitor: Monitor, own: RunHooks[Any] | None, first: Any, given: Any) -> None:
         self.recording: Recording | None = None
