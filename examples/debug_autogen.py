@@ -13,7 +13,7 @@ from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from forewarn.adapters.autogen import replayable
 from forewarn.debugger import Replayable
-from forewarn.teams.graders import grader
+from forewarn.teams import grader
 
 ROLES = {
     "solver": "Solve the problem in a few short steps.",

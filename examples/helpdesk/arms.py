@@ -1,21 +1,22 @@
 """Playing tasks through `forewarn proxy`, and what each way of guarding the agent came to."""
 
+import math
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 
 import agent
 from desk import Desk
 from openai import OpenAI
+from plumbing import proxy, whole_lines
 from pydantic import BaseModel
+from rich.console import Console
+from rich.progress import track
+from scipy.stats import binomtest, norm
 
-from forewarn.base.background import as_finished
-from forewarn.base.files.journals import append_line, read_journal
-from forewarn.base.progress import Progress
-from forewarn.evaluation.intervals import paired_hits, percent, wilson_interval
-from forewarn.live.attempts import attempts_of
+from forewarn.rectifier import attempts_of
 from forewarn.runs import read_runs
-from forewarn.service.processes import listening
 
 AT_ONCE = 8
 
@@ -42,17 +43,15 @@ class Arm:
     def play_all(self, tasks, upstream, model, folder):
         """Tasks that are finished in `folder` are not played again."""
         journal, recording = folder / "played.jsonl", folder / "recorded.jsonl"
-        done = {item.task: item for item in read_journal(journal, Played)}
+        done = {item.task: item for item in map(Played.model_validate_json, whole_lines(journal))}
         if waiting := [task for task in tasks if task.id not in done]:
-            options = map(str, ("--upstream", upstream, "--record", recording, *self.options))
-            with listening("proxy", *options) as (port, _):
-                client = OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none")
-                progress = Progress(f"{folder.parent.name}, {folder.name}", len(waiting))
-                finished = as_finished(lambda task: self._play(client, model, task), waiting, AT_ONCE)
-                for count, (_, played) in enumerate(finished, 1):
-                    append_line(journal, played.model_dump_json() + "\n")
+            with proxy("--upstream", upstream, "--record", recording, *self.options) as url:
+                finished = self._play_side_by_side(OpenAI(base_url=url, api_key="none"), model, waiting)
+                title = f"{folder.parent.name}, {folder.name}"
+                for played in track(finished, title, total=len(waiting), console=Console(stderr=True)):
+                    with journal.open("a", encoding="utf-8") as file:
+                        file.write(played.model_dump_json() + "\n")
                     done[played.task] = played
-                    progress.update(count)
         retries = {
             run.id: sum(attempt.outcome == "retry" for attempt in attempts_of(run))
             for run in read_runs(recording)
@@ -61,6 +60,15 @@ class Arm:
             played.model_copy(update={"retries": played.retries + retries[played.run]})
             for played in (done[task.id] for task in tasks)
         ]
+
+    def _play_side_by_side(self, client, model, tasks):
+        """Each result as it comes. An error cancels the tasks that have not begun."""
+        pool = ThreadPoolExecutor(AT_ONCE)
+        try:
+            for future in as_completed([pool.submit(self._play, client, model, task) for task in tasks]):
+                yield future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _play(self, client, model, task):
         desk, played = Desk(task), Played(task=task.id)
@@ -88,8 +96,22 @@ def retry_rate(played):
     return sum(item.retries for item in played) / sum(item.replies for item in played)
 
 
+def percent(part, whole):
+    return round(100 * part / whole, 2) if whole else None
+
+
+def wilson_interval(hits, total):
+    return [round(100 * float(end), 2) for end in binomtest(hits, total).proportion_ci(method="wilson")]
+
+
 def change(played, others):
-    return paired_hits([item.right for item in played], [item.right for item in others])
+    """The difference in success on the same tasks, with Agresti and Min's 95% interval."""
+    changes = Counter(own.right - other.right for own, other in zip(played, others, strict=True))
+    saved, harmed, total = changes[1], changes[-1], len(played) + 2
+    gain = saved - harmed
+    spread = float(norm.ppf(0.975)) * math.sqrt(saved + harmed + 1 - gain**2 / total)
+    interval = [round(100 * max(-1, min(1, end / total)), 2) for end in (gain - spread, gain + spread)]
+    return {"points": percent(gain, len(played)), "interval": interval, "saved": saved, "harmed": harmed}
 
 
 def figures(played, ungated):

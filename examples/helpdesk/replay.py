@@ -7,11 +7,8 @@ import agent
 from desk import TOOLS, Desk
 from openai import OpenAI
 
-from forewarn.debugger import Debugger, Replayable
-from forewarn.debugger.job import Case, debug_cases
-from forewarn.debugger.tape import Codec, tool_channel
-from forewarn.runs import Step, read_runs, write_runs
-from forewarn.runs.references import labelled_by_reference
+from forewarn.debugger import Case, Codec, Debugger, Replayable, debug_cases, tool_channel
+from forewarn.runs import Step, labelled_by_reference, read_runs, write_runs
 
 
 def _as_steps(message):

@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from openai import APIError, OpenAI
-
-from forewarn.base.files.storage import write_json
+from plumbing import write_json
 
 
 def api_key():

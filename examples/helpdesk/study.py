@@ -15,13 +15,11 @@ import typer
 from arms import Arm, change, figures, retry_rate
 from desk import make_tasks
 from openai import APIError, OpenAI
+from plumbing import study_folder, write_json
 from replay import compare_labels, write_labelled
 from replies import api_key, shared_replies
 
 from forewarn import Auditor, InputError
-from forewarn.base.files.storage import exclusive_folder, write_json
-from forewarn.base.progress import log
-from forewarn.training.run_folder import claim
 
 FAR, RETRIES, DEBUGGED = 0.05, 4, 20
 TASKS = {"pilot": 40, "train": 300, "test": 160}
@@ -72,8 +70,7 @@ def study(
     agent.ask(
         OpenAI(base_url=upstream, api_key=api_key()), model, [{"role": "user", "content": "Hello."}], ""
     )
-    with exclusive_folder(out), shared_replies(upstream, out / "replies") as url:
-        claim(out, {"model": model}, {})
+    with study_folder(out, model), shared_replies(upstream, out / "replies") as url:
         if stage == "pilot":
             played = Arm().play_all(tasks["pilot"], url, model, out / "validation" / "ungated")
             result = figures(played, played)
@@ -97,6 +94,7 @@ def study(
 
 
 if __name__ == "__main__":
+    log = logging.getLogger("forewarn")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:

@@ -1,4 +1,7 @@
+import ast
 import json
+import runpy
+from importlib import import_module
 
 import pytest
 from helpers import ROOT, run_script, transcript
@@ -28,3 +31,24 @@ def test_an_example_runs_and_is_stopped(example, scripted_auditor, tmp_path):
     assert [agent for agent, _ in transcript(run)] == ["planner", *handoff, "buyer", "search", "buyer"]
     assert "planner: " in run.meta["system"] and "buyer: " in run.meta["system"]
     assert "search" in [tool["function"]["name"] for tool in run.meta["tools"]]
+
+
+def forewarn_imports(path):
+    """Each module and name that the file imports from Forewarn. A whole module has no name."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("forewarn"):
+            yield from ((node.module, alias.name) for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names if alias.name.startswith("forewarn"))
+
+
+def test_the_examples_import_only_public_names():
+    listed = runpy.run_path(str(ROOT / "scripts/python_reference.py"))["PACKAGES"]
+    packages = {"forewarn", *(f"forewarn.{name}" for name in listed)}
+    imports = [(path, *found) for path in ROOT.glob("examples/**/*.py") for found in forewarn_imports(path)]
+    internal = [
+        (path.name, module, name)
+        for path, module, name in imports
+        if module not in packages or (name and name not in import_module(module).__all__)
+    ]
+    assert imports and internal == []

@@ -10,10 +10,11 @@ from forewarn.base.files.journals import append_line, read_journal
 from forewarn.base.files.storage import as_line, data_hash, exclusive_folder, write_text
 from forewarn.base.progress import log
 from forewarn.base.user_code import call_named
-from forewarn.debugger import Checkpoints, Debugger, Edit, Investigation, Replayable, read_checkpoints
-from forewarn.debugger.checkpoints import checkpoint_folders
+from forewarn.debugger.checkpoints import Checkpoints, checkpoint_folders, read_checkpoints
+from forewarn.debugger.debugger import Debugger
 from forewarn.debugger.practice import PracticeReplay
-from forewarn.debugger.replayable import RAISED
+from forewarn.debugger.replayable import RAISED, Replayable
+from forewarn.debugger.results import Edit, Investigation
 from forewarn.runs import Run, write_runs
 from forewarn.runs.importers import stream_runs
 from forewarn.runs.redaction import key_redactor
