@@ -3,7 +3,7 @@
     python data_prep/build_debates.py --limit 900 --out debates.jsonl
 
 It is the same as `forewarn data debates`, and `--help` lists its options.
-Code: src/forewarn/router/practice.py for scripted debaters, and pipelines/judge_data.py for real ones
+Code: src/forewarn/router/practice.py for scripted debaters, and router/training/real_debates.py for real ones
 Manual: docs/reference/judge.md
 """
 

@@ -22,7 +22,7 @@ absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from forewarn.training.random_model import save_random_model
+    from random_model import save_random_model
 
     return str(save_random_model(tmp_path_factory.mktemp("tiny"), words=WORDS))
 
@@ -77,8 +77,9 @@ def scripted_auditor(tokenizer):
 @pytest.fixture(scope="session")
 def servable_adapter(recipe, tmp_path_factory):
     """A trained adapter on a base that vLLM can run."""
+    from random_model import save_random_model
+
     from forewarn.training.bppo.train import train_bppo
-    from forewarn.training.random_model import save_random_model
 
     base = save_random_model(tmp_path_factory.mktemp("servable"), "servable", WORDS)
     return train_bppo(recipe(f"model={base}", "bppo.epochs=3"), tmp_path_factory.mktemp("adapter"))

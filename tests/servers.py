@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import uvicorn
 
+from forewarn.service.admission import bound_socket
 from forewarn.service.app import create_app
-from forewarn.service.network import bound_socket
 
 
 def free_port():

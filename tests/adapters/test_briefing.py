@@ -7,7 +7,7 @@ from forewarn import InputError, Step, read_runs
 from forewarn.adapters import Monitor, TeamStopped
 from forewarn.live.attempts import Finding
 from forewarn.rectifier import Check, Gate
-from forewarn.rectifier.inspectors import ByAuditor, Cascade
+from forewarn.rectifier.inspectors import ByAuditor, ByFunction, Cascade
 
 PAY = {"type": "function", "function": {"name": "pay"}}
 TOLD = {"system": "Be brief.", "tools": [PAY]}
@@ -61,7 +61,7 @@ def test_a_stated_prompt_stands_and_stated_tools_are_completed(caplog):
 
 
 def test_a_cascade_tells_its_auditor_and_spares_a_plain_inspector():
-    gate = Gate(Cascade(ByAuditor(auditor := Listening()), plain_inspector))
+    gate = Gate(Cascade(ByAuditor(auditor := Listening()), ByFunction(plain_inspector)))
     assert gate.review("t", [], BAD, **TOLD).outcome == "pass" and auditor.told == TOLD
     auditor.told, monitor = None, Monitor(gate=gate)
     with monitor.begin("t", **TOLD) as recording:

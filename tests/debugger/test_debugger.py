@@ -16,9 +16,8 @@ from forewarn.auditor.folder import Settings
 from forewarn.auditor.ranking import suspects
 from forewarn.debugger import Debugger, Edit, Replayable, read_checkpoints
 from forewarn.debugger.advisers import announced_trials
-from forewarn.debugger.deltas import applied, difference
-from forewarn.debugger.evaluation.benchmark import debugger_bench
-from forewarn.debugger.evaluation.scores import recovery
+from forewarn.debugger.checkpoints import applied, difference
+from forewarn.debugger.evaluation import debugger_bench, recovery
 from forewarn.debugger.practice import PracticeReplay
 from forewarn.debugger.results import Branch, Experiment, Hypothesis
 from forewarn.debugger.tape import Codec

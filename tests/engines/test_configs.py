@@ -2,10 +2,13 @@ import json
 import os
 import subprocess
 
+import pytest
 from helpers import ROOT
 
 from forewarn.pipelines.export import export
 from forewarn.service.engines import load_fleet
+
+pytestmark = pytest.mark.slow
 
 CHECK = """
 import json, sys

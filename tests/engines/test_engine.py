@@ -15,6 +15,8 @@ from forewarn.models.loading import adapter_base
 from forewarn.pipelines.export import export
 from forewarn.router.experts import reply_schema
 
+pytestmark = pytest.mark.slow
+
 RUNS = simulate(practice_tasks(seed=7), 4)
 
 

@@ -20,6 +20,8 @@ from forewarn.router import Router, Scene
 from forewarn.router.config import TIERS, load_router_config
 from forewarn.router.panel import Panel
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def on_vllm(engine, vllm_python, tiny_model, tmp_path_factory):

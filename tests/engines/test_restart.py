@@ -11,6 +11,8 @@ from servers import free_port, service, wait_until
 from forewarn import Auditor, RemoteAuditor
 from forewarn.labelling.simulate import practice_tasks, simulate
 
+pytestmark = pytest.mark.slow
+
 TEAMS = 32
 
 

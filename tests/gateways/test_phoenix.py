@@ -14,6 +14,8 @@ from traced import PROJECT, ids, traced_run
 from forewarn.service.app import create_app
 from forewarn.service.tracing.sinks import reporter_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def phoenix(running, tmp_path_factory):

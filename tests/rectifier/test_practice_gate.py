@@ -11,9 +11,8 @@ from forewarn.evaluation.intervals import wilson_interval
 from forewarn.labelling.simulate import failing_faults
 from forewarn.live.attempts import attempts_of
 from forewarn.rectifier import Gate
-from forewarn.rectifier.evaluation.benchmark import Comparison, PracticeTasks
+from forewarn.rectifier.evaluation.benchmark import Comparison, PracticeTasks, gated_run
 from forewarn.rectifier.evaluation.scores import paired
-from forewarn.rectifier.practice import gated_run
 from forewarn.teams.practice import DOMAINS, Fault, practice_team
 from forewarn.teams.practice.crew import Retrying
 

@@ -8,7 +8,7 @@ from routers import RuleJudge, make_scene, part_of, says, text_of
 from forewarn.router import Scene, read_traces
 from forewarn.router.config import DebateLimits
 from forewarn.router.debates import Assessment, Cost, Debate, Round, Ruling, tally
-from forewarn.router.evaluation.savings import routing_savings
+from forewarn.router.evaluation.benchmark import routing_savings
 from forewarn.router.footage import load_footage, scene_key
 from forewarn.router.judge_format import transcript
 from forewarn.router.labels import right_decisions

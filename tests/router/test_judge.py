@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from forewarn import Auditor, InputError
 from forewarn.base.files.storage import write_models
 from forewarn.pipelines.export import export
-from forewarn.rectifier.config import load_gate_config
+from forewarn.rectifier.gate import load_gate_config
 from forewarn.router.calibration import calibrated
 from forewarn.router.config import TIERS, DebateLimits, JudgeConfig, load_router_config
 from forewarn.router.debates import Assessment, Debate, Round, Ruling

@@ -7,7 +7,7 @@ from helpers import ROOT, make_run
 from library import call, library_run, library_runs, result, says
 
 from forewarn import read_runs, write_runs
-from forewarn.scanning.kinds import TITLES
+from forewarn.scanning.findings import TITLES
 
 INVENTED = "renewLoan with an id that nothing supplied"
 RULES = """

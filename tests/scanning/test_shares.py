@@ -3,8 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from forewarn.scanning.comparison import compare
-from forewarn.scanning.shares import Share
-from forewarn.scanning.table import Table
+from forewarn.scanning.shares import Share, Table
 
 
 @pytest.mark.parametrize("hits", [0, 3, 20])

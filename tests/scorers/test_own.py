@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from importlib import import_module
 
 import httpx
 import numpy as np
 import pytest
-from helpers import ScriptedModel, make_run, run_script
+from helpers import make_run, run_script
 from servers import ScriptedServer, service
 
 from forewarn import Auditor, InputError, RemoteAuditor, Step, Verdict, write_runs
@@ -226,15 +225,3 @@ print(sorted({"torch", "transformers"} & set(sys.modules)))
 def test_its_folder_needs_no_torch(folder, tmp_path):
     printed = run_script("-c", WITHOUT_TORCH, cwd=tmp_path).stdout
     assert printed.count("expected FAR") == 3 and printed.endswith("[]\n")
-
-
-def test_the_first_releases_modules_still_import(stream, tokenizer):
-    from forewarn.auditor import judging, think
-
-    assert think.ThinkFormat.name == "think"
-    for name in ("answers", "prompts", "stream", "think", "prompted", "prompt_cache"):
-        assert import_module(f"forewarn.auditor.{name}") is import_module(f"forewarn.scorers.{name}")
-    model, prompt, agents = ScriptedModel(tokenizer), stream.prompt_for(FAILED, 2), ["agent0", "agent1"]
-    verdict = judging.judge(model, stream, prompt, agents, 0.5, True)
-    assert verdict == Auditor(model, Settings()).judge(FAILED.task, FAILED.steps[:2])
-    assert verdict == judging.stream_alarm(model, stream, prompt, agents, verdict.risk, True)

@@ -8,11 +8,11 @@ import psutil
 import pytest
 import torch
 import transformers
+from random_model import SHAPES
 from servers import free_port, wait_until
 
 from forewarn import InputError
 from forewarn.service.engines import load_fleet
-from forewarn.training.random_model import SHAPES
 
 STAND_IN = f"""#!{sys.executable}
 import http.server, os, subprocess, sys, time

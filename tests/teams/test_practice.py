@@ -11,7 +11,7 @@ from forewarn.evaluation.rivals import new_value, tfidf
 from forewarn.labelling.simulate import gsm8k_tasks, practice_tasks, simulate
 from forewarn.teams import Snapshot, Team
 from forewarn.teams.practice import DOMAINS, Fault, gsm8k_team, practice_team
-from forewarn.teams.practice.arithmetic import calculator
+from forewarn.teams.practice.maths import calculator
 from forewarn.teams.practice.wording import phrasebook
 
 

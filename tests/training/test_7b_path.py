@@ -13,6 +13,7 @@ import torch
 import trl
 import yaml
 from helpers import ROOT, largest_difference, make_run, weights
+from random_model import SHAPES
 from servers import ScriptedServer, dead_address, free_port
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -25,10 +26,11 @@ from forewarn.service.engines import load_fleet
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo import train as grpo
 from forewarn.training.grpo.rollout_server import check_server
-from forewarn.training.random_model import SHAPES
 from forewarn.training.recipe import load_recipe
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
+
+pytestmark = pytest.mark.slow
 
 END_OF_TEXT, END_OF_TURN = 151643, 151645
 

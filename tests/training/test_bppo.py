@@ -17,6 +17,8 @@ from forewarn.training.bppo.trainer import PackedDPOTrainer
 from forewarn.training.policy import with_lora
 from forewarn.training.recipe import Lora
 
+pytestmark = pytest.mark.slow
+
 
 def path_to(row, node):
     return [] if node < 0 else [*path_to(row, row["parents"][node]), row["tokens"][node]]

@@ -14,11 +14,12 @@ from forewarn.scorers.language.answers import CONTINUE, Answer
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo import train as grpo
 from forewarn.training.grpo.doubts import SURVEY_FILE, Surveyed, doubtful_cuts
-from forewarn.training.grpo.prompts import grpo_rows, steps_shown
-from forewarn.training.grpo.rewards import reward
+from forewarn.training.grpo.rewards import grpo_rows, reward, steps_shown
 from forewarn.training.grpo.trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
+
+pytestmark = pytest.mark.slow
 
 
 def alarm(step=1, agent="coder", reason="coder used the wrong limit"):

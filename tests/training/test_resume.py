@@ -9,6 +9,8 @@ from forewarn import Auditor, InputError, write_runs
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.run_folder import last_checkpoint, read_metrics
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("stage", "extra"),

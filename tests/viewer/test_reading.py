@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from viewed import FAILED, RUNS, write_evaluation
 
 from forewarn import write_runs
-from forewarn.service.viewer.audits import cited_in
+from forewarn.service.viewer.items import cited_in
 
 INVENTED = "renewLoan with an id that nothing supplied"
 CONTRASTS = """(nodes) => nodes.map((node) => {

@@ -13,8 +13,7 @@ from typing import Any
 from forewarn.adapters.recording import STOPS, Alarm, Draft, Keeper, Recording, TeamStopped, log
 from forewarn.auditor import Verdict
 from forewarn.auditor.watching import GivenStep, Steps, as_step
-from forewarn.live.attempts import TOO_FEW, Finding, as_meta, too_few_survived
-from forewarn.live.findings import verdict_of
+from forewarn.live.attempts import TOO_FEW, Finding, as_meta, too_few_survived, verdict_of
 from forewarn.rectifier import Attempt, Gate, TooFewSurvived
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, Tool

@@ -7,17 +7,15 @@ from functools import cached_property
 from os import PathLike
 from typing import cast
 
-from forewarn.auditor.coverage import CalibrationWarning, CoverageWarner
-from forewarn.auditor.deciding import verdict_for
+from forewarn.auditor.calibration import CalibrationWarning, CoverageWarner
 from forewarn.auditor.folder import DEFAULT_THRESHOLD, Settings
-from forewarn.auditor.model_loading import Options
 from forewarn.auditor.own_scorers import OwnScorer, as_scorer, has_method
-from forewarn.auditor.scorer_loading import open_scorer
-from forewarn.auditor.verdicts import Audit, Verdict
+from forewarn.auditor.scorer_loading import Options, open_scorer
+from forewarn.auditor.verdicts import Audit, Verdict, verdict_for
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.base.files.storage import located
 from forewarn.models import LanguageModel, Session
-from forewarn.models.hosted import HostedModel
+from forewarn.models.served import HostedModel
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, as_read
 from forewarn.scorers import Score, Scorer

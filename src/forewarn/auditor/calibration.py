@@ -9,8 +9,9 @@ The threshold is raised further if more than `far` of the runs themselves are ab
 """
 
 import math
+import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import cast, get_args
 
@@ -22,6 +23,23 @@ CONFIDENCE = 0.95
 
 Risks = Sequence[Sequence[float | None]]
 """By run and step."""
+
+
+class CalibrationWarning(UserWarning):
+    """The false-alarm bound does not cover this traffic."""
+
+
+class CoverageWarner:
+    """Gives a CalibrationWarning the first time that it sees each cause."""
+
+    def __init__(self, promise: str = "false-alarm bound") -> None:
+        self._promise, self._warned = promise, set[str]()
+
+    def __call__(self, causes: Iterable[str]) -> None:
+        for cause in set(causes) - self._warned:
+            self._warned.add(cause)
+            message = f"The {self._promise} does not cover {cause}. Run `forewarn calibrate` on such data."
+            warnings.warn(message, CalibrationWarning, stacklevel=3)
 
 
 def checked_promise(promise: str) -> Promise:

@@ -12,8 +12,8 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import copy_file, drafted, read_model, write_json, write_text
 from forewarn.base.progress import log
 from forewarn.checks.fingerprint import checks_fingerprint
-from forewarn.models.hosted import HostedModel
 from forewarn.models.hub import find_file
+from forewarn.models.served import HostedModel
 from forewarn.runs import Run
 from forewarn.runs.schema import Record, Versioned
 from forewarn.scorers import Scorer
@@ -22,10 +22,8 @@ from forewarn.scorers.language.hosted import HOSTED, HOSTED_FILE, HostedScorer, 
 from forewarn.scorers.language.prompted import PromptedFormat
 from forewarn.scorers.language.prompts import FormatName, Limits, LineFormat, PromptFormat
 from forewarn.scorers.language.scorer import LANGUAGE_MODEL
-from forewarn.scorers.language.stream import StreamFormat
-from forewarn.scorers.language.stream_scorer import StreamScorer
-from forewarn.scorers.language.think import ThinkFormat
-from forewarn.scorers.language.think_scorer import ThinkScorer
+from forewarn.scorers.language.stream import StreamFormat, StreamScorer
+from forewarn.scorers.language.think import ThinkFormat, ThinkScorer
 from forewarn.scorers.learned.scorer import LEARNED
 
 SETTINGS_FILE = "forewarn.json"

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from forewarn.auditor.coverage import CoverageWarner
+from forewarn.auditor.calibration import CoverageWarner
 from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.base.background import wait_for

@@ -19,9 +19,8 @@ class _OwnJudge:
     def __init__(self, own: Any) -> None:
         self._own, self.judge = own, ignoring_unknown_keywords(own.judge)
 
-    @property
-    def version(self) -> str | None:
-        return getattr(self._own, "version", None)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_own"), name)
 
 
 def resolve_auditor(

@@ -173,7 +173,7 @@ def evaluate_debugger(
     as_json: AsJson = False,
 ) -> None:
     """Score the debugger on failed practice runs."""
-    from forewarn.debugger.evaluation.benchmark import debugger_bench
+    from forewarn.debugger.evaluation import debugger_bench
 
     scores: dict[str, Any] = debugger_bench(choice.load(), limit)
     if as_json:

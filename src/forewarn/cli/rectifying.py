@@ -26,9 +26,8 @@ from forewarn.cli.options import (
 )
 from forewarn.evaluation.intervals import told_change
 from forewarn.rectifier import Gate, Pool
-from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.evaluation.scores import report_cut, report_unjudged, summary
-from forewarn.rectifier.gate import MODES
+from forewarn.rectifier.gate import MODES, load_gate_config
 from forewarn.rectifier.indicators import STARTER
 from forewarn.rectifier.inspectors import ByIndicators
 from forewarn.runs import read_runs, write_runs

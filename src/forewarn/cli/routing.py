@@ -128,7 +128,7 @@ def evaluate_router(
     import rouge_score  # noqa: F401  A missing extra should fail before any work.
 
     from forewarn.router.evaluation import benchmark as router_bench
-    from forewarn.router.evaluation.savings import routing_savings
+    from forewarn.router.evaluation.benchmark import routing_savings
     from forewarn.router.training.real_debates import true_risk
 
     if debates and (config or scenes):

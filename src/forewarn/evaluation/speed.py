@@ -17,9 +17,8 @@ from forewarn.models import ModelFailure, Session, Usage
 from forewarn.models.served import ServedModel
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
-from forewarn.scorers.language.prompt_cache import PromptCache, opening_prompt
-from forewarn.scorers.language.stream import StreamFormat
-from forewarn.scorers.language.stream_scorer import StreamScorer, explained, stream_risks
+from forewarn.scorers.language.scorer import PromptCache, opening_prompt
+from forewarn.scorers.language.stream import StreamFormat, StreamScorer, explained, stream_risks
 from forewarn.scorers.language.think import ThinkFormat
 
 BASELINE_TOKENS = 128

@@ -1,10 +1,12 @@
-"""What the gate found in a message, what it decided, and the record of one run's attempts."""
+"""What was found in a draft and what was done with it, and the same as a verdict or as feedback."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
+from forewarn.auditor import Verdict
+from forewarn.labelling.rendering import one_line
 from forewarn.runs import Run, Step
 from forewarn.runs.schema import Record
 
@@ -12,6 +14,14 @@ Status = Literal["clear", "flagged", "unjudged"]
 Outcome = Literal["pass", "retry", "reject", "unjudged"]
 
 TOO_FEW = "too few survived"
+AUDITOR, RULES = "auditor", "rules"
+_STATUSES: dict[str, Status] = {"continue": "clear", "alarm": "flagged", "unjudged": "unjudged"}
+_DRAFT_CHARACTERS = 4000
+_FEEDBACK = """Your draft was checked and has not been sent to anyone.
+Draft: {draft}
+Possible problems:
+{problems}
+Write it again with any real problem put right. Do not mention this note."""
 
 
 class Check(Record):
@@ -76,4 +86,39 @@ def as_meta(attempts: Sequence[Attempt]) -> dict[str, Any]:
 
 
 def attempts_of(run: Run) -> list[Attempt]:
+    """Each draft that a gate checked in this run, in order."""
     return [Attempt.model_validate(fields) for fields in run.meta.get("attempts", ())]
+
+
+def feedback_on(finding: Finding, draft: Step) -> str:
+    problems = [
+        f"- {one_line(check.indicator)}: {one_line(check.rationale)}"
+        for check in finding.checks
+        if check.status == "flagged"
+    ]
+    return _FEEDBACK.format(draft=one_line(draft.as_text())[:_DRAFT_CHARACTERS], problems="\n".join(problems))
+
+
+def finding_of(verdict: Verdict, name: str = AUDITOR) -> Finding:
+    reason = verdict.reason or ""
+    if verdict.fallback and not verdict.alarm:
+        reason = f"the cheap stage judged it alone: {verdict.fallback}"
+    if verdict.alarm and verdict.step is not None and verdict.step < verdict.judged_step:
+        reason = f"It builds on an earlier message by {verdict.agent} that looks wrong: {reason}"
+    return Finding(
+        checks=[Check(indicator=name, status=_STATUSES[verdict.status], rationale=reason)],
+        risk=verdict.risk,
+        left_out=verdict.left_out,
+        # An alarm's reason is a call of its own.
+        calls=0 if name == RULES else 1 + verdict.alarm,
+        prompt_tokens=verdict.prompt_tokens,
+        generated_tokens=verdict.generated_tokens,
+    )
+
+
+def verdict_of(finding: Finding, position: int, agent: str) -> Verdict:
+    if finding.status == "clear":
+        return Verdict("continue", position, finding.risk)
+    reason = "; ".join(check.rationale for check in finding.checks if check.status == finding.status)
+    status: Literal["alarm", "unjudged"] = "alarm" if finding.status == "flagged" else "unjudged"
+    return Verdict(status, position, finding.risk, position, agent, reason)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from forewarn.base.errors import InputError
-from forewarn.live.attempts import Attempt, Finding, Outcome
-from forewarn.live.findings import feedback_on
+from forewarn.live.attempts import Attempt, Finding, Outcome, feedback_on
 from forewarn.runs import Step
 
 Action = Literal["pass", "retry", "block"]

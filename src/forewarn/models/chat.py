@@ -71,8 +71,7 @@ class ChatModel:
         """A model in this process otherwise loads at its first question."""
         with self._lock:
             if not (self._client or self._local):
-                from forewarn.models.local_chat import LocalChat
-                from forewarn.models.local_vision import LocalVisionChat, sees_images
+                from forewarn.models.local_chat import LocalChat, LocalVisionChat, sees_images
 
                 self._local = (LocalVisionChat if sees_images(self.name) else LocalChat)(self.name)
 

@@ -1,7 +1,12 @@
-"""A chat model in this process."""
+"""A chat model in this process, which may be a SmolVLM. Other vision models need a server."""
 
+import base64
+import io
+import re
 import threading
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import torch
 
@@ -9,10 +14,14 @@ from forewarn.base.errors import InputError, first_line
 from forewarn.models.client import Json, Reply
 from forewarn.models.forms import FormFiller
 from forewarn.models.interface import ContextOverflow, ModelFailure, Session, Usage, end_tokens
+from forewarn.models.loading import load_config, loading, with_end_tokens
 from forewarn.models.local import LocalModel, sample
+from forewarn.models.local_session import LocalSession
 
 # Sampling is seeded through torch's one generator.
 _turn = threading.Lock()
+_KINDS = ("idefics3", "smolvlm")
+_TAG = re.compile(r"<(?=[\w|/])")
 
 
 class LocalChat:
@@ -59,3 +68,61 @@ class LocalChat:
         tokenizer = self._model.tokenizer
         text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
         return tokenizer.encode(text, add_special_tokens=False, verbose=False), self._model.shared_session()
+
+
+def sees_images(name: str) -> bool:
+    return hasattr(load_config(name), "vision_config")
+
+
+class _ImageSession(LocalSession):
+    """Prompts about one set of images, which are encoded once."""
+
+    pixels: dict[str, Any]
+    images_end = 0
+
+    def _resumed(self, shared: int) -> tuple[int, dict[str, Any]]:
+        return (shared, {}) if shared >= self.images_end else (0, self.pixels)
+
+
+class LocalVisionChat(LocalChat):
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModelForImageTextToText, AutoProcessor
+
+        if load_config(name).model_type not in _KINDS:
+            raise InputError(f"{name} cannot run in this process; serve it with vLLM and give its address")
+        device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+        with loading(name):
+            self._processor = AutoProcessor.from_pretrained(name)
+            model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype).to(device)
+        self._name, self._model = name, LocalModel(model, with_end_tokens(self._processor.tokenizer, name))
+        self._session_for = lru_cache(2)(lambda images: _ImageSession(model, self._model.count))
+
+    def _opened(self, messages: list[Json], sampled: bool) -> tuple[list[int], Session]:
+        from PIL import Image
+
+        turns = [{"role": turn["role"], "content": _parts(turn["content"])} for turn in messages]
+        addresses = tuple(part["url"] for turn in turns for part in turn["content"] if "url" in part)
+        text = self._processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+        if not addresses:
+            return self._model.tokenizer.encode(text, add_special_tokens=False), self._model.shared_session()
+        if sampled:
+            raise InputError("in this process a reply about images cannot be sampled; give no seed")
+        images = [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in addresses]
+        # Left to itself, the processor would enlarge every image to 17 tiles.
+        size = {"longest_edge": max(max(image.size) for image in images)}
+        inputs = dict(self._processor(text=text, images=images, size=size, return_tensors="pt"))
+        ids, model, session = inputs["input_ids"][0].tolist(), self._model.model, self._session_for(addresses)
+        session.pixels = {key: value.to(model.device) for key, value in inputs.items() if "pixel" in key}
+        session.images_end = len(ids) - ids[::-1].index(model.config.image_token_id)
+        return ids, session
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    """Text that spells a tag such as <image> would otherwise stand for one."""
+    parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
+    return [
+        {"type": "image", "url": part["image_url"]["url"]}
+        if "image_url" in part
+        else {"type": "text", "text": _TAG.sub("< ", part["text"])}
+        for part in parts
+    ]

@@ -1,18 +1,43 @@
-"""A model behind a completions route that takes token ids, such as vLLM's."""
+"""Models behind a server: one that takes token ids, as vLLM does, or a chat model that takes only text."""
 
 import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from forewarn.base.background import wait_for
-from forewarn.models.client import HEALTH_SECONDS, Client, Json
+from forewarn.models.client import HEALTH_SECONDS, Client, Json, Reply
 from forewarn.models.interface import ModelFailure, Usage
 from forewarn.models.replies import first_choice
 
 TOP_LOGPROBS = 20
 # JSON has no minus infinity, so servers send this.
 _IMPOSSIBLE = -9999
+
+
+class HostedModel:
+    def __init__(self, client: Client, name: str) -> None:
+        self.client, self.name = client, name
+
+    @property
+    def usage(self) -> Usage:
+        return self.client.usage
+
+    def session(self) -> "HostedModel":
+        return self
+
+    shared_session = session
+
+    def check_health(self) -> None:
+        wait_for(self.client.models_if_listed(HEALTH_SECONDS))
+
+    def reply(self, messages: list[Json], max_tokens: int, **options: Any) -> Reply:
+        reply = wait_for(self.client.chat(self.name, messages, max_tokens, **options))
+        if reply.cut:
+            raise ModelFailure(f"the reply was cut at {max_tokens} tokens; raise --max-answer-tokens")
+        # A server's reasoning parser may file the whole reply, answer included, as reasoning.
+        return reply if reply.text.strip() else replace(reply, text=reply.reasoning)
 
 
 class ServedModel:

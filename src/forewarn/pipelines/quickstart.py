@@ -1,27 +1,76 @@
-"""A whole recipe, from data to report."""
+"""A whole recipe, from data to report. It keeps the stage that is better on the validation tasks."""
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from forewarn.auditor import Auditor
-from forewarn.auditor.calibration import calibration_runs
+from forewarn.auditor.calibration import calibration_runs, peak
 from forewarn.auditor.folder import SETTINGS_FILE, copy_model_files
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import data_hash, exclusive_folder, write_json
 from forewarn.base.progress import clock, log, log_counts
-from forewarn.evaluation.metrics import Scores
+from forewarn.evaluation.metrics import Scores, difference, summarise
+from forewarn.evaluation.predictions import Prediction, audit_runs, first_crossing
+from forewarn.evaluation.tables import difference_line
 from forewarn.labelling.splits import SPLITS, write_splits
 from forewarn.pipelines.calibrate import calibrate
 from forewarn.pipelines.evaluate import evaluate
-from forewarn.pipelines.stages import compare_stages
-from forewarn.runs import write_runs
+from forewarn.runs import Run, write_runs
+from forewarn.runs.schema import labelled_by_outcome
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.grpo.train import check_grpo, train_grpo
 from forewarn.training.recipe import Data, Recipe
 from forewarn.training.stage import stage_format
+
+STAGES_FILE = "stages.json"
+
+
+def compare_stages(
+    first: Path, second: Path, validation: Sequence[Run], far: float, out: Path
+) -> dict[str, Any]:
+    """`kept` is the folder with the higher on-time F1. A tie, or nothing to go by, keeps the second."""
+    runs = [labelled_by_outcome(run) for run in validation if run.steps]
+    result: dict[str, Any] = {"kept": second.name}
+    if not (any(run.succeeded for run in runs) and any(run.fault_step is not None for run in runs)):
+        result["note"] = (
+            "The stages are not compared: the validation split needs successes and labelled failures."
+        )
+    else:
+        one, two = (
+            _predictions(folder, runs, far, out / f"validation-stage-{number}.jsonl")
+            for number, folder in enumerate((first, second), 1)
+        )
+        gains = difference(two, one)
+        better = 1 if gains["on_time_f1"] < 0 else 2
+        result = {
+            "kept": (first, second)[better - 1].name,
+            "note": f"Stage {better} is the one to keep. On {len(runs)} validation runs, "
+            f"stage 2 less stage 1 is: {difference_line(gains)}.",
+            "stage 1": summarise(one),
+            "stage 2": summarise(two),
+            "difference": gains,
+        }
+    write_json(out / STAGES_FILE, result)
+    return result
+
+
+def _predictions(folder: Path, runs: Sequence[Run], far: float, output: Path) -> list[Prediction]:
+    """At the threshold where `far` of these successes alarm, so that no stage wins by boldness."""
+    auditor = Auditor.load(folder)
+    if not auditor.scorer.graded:
+        return audit_runs(auditor, runs, output)
+    silent = auditor.with_settings(
+        auditor.settings.model_copy(update={"threshold": 1.0, "calibration": None})
+    )
+    risks = [prediction.risks for prediction in audit_runs(silent, runs, output)]
+    peaks = sorted(peak(by_step) for run, by_step in zip(runs, risks, strict=True) if run.succeeded)
+    threshold = peaks[-1 - int(far * len(peaks))]
+    return [first_crossing(run, by_step, threshold) for run, by_step in zip(runs, risks, strict=True)]
 
 
 def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:

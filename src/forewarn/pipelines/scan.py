@@ -17,7 +17,7 @@ from forewarn.runs import Run
 from forewarn.runs.importers import stream_runs
 from forewarn.scanning import Finding, Scan, ScannedRun, Scanner
 from forewarn.scanning.comparison import Groups, Json
-from forewarn.scanning.kinds import ALARM, TITLES
+from forewarn.scanning.findings import ALARM, TITLES
 from forewarn.scanning.report import write_report
 from forewarn.scanning.summary import ANY_FINDING, ANY_RULE
 

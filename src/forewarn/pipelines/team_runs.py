@@ -12,8 +12,9 @@ from forewarn.adapters import Monitor, TeamStopped
 from forewarn.base.background import as_finished
 from forewarn.base.errors import InputError, with_kind
 from forewarn.base.files.journals import append_line, read_journal
+from forewarn.base.files.records import read_records
 from forewarn.base.files.sheets import read_sheet
-from forewarn.base.files.storage import as_line, data_hash, located, read_records
+from forewarn.base.files.storage import as_line, data_hash, located
 from forewarn.base.progress import Progress, log
 from forewarn.debugger import Checkpoints, Replayable, read_checkpoints
 from forewarn.debugger.checkpoints import HEAD_FILE

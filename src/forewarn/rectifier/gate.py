@@ -1,23 +1,23 @@
-"""The gate, which has each draft inspected and acts on the finding, and restarts a silenced team."""
+"""The gate: its settings, what follows from a finding, and the restart when nothing gets through."""
 
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Literal, TypeVar, cast
 
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.ruled import RuledAuditor
 from forewarn.auditor.watching import AnyAuditor, GivenStep, Steps, as_step
+from forewarn.base.configs import Section, load_config_file
 from forewarn.base.deadlines import USUAL_SECONDS
 from forewarn.base.errors import InputError
 from forewarn.checks.rules import GivenRules, Rule, RuleSet, as_rules
-from forewarn.live.attempts import TOO_FEW, Attempt, Finding, TooFewSurvived
+from forewarn.live.attempts import RULES, TOO_FEW, Attempt, Finding, TooFewSurvived
 from forewarn.live.enforcement import Enforcement, blocks
-from forewarn.live.findings import RULES
 from forewarn.models.chat import ChatModel
-from forewarn.rectifier.config import load_gate_config
 from forewarn.rectifier.fitness import Fitness
 from forewarn.rectifier.inspectors import ByAuditor, ByFunction, ByIndicators, Cascade, Inspector, nearest_in
 from forewarn.rectifier.pool import Pool
@@ -27,6 +27,36 @@ from forewarn.runs.briefing import Briefing, GivenTools
 Result = TypeVar("Result")
 
 MODES = ("indicators", "auditor", "cascade")
+
+
+class GateConfig(Section):
+    """`Gate`'s own arguments. One that is left out keeps its default there."""
+
+    mode: str | None = None
+    auditor: str | None = None
+    rules: str | None = None
+    model: str | None = None
+    base_url: str | None = None
+    pool: str | None = None
+    top_k: int | None = None
+    retries: int | None = None
+    min_messages: int | None = None
+    restarts: int | None = None
+    screen_risk: float | None = None
+    on_unjudged: Literal["continue", "reject", "block"] | None = None
+    max_run_tokens: int | None = None
+    max_answer_tokens: int | None = None
+
+
+def load_gate_config(config: str | PathLike[str], overrides: Sequence[str] = ()) -> GateConfig:
+    return load_config_file(
+        GateConfig,
+        Path(config),
+        overrides,
+        folder="rectifier",
+        noun="gate config",
+        manual="docs/reference/rectifier.md",
+    )
 
 
 class Gate:

@@ -12,9 +12,8 @@ from forewarn.base.background import in_thread
 from forewarn.base.deadlines import Deadline, current_deadline
 from forewarn.base.user_code import ignoring_unknown_keywords
 from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line, rendered
-from forewarn.live.attempts import Check, Finding, Status
+from forewarn.live.attempts import AUDITOR, RULES, Check, Finding, Status, finding_of
 from forewarn.live.door import Door, Question, about_last_step
-from forewarn.live.findings import AUDITOR, RULES, finding_of
 from forewarn.models import ModelFailure, Usage
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Sentence, Title

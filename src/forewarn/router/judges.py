@@ -25,7 +25,7 @@ from forewarn.router.judge_format import transcript
 from forewarn.router.scenes import RISKS, Scene, StatedRisk
 from forewarn.scorers.language.hosted import TextFormat
 from forewarn.scorers.language.prompts import Limits
-from forewarn.scorers.language.stream_scorer import NO_SCORE
+from forewarn.scorers.language.stream import NO_SCORE
 
 _PROMPT = """Two colleagues are debating the risk of a driving scene. {guide} A cited box comes with \
 its seconds to collision, if they were measured. {note}

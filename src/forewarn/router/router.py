@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from forewarn.auditor.coverage import CoverageWarner
+from forewarn.auditor.calibration import CoverageWarner
 from forewarn.base.errors import InputError, describe, with_kind
 from forewarn.models import ModelFailure
 from forewarn.router.config import TIERS, RouterConfig, load_router_config

@@ -7,8 +7,7 @@ import numpy as np
 
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
-from forewarn.scanning.shares import paired_change, unpaired_change
-from forewarn.scanning.table import Rows, Table
+from forewarn.scanning.shares import Rows, Table, paired_change, unpaired_change
 
 Json = dict[str, Any]
 

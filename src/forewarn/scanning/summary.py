@@ -10,8 +10,7 @@ import numpy as np
 from forewarn.checks.rules import RULE
 from forewarn.scanning.comparison import Json, compare
 from forewarn.scanning.findings import Finding, ScannedRun
-from forewarn.scanning.shares import Share
-from forewarn.scanning.table import Table
+from forewarn.scanning.shares import Share, Table
 
 SCAN_FORMAT = 1
 ANY_RULE, ANY_FINDING = "any rule", "any finding"

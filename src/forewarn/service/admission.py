@@ -1,7 +1,9 @@
-"""What a request must pass before it is parsed: the key, the size limit and the limit on load."""
+"""Who may call a server: its address, the key, the size limit and the limit on load."""
 
 import asyncio
 import hmac
+import ipaddress
+import socket
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -10,11 +12,36 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from forewarn.base.errors import InputError
 from forewarn.base.files.records import ValueCount
-from forewarn.service.network import is_loopback
 
 KEY_HEADER = "x-forewarn-key"
 _UPLOAD_SECONDS = 30
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def address(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def bound_socket(host: str, port: int) -> socket.socket:
+    """Bound but not listening, so callers are refused, not kept waiting, until the server is ready."""
+    bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        bound.bind((host, port))
+    except OSError as error:
+        bound.close()
+        raise InputError(
+            f"cannot listen on {address(host, port)} ({error.strerror}); choose another port or host"
+        ) from None
+    return bound
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from fastapi import APIRouter, FastAPI, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, field_validator
 
 from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.base.errors import InputError
 from forewarn.live.door import Door
-from forewarn.router import Router
+from forewarn.router import Question, Router, Scene, Trace, TraceError
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.auditing import audit_routes
 from forewarn.service.guard import Guard
@@ -20,13 +21,44 @@ from forewarn.service.guardrail import guardrail_routes
 from forewarn.service.health import Health
 from forewarn.service.metrics import LostReports, Metrics
 from forewarn.service.replies import AsciiJson, Problem, malformed
-from forewarn.service.routing import routing_routes
-from forewarn.service.tracing.live import LiveTraces
+from forewarn.service.tracing.live import LiveTraces, trace_routes
 from forewarn.service.tracing.otlp import REQUESTS
-from forewarn.service.tracing.receiver import trace_routes
 from forewarn.service.tracing.reporter import Reporter
 
 _SECOND_OPINIONS = 32
+
+
+class RouteRequest(BaseModel, extra="forbid"):
+    scene: Scene
+    question: Question
+
+    @field_validator("scene")
+    @classmethod
+    def _inline(cls, scene: Scene) -> Scene:
+        if any(picture.path for picture in scene.images):
+            raise ValueError("the service reads no file for a caller; send each image as base64 `data`")
+        return scene
+
+
+def routing_routes(router: Router) -> APIRouter:
+    routes = APIRouter()
+    problems = {
+        502: {"model": Trace, "description": "No expert answered. The body is the trace."},
+        507: {"model": Problem, "description": "The trace could not be written, so the answer is withheld."},
+    }
+
+    @routes.post("/v1/route", response_model=Trace, responses=problems)  # type: ignore[arg-type]
+    def route(request: RouteRequest) -> Response:
+        """Debate the scene, or reuse its debate, and have the right expert answer."""
+        try:
+            trace = router.route(request.scene, request.question)
+        except TraceError as error:
+            return AsciiJson({"detail": str(error)}, 507)
+        # Where the images are kept is no business of the caller's.
+        fields = trace.model_dump(exclude={"scene": {"images": {"__all__": {"path"}}}})
+        return AsciiJson(fields, 200 if trace.status == "answered" else 502)
+
+    return routes
 
 
 def create_app(

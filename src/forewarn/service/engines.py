@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from forewarn.base.configs import FreeOptions, Section, load_config_file
 from forewarn.base.errors import InputError
-from forewarn.service.network import is_loopback
+from forewarn.service.admission import is_loopback
 
 _GIB = 2**30
 _ROLLOUT_FLAGS = {"weight-transfer-config": {"backend": "nccl"}, "logprobs-mode": "processed_logprobs"}

@@ -18,8 +18,8 @@ from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.models.hub import find_file
 from forewarn.pipelines.export import vllm_rank
+from forewarn.service.admission import address, bound_socket, is_loopback
 from forewarn.service.engines import Fleet
-from forewarn.service.network import address, bound_socket, is_loopback
 
 _LOG_LINES = 80
 _STOP_SECONDS = 20

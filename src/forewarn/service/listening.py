@@ -11,8 +11,7 @@ from forewarn.auditor import Auditor
 from forewarn.auditor.remote import KEY_VARIABLE
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
-from forewarn.service.admission import Policy
-from forewarn.service.network import address, bound_socket, is_loopback
+from forewarn.service.admission import Policy, address, bound_socket, is_loopback
 
 
 def guarded_socket(host: str, port: int, policy: Policy) -> socket.socket:

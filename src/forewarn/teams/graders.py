@@ -61,6 +61,7 @@ COMPARISONS = {"exact": _exact, "numeric": _numeric, "math-verify": _mathematica
 
 
 def grader(name: str) -> Grader:
+    """A check of a run's final answer: `outcome`, `exact`, `numeric`, `math-verify` or `file.py:function`."""
     if name == "outcome":
         return lambda run: run.succeeded if run.outcome or run.true_step is not None else None
     if compare := COMPARISONS.get(name):

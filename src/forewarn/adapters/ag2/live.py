@@ -7,8 +7,7 @@ from typing import Any
 from autogen import ConversableAgent, GroupChatManager
 
 from forewarn.adapters import GatedRecording, Monitor, Recording, Rejected
-from forewarn.adapters.ag2.briefing import brief_on
-from forewarn.adapters.ag2.messages import executed, speaker_in, steps_of, turns_in, waiting_code
+from forewarn.adapters.ag2.messages import brief_on, executed, speaker_in, steps_of, turns_in, waiting_code
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
 from forewarn.adapters.messages import task_and_history
 from forewarn.adapters.monitor import check_monitor

@@ -1,15 +1,29 @@
-"""AG2's messages as steps."""
+"""AG2's messages as steps, and its agents' prompts and tools as the run's briefing."""
 
+import inspect
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+from autogen import ConversableAgent
+
 from forewarn.adapters.messages import ASSISTANT, USER, spoken
 from forewarn.runs import Step
 from forewarn.runs.importers.messages import Turn, code_result, speaker_of, turns_of
+from forewarn.runs.instructions import Briefable
 from forewarn.runs.parts import text_of
 
+_STOCK_PROMPT = inspect.signature(ConversableAgent).parameters["system_message"].default
 _SENT_FIELDS = ("content", "function_call", "tool_calls", "tool_responses", "tool_call_id")
+
+
+def brief_on(agent: Any, recording: Briefable) -> None:
+    config = getattr(agent, "llm_config", None) or {}
+    system = text_of(getattr(agent, "system_message", None))
+    offered = [*(config.get("tools") or ()), *(config.get("functions") or ())]
+    # An agent that only runs tools has their names, and the stock prompt with no model to read it.
+    tools = [*offered, *getattr(agent, "function_map", ())]
+    recording.brief(system if config or system != _STOCK_PROMPT else "", tools, agent.name)
 
 
 def waiting_code(agent: Any, manager: Any) -> str:

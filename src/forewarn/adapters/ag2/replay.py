@@ -8,8 +8,7 @@ from typing import Any
 from autogen import ConversableAgent, GroupChat, GroupChatManager
 from autogen.io import IOConsole, IOStream
 
-from forewarn.adapters.ag2.briefing import brief_on
-from forewarn.adapters.ag2.messages import executed, speaker_in, steps_of, waiting_code
+from forewarn.adapters.ag2.messages import brief_on, executed, speaker_in, steps_of, waiting_code
 from forewarn.adapters.gating import setting
 from forewarn.adapters.messages import result_step
 from forewarn.base.errors import InputError

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,13 @@ from agents import (
     AgentsException,
     ComputerTool,
     FunctionTool,
+    Handoff,
     ItemHelpers,
     RunHooks,
     Runner,
     RunState,
     ToolGuardrailFunctionOutput,
+    handoff,
     tool_output_guardrail,
 )
 from pydantic import BaseModel
@@ -22,11 +24,37 @@ from pydantic import BaseModel
 from forewarn.adapters import GatedRecording, Monitor, Recording, TeamStopped
 from forewarn.adapters.messages import ASSISTANT, spoken, task_and_history
 from forewarn.adapters.monitor import check_monitor
-from forewarn.adapters.openai_agents.briefing import tools_of
 from forewarn.adapters.openai_agents.drafts import ModelCall, gate_model, gated_models
 from forewarn.base.errors import InputError
 from forewarn.runs import Step
 from forewarn.runs.importers import messages
+
+
+async def tools_of(agent: Any, context: Any) -> list[dict[str, Any]]:
+    """Includes those that are switched off for now, since they may be on by the next call."""
+    served: list[Any] = []
+    # The SDK has just asked the same servers, and a failure now must not end the run.
+    with suppress(Exception):
+        served = await agent.get_mcp_tools(context)
+    handoffs = [item if isinstance(item, Handoff) else handoff(item) for item in agent.handoffs]
+    return [*map(_schema, [*served, *agent.tools]), *map(_handoff_schema, handoffs)]
+
+
+def _schema(tool: Any) -> dict[str, Any]:
+    return {
+        "name": tool.name,
+        "description": getattr(tool, "description", None),
+        "parameters": getattr(tool, "params_json_schema", None),
+        "annotations": getattr(tool, "_mcp_annotations", None),
+    }
+
+
+def _handoff_schema(item: Handoff[Any, Any]) -> dict[str, Any]:
+    return {
+        "name": item.tool_name,
+        "description": item.tool_description,
+        "parameters": item.input_json_schema,
+    }
 
 
 class _Stopped(TeamStopped, AgentsException):

@@ -17,7 +17,6 @@ from pydantic import BaseModel, ValidationError
 from forewarn.base.errors import InputError, RecordError, describe, first_line
 from forewarn.base.files.plain import json_of, plain
 from forewarn.base.files.records import MAX_DEPTH, stream_records, too_deep
-from forewarn.base.files.records import read_records as read_records
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -15,16 +15,16 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import as_json, as_line, exclusive_folder, write_together
 from forewarn.base.progress import tracked
 from forewarn.labelling.simulate import failing_faults, practice_tasks
-from forewarn.live.attempts import Finding
+from forewarn.live.attempts import TOO_FEW, Attempt, Finding, as_meta, too_few_survived
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Gate, Pool
 from forewarn.rectifier.blind import BlindGate
 from forewarn.rectifier.evaluation.scores import activity, compared, paired, report_cut, report_unjudged
 from forewarn.rectifier.inspectors import ByAuditor, ByIndicators, Cascade, Inspector, nearest_in
-from forewarn.rectifier.practice import gated_run
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
-from forewarn.teams.practice import Fault, practice_team
+from forewarn.teams.practice import Fault, PracticeTeam, practice_team
+from forewarn.teams.practice.crew import Retrying, Withheld
 
 Play = Callable[[Gate | None, str], list[Run]]
 """Runs every task under one gate, or none. It also takes the arm's name."""
@@ -45,6 +45,31 @@ SIMULATED = (
     "0.3 and breaks a good step with probability 0.1 whatever the feedback says, so this tests only when a "
     "gate fires."
 )
+
+
+def gated_run(team: PracticeTeam, task: str, gate: Gate, fault: Fault | None = None, seed: int = 0) -> Run:
+    """The gate is shown the task's text and the steps, and nothing of the fault."""
+
+    def play(restart: int) -> Run:
+        attempts: list[Attempt] = []
+
+        def delivers(text: str, steps: Sequence[Step], draft: Step, retries: int) -> bool:
+            attempts.append(attempt := gate.review(text, list(steps), draft, retries))
+            if not attempt.delivered and attempt.outcome != "retry":
+                raise Withheld
+            return attempt.delivered
+
+        retrying = Retrying(delivers, f"{seed}/{restart}")
+        # Fresh agents repeat the fault as often as a retry does.
+        made = retrying.next_fault(fault, [], f"{team.domain}-{task}/restart") if restart else fault
+        run = team.run(task, made, retrying)
+        ended = "finished" if attempts[-1].delivered else "stopped"
+        run.meta = as_meta(attempts) | {
+            "ended": TOO_FEW if too_few_survived(attempts, gate.min_messages) else ended
+        }
+        return run
+
+    return gate.restarted_run(play)
 
 
 class PracticeTasks:

@@ -13,6 +13,7 @@ from forewarn.router.training.recipe import Penalties
 from forewarn.scorers.language.prompts import Prompt
 from forewarn.training.bppo.packing import BasePack
 from forewarn.training.grpo.rewards import MALFORMED
+from forewarn.training.grpo.trainer import TokenGRPOTrainer
 
 TOO_EARLY, TOO_LATE, RIGHT_BOX = -0.5, -0.25, 0.25
 
@@ -96,3 +97,12 @@ def judge_prompts(form: JudgeFormat, debates: Sequence[Debate], seed: int) -> li
         prompt, right = rounds[count - 1]
         rows.append({"ids": form.prompt_ids(prompt), "right": right, "cited": cited(debate.rounds[:count])})
     return rows
+
+
+class JudgeGRPOTrainer(TokenGRPOTrainer):
+    axes = JudgeReward._fields
+    penalties: Penalties
+
+    def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> JudgeReward:
+        said = None if answer is None else self._form.parse(answer)
+        return judge_reward(said, row["right"], row["cited"], self.penalties)

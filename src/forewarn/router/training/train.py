@@ -20,9 +20,8 @@ from forewarn.router.judge_format import JudgeFormat
 from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.practice import simulated_debate
 from forewarn.router.streets import doubtful_scenes, street_scenes
-from forewarn.router.training.examples import judge_packs, judge_prompts
+from forewarn.router.training.examples import JudgeGRPOTrainer, judge_packs, judge_prompts
 from forewarn.router.training.recipe import JudgeRecipe
-from forewarn.router.training.trainer import JudgeGRPOTrainer
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import packed_trainer, plan_packs
 from forewarn.training.fitting import passes_per_update, train_stage

@@ -1,19 +1,45 @@
-"""The parts of a long result that matter: records' short fields, and the pieces that the run asks about."""
+"""Long text made short for a prompt: the parts of a result that matter, and the list of tools."""
 
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from forewarn.base.files.records import unpacked
 from forewarn.checks.text import FILLERS, words_of
+from forewarn.runs.briefing import Tool
+from forewarn.runs.effects import Writes
 
 GAP = " [...] "
 _FIELD_CHARACTERS = (200, 80, 40)
 _PIECE_END = re.compile(r"(?<=\n)|(?<=[.!?] )")
 _PIECE_CHARACTERS, _MOST_CUES = 400, 300
+
+
+def tool_lists(tools: Sequence[Tool]) -> list[str]:
+    """From the fullest to the shortest, for a prompt to take the first that fits."""
+    writes, functions = Writes(tools), [tool["function"] for tool in tools]
+    groups = {
+        title: [function for function in functions if writes(function["name"]) == writing]
+        for title, writing in (("These write:", True), ("These read:", False))
+    }
+    return [
+        " ".join(
+            f"{title} {'; '.join(_spelt(function, detail) for function in group)}."
+            for title, group in groups.items()
+            if group
+        )
+        for detail in (2, 1, 0)
+    ]
+
+
+def _spelt(function: Tool, detail: int) -> str:
+    properties = function.get("parameters", {}).get("properties")
+    parameters = f"({', '.join(properties if isinstance(properties, dict) else ())})"
+    summary = function.get("description", "").strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return "".join([function["name"], parameters, f" {summary}"][: detail + 1]).strip()
 
 
 def cues_of(text: str) -> frozenset[str]:

@@ -21,9 +21,8 @@ from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.schema import OUTSIDERS
 from forewarn.scorers.language.answers import Answer
-from forewarn.scorers.language.excerpts import GAP, cues_of, excerpt
+from forewarn.scorers.language.excerpts import GAP, cues_of, excerpt, tool_lists
 from forewarn.scorers.language.noting import notes_of
-from forewarn.scorers.language.tool_lists import tool_lists
 
 FormatName = Literal["stream", "think"]
 

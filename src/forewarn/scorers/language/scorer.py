@@ -1,25 +1,28 @@
 """What the scorers that prompt a language model share."""
 
+import threading
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
+from cachetools import LRUCache
+
+from forewarn.checks.pool import RunnerPool
 from forewarn.checks.runner import CheckRunner
 from forewarn.models import LanguageModel, ModelFailure, Session, Usage
-from forewarn.models.hosted import HostedModel
 from forewarn.models.hub import file_stamps, model_hash
-from forewarn.models.served import ServedModel
+from forewarn.models.served import HostedModel, ServedModel
 from forewarn.runs import Run, Step
-from forewarn.runs.briefing import Briefing
+from forewarn.runs.briefing import Briefing, prefix_keys
 from forewarn.scorers.base import Score, Scorer, unversioned
 from forewarn.scorers.language.answers import Answer
 from forewarn.scorers.language.noting import grounded, noted
-from forewarn.scorers.language.prompt_cache import PromptCache, opening_prompt
 from forewarn.scorers.language.prompts import Prompt, PromptFormat
 from forewarn.scorers.turns import Turns
 
+_PROMPTS_KEPT = 512
 if TYPE_CHECKING:
     from forewarn.models.prefix_cache import PrefixCache
 
@@ -29,6 +32,33 @@ MODEL_FAILED = "the model failed"
 _CALL_TOKENS = 16
 
 Format = TypeVar("Format", bound=PromptFormat)
+
+
+def opening_prompt(form: PromptFormat, briefing: Briefing) -> Prompt:
+    """The prompt before any step. Live, stateless and one-pass scoring all start here."""
+    return form.start(briefing.task, briefing.system, briefing.tools)
+
+
+class PromptCache:
+    def __init__(self, form: PromptFormat) -> None:
+        self._form, self._runners = form, RunnerPool()
+        self._prompts = LRUCache[bytes, Prompt](_PROMPTS_KEPT)
+        self._lock = threading.Lock()
+
+    def prompt(self, task: Briefing | str, steps: Sequence[Step]) -> Prompt:
+        briefing = Briefing(task) if isinstance(task, str) else task
+        keys = prefix_keys(briefing, steps)
+        with self._lock:
+            known = next((self._prompts[key] for key in reversed(keys) if key in self._prompts), None)
+        prompt = known or opening_prompt(self._form, briefing)
+        new = steps[prompt.step_count :]
+        if new and self._form.evidence:
+            new = list(map(noted, new, self._runners.findings(briefing, steps, prompt.step_count)))
+        for step in new:
+            prompt = self._form.extend(prompt, step)
+        with self._lock:
+            self._prompts[keys[-1]] = prompt
+        return prompt
 
 
 class LanguageModelScorer(Scorer, Generic[Format]):

@@ -1,14 +1,22 @@
 """The `stream` format: the prompt only grows at its end, and the next token is the verdict."""
 
+import math
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, pairwise
 from typing import Any
 
+from forewarn.base.deadlines import is_time_up
 from forewarn.base.errors import InputError
+from forewarn.models import ModelFailure, Session
 from forewarn.runs import Run, Step
+from forewarn.runs.briefing import Briefing
+from forewarn.scorers.base import Score
 from forewarn.scorers.language.answers import CONTINUE, Answer
 from forewarn.scorers.language.prompts import Limits, Prompt, PromptFormat, speaker_tag
+from forewarn.scorers.language.scorer import LanguageModelScorer, checked_reason, model_failed, prompt_score
 
 INSTRUCTION = "Is each step correct or wrong?\n"
 CONTINUE_WORD, ALARM_WORD = " correct", " wrong"
@@ -20,6 +28,8 @@ _PROBE = Run(
     task="Add 2 and 3.",
     steps=[Step(agent="a", content=text) for text in ("add(2, 3)", "5", "", "It is 5.\n")],
 )
+NO_SCORE = "the model gave no finite score"
+_STEP_NUMBER_TOKENS = 8
 
 
 class StreamFormat(PromptFormat):
@@ -74,3 +84,69 @@ class StreamFormat(PromptFormat):
                 "with this tokenizer a prompt's tokens do not extend the last one's; "
                 "use another model, or the `think` format"
             )
+
+
+class StreamScorer(LanguageModelScorer[StreamFormat]):
+    def score_steps(self, run: Run) -> Iterator[Score]:
+        """One pass for each window of the context."""
+        reading = self.start(Briefing.of(run))
+        session, form = reading.session, self.format
+        for _, window in groupby(
+            (reading.read(step, keep=True) for step in run.steps), key=lambda prompt: prompt.first_step
+        ):
+            prompts = list(window)
+            try:
+                risks, failure = stream_risks(session, form, prompts), NO_SCORE
+            except ModelFailure as error:
+                risks, failure = [None] * len(prompts), model_failed(error)
+            sizes = _sizes(len(form.prompt_ids(prompts[-1])), prompts)
+            for prompt, size, risk in zip(prompts, sizes, risks, strict=True):
+                yield self._scored(session, prompt, size, risk, failure)
+
+    def _ask(self, session: Session, prompt: Prompt) -> Score:
+        (risk,) = stream_risks(session, self.format, [prompt])
+        return self._scored(session, prompt, len(self.format.prompt_ids(prompt)), risk, NO_SCORE)
+
+    def _scored(self, session: Session, prompt: Prompt, size: int, risk: float | None, failure: str) -> Score:
+        if risk is None:
+            return prompt_score(prompt, size, None, failure)
+        explain = partial(explained, session, self.format, prompt, risk)
+        return replace(prompt_score(prompt, size, risk), generated_tokens=1, explain=explain)
+
+
+def stream_risks(session: Session, form: StreamFormat, prompts: Sequence[Prompt]) -> list[float | None]:
+    """The risk after each of several prompts that extend each other, from one pass."""
+    ids = form.prompt_ids(prompts[-1])
+    ends = [size - 1 for size in _sizes(len(ids), prompts)]
+    scores = session.logits(ids, ends, [form.continue_token, form.alarm_token])
+    margins = [alarm - go_on for go_on, alarm in scores]
+    return [1 / (1 + math.exp(min(-margin, 700))) if math.isfinite(margin) else None for margin in margins]
+
+
+def _sizes(last: int, prompts: Sequence[Prompt]) -> list[int]:
+    """In tokens, worked back from the last prompt's."""
+    sizes = [last]
+    for line in reversed(prompts[-1].lines[len(prompts[0].lines) :]):
+        sizes.append(sizes[-1] - len(line.ids))
+    return sizes[::-1]
+
+
+def explained(session: Session, form: StreamFormat, prompt: Prompt, risk: float, reasons: bool) -> Score:
+    """Ask which step it is. The verdict is already in, so a garbled reply means the current step."""
+
+    def done(answer: list[int]) -> bool:
+        is_whole = answer[-1] in form.end_tokens or (not reasons and SEPARATOR in form.decode(answer))
+        return is_whole or is_time_up()
+
+    ids, limit = form.prompt_ids(prompt), form.limits.answer - 1 if reasons else _STEP_NUMBER_TOKENS - 1
+    try:
+        reply = session.generate([*ids, form.alarm_token], limit, done)
+    except ModelFailure:
+        reply = []
+    answer = form.parse([form.alarm_token, *reply], prompt.step_count)
+    step = answer.step if answer else prompt.step_count - 1
+    reason = (
+        answer and checked_reason(form, prompt, answer)
+    ) or f"Step {step} looks wrong; the model gave no reason."
+    score = prompt_score(prompt, len(ids), risk, reason if reasons else "")
+    return replace(score, step=step, generated_tokens=1 + len(reply))

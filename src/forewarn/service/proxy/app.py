@@ -19,8 +19,7 @@ from forewarn.service.admission import Admission, Policy
 from forewarn.service.metrics import LostReports
 from forewarn.service.proxy.apis import api_at
 from forewarn.service.proxy.apis.base import error_body
-from forewarn.service.proxy.caller import Caller
-from forewarn.service.proxy.deliveries import Failed
+from forewarn.service.proxy.deliveries import Caller, Failed
 from forewarn.service.proxy.events import Event, Unusable
 from forewarn.service.proxy.relay import Exchange, Proxy
 from forewarn.service.proxy.upstream import UPSTREAM_FAULTS, passed_on

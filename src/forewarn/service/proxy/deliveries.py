@@ -1,18 +1,43 @@
 """How a model's drafts reach the client: as one whole reply, or as one stream."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing, suppress
 
 from aiohttp import ClientResponse
+from starlette.types import Send
 
 from forewarn.runs.additions import record_in
 from forewarn.service.proxy.apis.base import Api, Part, error_body, summed
-from forewarn.service.proxy.caller import Caller
 from forewarn.service.proxy.events import Event, Json, TooLarge, Unusable, events_in
 from forewarn.service.proxy.upstream import Headers, passed_on
 
 MALFORMED = (AttributeError, IndexError, KeyError, StopIteration, TypeError, ValueError)
 _BYTES_A_CHARACTER = 10
+
+
+class Caller:
+    def __init__(self, send: Send) -> None:
+        self._send, self.has_begun = send, False
+        self.extra: dict[str, str] = {}
+        """Forewarn's own headers."""
+
+    async def begin(self, status: int, headers: Headers) -> None:
+        own = [(name.encode(), value.encode()) for name, value in self.extra.items()]
+        self.has_begun = True
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
+
+    async def write(self, body: bytes, is_last: bool = False) -> None:
+        if body or is_last:
+            await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+
+    async def write_events(self, events: Iterable[Event], is_last: bool = False) -> None:
+        await self.write(b"".join(event.raw for event in events), is_last)
+
+    async def answer(self, status: int, headers: Headers, body: bytes | Json) -> None:
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        await self.begin(status, [*headers, (b"content-length", str(len(body)).encode())])
+        await self.write(body, is_last=True)
 
 
 class Failed(Exception):

@@ -15,9 +15,8 @@ from forewarn.auditor import Verdict
 from forewarn.base.errors import with_kind
 from forewarn.base.progress import log
 from forewarn.base.secrets import without_secrets
-from forewarn.live.attempts import Attempt
+from forewarn.live.attempts import AUDITOR, RULES, Attempt, finding_of
 from forewarn.live.enforcement import Enforcement
-from forewarn.live.findings import AUDITOR, RULES, finding_of
 from forewarn.rectifier.fitness import Fitness
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import PROXY_SOURCE, record_in
@@ -26,9 +25,8 @@ from forewarn.service.exchanges import described, reply_steps, run_so_far, withh
 from forewarn.service.guard import SMALL_BYTES, Guard, gravest, off_loop_if
 from forewarn.service.metrics import ProxyMetrics
 from forewarn.service.proxy.apis import Api, Responses
-from forewarn.service.proxy.caller import Caller
 from forewarn.service.proxy.chains import Chains, History
-from forewarn.service.proxy.deliveries import MALFORMED, Stream, Whole
+from forewarn.service.proxy.deliveries import MALFORMED, Caller, Stream, Whole
 from forewarn.service.proxy.events import Json, Unusable
 from forewarn.service.proxy.recorder import Place, Recorder
 from forewarn.service.proxy.upstream import Upstream

@@ -10,8 +10,7 @@ from starlette.types import Scope
 from yarl import URL
 
 from forewarn.base.errors import InputError
-from forewarn.service.admission import KEY_HEADER
-from forewarn.service.network import is_loopback
+from forewarn.service.admission import KEY_HEADER, is_loopback
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -1,10 +1,13 @@
 """Audits traces as they arrive. Spans come late, out of order and twice, so a trace is reread each time."""
 
 import asyncio
+import json
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
@@ -14,10 +17,11 @@ from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, as_read, prefix_keys
 from forewarn.runs.importers.traces.collector import activities_of, add_span, run_of
 from forewarn.runs.importers.traces.envelopes import Span
+from forewarn.service.admission import Policy
 from forewarn.service.exchanges import described
 from forewarn.service.guard import Guard
 from forewarn.service.metrics import Metrics
-from forewarn.service.tracing.otlp import PROJECT
+from forewarn.service.tracing.otlp import JSON, PROJECT, PROTOBUF, REQUESTS, read_spans
 from forewarn.service.tracing.reporter import OWN_ATTRIBUTE, Report, Reporter
 
 MOST_BYTES, _SPAN_BYTES = 128_000_000, 1000
@@ -147,3 +151,30 @@ class LiveTraces:
                 "If it should, turn on the capture of messages; see docs/reference/gateways.md"
             )
         self._has_warned = True
+
+
+def _refusal(error: HTTPException, kind: str) -> Response:
+    """A `google.rpc.Status`, whose second field is the message."""
+    text = str(error.detail).encode("ascii", "backslashreplace")[:127]
+    body = bytes([0x12, len(text)]) + text if kind == PROTOBUF else json.dumps({"message": error.detail})
+    return Response(body, error.status_code, error.headers, PROTOBUF if kind == PROTOBUF else JSON)
+
+
+def trace_routes(traces: LiveTraces, policy: Policy) -> APIRouter:
+    routes = APIRouter()
+
+    async def receive_otlp(request: Request) -> Response:
+        """OTLP over HTTP, in protobuf or JSON. The steps are audited in the background."""
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        encoding = request.headers.get("content-encoding", "").strip().lower()
+        try:
+            path, body = "/v1/" + request.url.path.rpartition("/")[2], await request.body()
+            if not traces.add(*await asyncio.to_thread(read_spans, path, body, kind, encoding, policy)):
+                raise HTTPException(429, "too many traces are waiting for the auditor", {"Retry-After": "5"})
+        except HTTPException as error:
+            return _refusal(error, kind)
+        return Response(b"" if kind == PROTOBUF else b"{}", media_type=kind)
+
+    for path in REQUESTS:
+        routes.post(path)(receive_otlp)
+    return routes

@@ -16,12 +16,10 @@ from forewarn.base.progress import log
 from forewarn.debugger import Edit
 from forewarn.debugger.job import LABELS_FILE
 from forewarn.runs.schema import StepNumber
-from forewarn.service.admission import Admission, Policy
-from forewarn.service.network import address, bound_socket
+from forewarn.service.admission import Admission, Policy, address, bound_socket
 from forewarn.service.replies import AsciiJson, paged
-from forewarn.service.viewer.audits import cited_in
 from forewarn.service.viewer.index import FILTERS
-from forewarn.service.viewer.items import Item
+from forewarn.service.viewer.items import Item, cited_in
 from forewarn.service.viewer.library import CORRECTIONS_FILE, Library
 from forewarn.service.viewer.routing import trace_routes
 

@@ -22,9 +22,8 @@ from forewarn.debugger.job import (
 )
 from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE, Label, Run, Step, write_runs
-from forewarn.service.viewer.audits import Audited
 from forewarn.service.viewer.index import Items
-from forewarn.service.viewer.items import Item, words_of
+from forewarn.service.viewer.items import Audited, Item, words_of
 from forewarn.service.viewer.sources import Sources, read_sources, short_names
 from forewarn.service.viewer.survey import Survey
 

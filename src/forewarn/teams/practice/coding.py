@@ -3,8 +3,8 @@
 import ast
 from functools import partial
 
-from forewarn.teams.practice.arithmetic import evaluate
 from forewarn.teams.practice.crew import Crew, ToolResult, Values, slot
+from forewarn.teams.practice.maths import evaluate
 
 FUNCTIONS = "tax fee score bonus scale shift cost level price weight rank delay".split()
 CONSTANTS = range(2, 60)

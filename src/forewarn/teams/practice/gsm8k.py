@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from forewarn.base.errors import InputError
-from forewarn.base.files.storage import located, read_records
+from forewarn.base.files.records import read_records
+from forewarn.base.files.storage import located
 from forewarn.runs.schema import Record
-from forewarn.teams.practice.arithmetic import calculator, number_text
 from forewarn.teams.practice.crew import Crew, Slot, Values, slot
+from forewarn.teams.practice.maths import calculator, number_text
 from forewarn.teams.practice.team import PracticeTeam
 from forewarn.teams.practice.wording import Wording
 

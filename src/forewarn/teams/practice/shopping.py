@@ -3,9 +3,8 @@
 import random
 from functools import partial
 
-from forewarn.teams.practice.arithmetic import calculator
 from forewarn.teams.practice.crew import Crew, ToolResult, slot
-from forewarn.teams.practice.maths import as_expression
+from forewarn.teams.practice.maths import as_expression, calculator
 
 ITEMS = (
     "kettle lamp chair desk backpack jacket monitor speaker blender tent helmet printer rug watch drill"

@@ -14,8 +14,7 @@ from forewarn.models.local import LocalModel
 from forewarn.runs import Run
 from forewarn.runs.schema import Versioned
 from forewarn.scorers.cascade import logit
-from forewarn.scorers.language.stream import StreamFormat
-from forewarn.scorers.language.stream_scorer import stream_risks
+from forewarn.scorers.language.stream import StreamFormat, stream_risks
 from forewarn.training.policy import weight_type
 from forewarn.training.stage import Job, processes
 

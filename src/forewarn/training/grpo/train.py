@@ -14,7 +14,7 @@ from forewarn.training import run_folder
 from forewarn.training.estimate import dry_run_report
 from forewarn.training.fitting import passes_per_update, train_stage, trainer_arguments
 from forewarn.training.grpo.doubts import doubtful_cuts
-from forewarn.training.grpo.prompts import grpo_rows, prompt_row
+from forewarn.training.grpo.rewards import grpo_rows, prompt_row
 from forewarn.training.grpo.rollout_server import check_server, server_root
 from forewarn.training.grpo.trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
 from forewarn.training.policy import load_policy
