@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Install, then lint, check types and test. With arguments, pytest gets those alone.
+# Install, then lint, check types and test. --quick leaves out the slow tests.
+# With other arguments, pytest gets those alone.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 use_environment dev
@@ -8,7 +9,9 @@ ruff check .
 ruff format --check .
 lint-imports --no-cache
 mypy
-if [ $# -gt 0 ]; then
+if [ "$*" = --quick ]; then
+  OMP_NUM_THREADS=1 exec pytest --numprocesses 2 --dist loadfile -m "not slow"
+elif [ $# -gt 0 ]; then
   exec pytest "$@"
 fi
 OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile --ignore tests/engines

@@ -76,6 +76,7 @@ def quickstart_folder(recipe, tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.slow
 def test_short_examples_run(cli, page, quickstart_folder, scripted_auditor, tmp_path):
     shutil.copytree(quickstart_folder, tmp_path / "runs/quickstart")
     for name in ("runs.jsonl", "other.jsonl"):

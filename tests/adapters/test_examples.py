@@ -22,6 +22,7 @@ def answer(body):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/with_*.py")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_an_example_runs_and_is_stopped(example, scripted_auditor, tmp_path):
     with ScriptedServer(answer) as chat, service(scripted_auditor) as url:
         done = run_script(example, cwd=tmp_path, AUDITOR=url, CHAT_URL=chat.url)

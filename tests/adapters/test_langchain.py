@@ -97,6 +97,7 @@ def test_each_turn_of_a_saved_conversation_is_recorded_with_its_history(agent_on
     ]
 
 
+@pytest.mark.slow
 def test_a_run_that_waits_for_a_person_is_kept_and_goes_on_guarded(agent_on, notes):
     monitor, asking = Monitor(gate=Gate(listed_first)), HumanInTheLoopMiddleware({"delete_note": True})
     with StandIn("learns") as upstream:

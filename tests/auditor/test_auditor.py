@@ -21,6 +21,7 @@ def long_run(steps):
 
 
 @pytest.mark.parametrize("context", [2048, 256])
+@pytest.mark.slow
 def test_one_pass_equals_step_by_step_and_a_plain_forward(model, context):
     auditor, run = (
         Auditor(model, Settings(limits=Limits(context=context, answer=16), threshold=1)),
@@ -39,6 +40,7 @@ def test_one_pass_equals_step_by_step_and_a_plain_forward(model, context):
     )
 
 
+@pytest.mark.slow
 def test_tokens_are_read_once_and_a_long_run_costs_linear_time(model):
     def encoded(steps, context):
         auditor = Auditor(model, Settings(limits=Limits(context=context, answer=16), threshold=1))

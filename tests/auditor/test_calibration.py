@@ -29,6 +29,7 @@ def test_recovered_runs_count():
 
 
 @pytest.mark.parametrize("size", [59, 160, 1000])
+@pytest.mark.slow
 def test_the_bound_fails_at_most_one_time_in_twenty_and_is_not_slack(size):
     draw = np.random.default_rng(0)
     true_rates = np.array([1 - bounded_threshold(draw.random(size).tolist(), 0.05) for _ in range(1500)])

@@ -29,6 +29,7 @@ TEXTS = st.lists(st.sampled_from(TRICKS) | st.text(max_size=4), max_size=8).map(
 
 @settings(derandomize=True, deadline=None)
 @given(task=TEXTS, agent=TEXTS, content=TEXTS)
+@pytest.mark.slow
 def test_text_cannot_forge_a_boundary_a_verdict_or_a_special_token(stream, think, task, agent, content):
     for form in (stream, think):
         prompt = form.extend(form.start(task), Step(agent=f"a{agent}", content=content))

@@ -32,6 +32,7 @@ def other_weights(folder):
     return {name: value + 0.05 * torch.randn_like(value) for name, value in weights(folder).items()}
 
 
+@pytest.mark.slow
 def test_new_base_weights_give_a_new_calibration(adapter, recipe, tmp_path):
     calibrate(adapter, SAFE, 0.25)
     loaded = Auditor.load(adapter)
@@ -87,6 +88,7 @@ def test_a_new_threshold_or_reasons_score_only_the_new_alarms(tmp_path, stops):
     ]
 
 
+@pytest.mark.slow
 def test_calibrating_keeps_the_users_edits_to_the_card(adapter, caplog):
     card = adapter / "README.md"
     card.write_text(card.read_text().replace("# Forewarn auditor", "# Our auditor\n\nAsk Zoë first."))

@@ -112,6 +112,7 @@ def solutions(count):
             )
 
 
+@pytest.mark.slow
 def test_eval_vote_learns_on_other_tasks_and_outvotes_a_wrong_majority(cli, tmp_path):
     write_runs(tmp_path / "runs.jsonl", solutions(60))
     found = json.loads(cli("eval/vote.py", "runs.jsonl", "--json").out)

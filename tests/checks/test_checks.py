@@ -435,6 +435,7 @@ STEPS = (
 
 @settings(max_examples=300, deadline=None)
 @given(TEXTS, st.lists(STEPS, max_size=8))
+@pytest.mark.slow
 def test_any_run_is_checked_with_finite_measures_and_no_trace_of_a_candidate(task, steps):
     run = Run.model_construct(id="r", task=task, steps=steps, meta={"system": SYSTEM})
     assert_quotes_are_real(run)

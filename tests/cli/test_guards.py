@@ -14,6 +14,7 @@ def test_an_audit_replaces_only_predictions(cli, tiny_model, tmp_path):
         assert (tmp_path / name).read_text() == before
 
 
+@pytest.mark.slow
 def test_training_tasks_stay_out_of_calibration_and_are_flagged_in_a_test(cli, tiny_overrides, tmp_path):
     cli("data", "simulate", "--tasks", 12)
     cli("data", "split", "runs.jsonl", "-o", "data")

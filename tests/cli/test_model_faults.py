@@ -53,6 +53,7 @@ UNREADABLE = {
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_each_fault_is_named_and_none_sticks(cli, inputs, models, tmp_path, monkeypatch, command):
     monkeypatch.setenv(client.MODEL_KEY_VARIABLE, KEY)
     monkeypatch.setattr(client, "_LONGEST_PAUSE", 0)

@@ -31,6 +31,7 @@ def test_the_help_is_grouped_by_job_and_shows_one_spelling(cli):
 
 
 @pytest.mark.parametrize("value", ["nan", "-inf", "1e300", str(2**64)])
+@pytest.mark.slow
 def test_every_numeric_option_refuses_a_number_that_it_cannot_use(cli, value):
     tried = 0
     for words, leaf in leaves():

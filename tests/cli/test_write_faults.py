@@ -10,6 +10,8 @@ from helpers import largest_difference, weights
 from forewarn import Auditor
 from forewarn.base.files.storage import exclusive, exclusive_folder
 
+pytestmark = pytest.mark.slow
+
 CHAT, EMBED = "--model chat --base-url URL", "--embedding-model words --embedding-url URL"
 COMMANDS = {
     "import": "data import in.jsonl -o out/a.jsonl",

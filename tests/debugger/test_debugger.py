@@ -151,6 +151,7 @@ def test_a_control_that_succeeds_as_often_gives_no_label():
     assert (experiment.verdict, found.label) == ("validated", None) and "flaky" in experiment.conclusion
 
 
+@pytest.mark.slow
 def test_the_earliest_confirmed_step_is_the_label_and_replays_run_at_once_within_the_budget():
     together = threading.Barrier(2, timeout=20)
     team = chain(lambda said, told, seed: (seed and together.wait() * "") or ("right" if told else said[-1]))
@@ -208,6 +209,7 @@ def test_practice_runs_replay_from_their_text_and_repeat_a_fault_three_times_in_
     assert "can only state other values" in team.replay(checkpoints, other_words).cause
 
 
+@pytest.mark.slow
 def test_with_every_step_suspected_the_true_one_is_found_and_hardly_another(tokenizer):
     scores = debugger_bench(Debugger(Auditor(ScriptedModel(tokenizer), Settings()), top=99, seed=9), 40)
     assert scores["true_step_validated"] >= 90 and scores["wrong_step_validated"] <= 2.5

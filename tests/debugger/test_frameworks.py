@@ -41,6 +41,7 @@ def step_with(checkpoints, text):
     return next(index for index, step in enumerate(checkpoints.run.steps) if text in step.as_text())
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_restored_in_a_new_process_edited_and_succeeds(framework, failed, calls, tmp_path):
     step = step_with(failed, "Pay 7")
     command = ["debug", "saved", "--team", f"{TEAMS_FILE}:{framework}", "--step", step, "--replace", "Pay 5"]
@@ -143,6 +144,7 @@ def growing_agent(turns):
 
 
 @pytest.mark.parametrize("team_of", [growing_graph, growing_agent])
+@pytest.mark.slow
 def test_storage_grows_linearly_although_each_step_gives_the_whole_state(team_of, tmp_path):
     sizes = []
     for turns in (10, 100):

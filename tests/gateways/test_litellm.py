@@ -15,6 +15,7 @@ from stand_in import FINAL, KEY, RIGHT, TASK, Notes, StandIn, script
 from forewarn.service.admission import Policy
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"]),
     pytest.mark.parametrize("agent", [openai_chat, openai_responses, anthropic_messages]),
 ]

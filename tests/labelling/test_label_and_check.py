@@ -119,6 +119,7 @@ def planted(change):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_clean_data_gets_no_warning(seed):
     assert check_runs(data(seed=seed))["warnings"] == []
 
@@ -132,6 +133,7 @@ def test_clean_data_gets_no_warning(seed):
         (lambda texts, fault, draw: texts.__setitem__(3, texts[fault]) or 3, "position"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_shortcut_is_found(plant, named):
     assert named in " ".join(check_runs(data(plant))["warnings"])
 

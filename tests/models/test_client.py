@@ -37,6 +37,7 @@ def test_pauses_double_and_obey_retry_after(monkeypatch):
     assert pauses == [1, 2, 7]
 
 
+@pytest.mark.slow
 def test_a_timeout_is_not_retried():
     release = threading.Event()
     with ScriptedServer(lambda body: release.wait(30) and {}) as server:

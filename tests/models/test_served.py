@@ -46,6 +46,7 @@ def test_a_server_without_log_probabilities_is_refused(listed):
         assert len(server.bodies) == 1
 
 
+@pytest.mark.slow
 def test_a_wrong_server_is_refused_with_the_remedy(servable_adapter):
     base = json.loads((servable_adapter / "forewarn.json").read_text())["base_model"]
     models = [
@@ -91,6 +92,7 @@ ALARM = '{"answer": 0, "agent": "a", "reason": "uses {x}"}'
         (chat_reply(""), "unjudged"),
     ],
 )
+@pytest.mark.slow
 def test_a_hosted_model_audits_in_the_think_format(reply, status):
     with ScriptedServer(lambda body: reply) as server:
         verdict = Auditor.load("chat", base_url=server.url).watch("the task").step("a", "naïve\n1 b: 你好")

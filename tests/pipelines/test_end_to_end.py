@@ -7,6 +7,8 @@ from helpers import ROOT, largest_difference, run_script, weights
 from forewarn import Auditor
 from forewarn.training.run_folder import read_metrics
 
+pytestmark = pytest.mark.slow
+
 LAUNCH = ["-m", "accelerate.commands.launch"]
 
 

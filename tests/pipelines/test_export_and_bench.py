@@ -26,6 +26,7 @@ def test_export_refuses_what_it_cannot_do(cli, tiny_model, talking_model, tmp_pa
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_bench_walks_every_step_on_both_sides_from_cold(cli, tiny_model, stream, tmp_path):
     runs = [make_run(name, task="the same task") for name in "ab"]
     write_runs(tmp_path / "runs.jsonl", [*runs, make_run("short", ["one"])])

@@ -33,6 +33,7 @@ def test_only_the_reference_change_leaves_the_right_state(example):
         assert right.call(name, arguments).startswith("Error") and right.is_right
 
 
+@pytest.mark.slow
 def test_the_study_learns_a_gate_that_saves_runs_and_resumes_for_nothing(example, monkeypatch, tmp_path):
     study, counts = example("study"), {"pilot": 2, "train": 70, "test": 16}
     monkeypatch.setattr(study, "TASKS", counts)

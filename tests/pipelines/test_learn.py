@@ -72,6 +72,7 @@ def test_a_live_alarm_says_what_to_put_right(learned):
     assert 'renewLoan uses loan_id "L77700000", which is in no message or result' in verdict.reason
 
 
+@pytest.mark.slow
 def test_outcomes_alone_give_the_same_trees_whatever_the_labels_say(tmp_path):
     bare = [
         run.model_copy(update={"label": None, "meta": {"system": SYSTEM, "tools": TOOLS}}) for run in RUNS
@@ -124,6 +125,7 @@ def test_words_alone_are_enough_where_no_check_applies(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_command_loads_no_torch(logs, tmp_path):
     script = (
         "import sys; from forewarn.cli import main\n"
@@ -280,6 +282,7 @@ def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, 
         real_bench(tmp_path, "test", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_benchmark_adds_a_model_on_tasks_that_it_never_saw(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr("real_errors.ROWS", (Row("WorkBench", "workbench", far=0.2),))
     write_runs(tmp_path / "workbench/runs.jsonl", RUNS)

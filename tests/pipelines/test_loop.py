@@ -14,6 +14,8 @@ from forewarn.rectifier import Gate
 from forewarn.rectifier.evaluation.scores import summary
 from forewarn.training.bppo.packing import _differs_by_its_fault
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples/freight.py"
 freight = runpy.run_path(EXAMPLE)
 PAYING = ROOT / "tests/debugger/framework_teams.py"

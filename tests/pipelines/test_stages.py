@@ -6,7 +6,7 @@ from helpers import make_run, weights
 from forewarn import Auditor
 from forewarn.base.files.storage import write_models
 from forewarn.evaluation.predictions import prediction_for
-from forewarn.pipelines import quickstart, stages
+from forewarn.pipelines import quickstart
 
 RUNS = [make_run(f"safe{number}", ["fine", "odd"]) for number in range(20)]
 RUNS += [make_run(f"failed{number}", ["fine", "BAD"], fault=1) for number in range(20)]
@@ -30,13 +30,14 @@ class Keen:
 )
 def test_the_better_stage_is_named(monkeypatch, tmp_path, first, second, kept, gain):
     monkeypatch.setattr(Auditor, "load", lambda folder: Auditor({"bppo": first, "grpo": second}[folder.name]))
-    found = stages.compare_stages(tmp_path / "bppo", tmp_path / "grpo", RUNS, 0.05, tmp_path)
+    found = quickstart.compare_stages(tmp_path / "bppo", tmp_path / "grpo", RUNS, 0.05, tmp_path)
     assert (found["kept"], found["difference"]["on_time_f1"]) == (kept, gain)
     assert json.loads((tmp_path / "stages.json").read_text()) == found
-    unlabelled = stages.compare_stages(tmp_path / "bppo", tmp_path / "grpo", RUNS[:20], 0.05, tmp_path)
+    unlabelled = quickstart.compare_stages(tmp_path / "bppo", tmp_path / "grpo", RUNS[:20], 0.05, tmp_path)
     assert unlabelled["kept"] == "grpo" and "not compared" in unlabelled["note"]
 
 
+@pytest.mark.slow
 def test_the_quickstart_hands_on_the_stage_that_was_kept(recipe, monkeypatch, tmp_path):
     monkeypatch.setattr(quickstart, "compare_stages", lambda *_: {"kept": "bppo", "note": "Stage 1 won."})
     assert "Stage 1 won." in quickstart.quickstart(recipe(), tmp_path)["notes"]

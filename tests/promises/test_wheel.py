@@ -7,6 +7,8 @@ import zipfile
 import pytest
 from helpers import ROOT, run_script
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

@@ -21,6 +21,7 @@ PUBLISHED = {
 }
 
 
+@pytest.mark.slow
 def test_the_starter_pool_finds_fitting_indicators_with_real_embeddings():
     pool = Pool.load("starter")
     assert len({item.name for item in read_indicators("starter")}) == len(pool) == 40
@@ -165,6 +166,7 @@ def test_a_run_without_a_readable_reply_is_left_for_the_next_time(cli, tmp_path,
         assert "2 indicators" in cli(*mining(server.url)).out
 
 
+@pytest.mark.slow
 def test_mining_resumes_after_a_kill_without_paying_twice(cli, tmp_path):
     write_runs(tmp_path / "runs.jsonl", [make_run(f"kind{number}", fault=1) for number in range(30)])
     stalled, release = threading.Event(), threading.Event()

@@ -68,6 +68,7 @@ def test_restarts_are_bounded_and_end_in_a_clear_outcome():
     assert [attempt.restart for attempt in attempts_of(run)] == [0] * 4 + [1] * 4 + [2] * 4
 
 
+@pytest.mark.slow
 def test_a_perfect_auditor_removes_the_failures_and_blind_retries_at_its_rate_do_not():
     tasks = PracticeTasks(200, seed=3)
     sound = [practice_team(domain).run(task) for domain, task, _ in tasks._tasks]
@@ -82,6 +83,7 @@ def test_a_perfect_auditor_removes_the_failures_and_blind_retries_at_its_rate_do
     assert hardness["failed ungated"]["retry_depth"] > hardness["solved ungated"]["retry_depth"] == 0
 
 
+@pytest.mark.slow
 def test_every_arm_runs_from_the_command_line(cli, checker, tokenizer, tmp_path):
     from helpers import ScriptedModel
 

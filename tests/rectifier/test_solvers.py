@@ -133,6 +133,7 @@ def test_a_bad_task_is_named(tmp_path, records, cause):
         "input()",
     ],
 )
+@pytest.mark.slow
 def test_code_that_breaks_a_limit_or_leaves_early_fails(program, monkeypatch):
     monkeypatch.setenv("SECRET", "key")
     sandbox = Sandbox(seconds=2, megabytes=300)

@@ -130,6 +130,7 @@ def test_in_doubt_a_round_suffices_once_the_true_risk_is_well_ahead(risk, other,
     assert [decision.sufficient for decision in decisions] == [False] * (count - 1) + [True]
 
 
+@pytest.mark.slow
 def test_the_savings_add_up_and_count_the_debates():
     class Counting:
         threshold = 0.0

@@ -169,6 +169,7 @@ JUNK = st.recursive(
 @settings(max_examples=400, deadline=None, database=None)
 @given(junk=JUNK, shape=st.integers(0, 5))
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_any_json_gives_runs_or_a_named_error(tmp_path_factory, junk, shape):
     record = [
         junk,

@@ -43,6 +43,7 @@ def imported(tmp_path):
 @pytest.mark.parametrize("write", WRITERS, ids=lambda write: write.__name__)
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(EXCHANGES)
+@pytest.mark.slow
 def test_one_conversation_gives_the_same_steps_in_every_format(tmp_path_factory, write, exchanges):
     turns, expected = [], []
     for rounds, answer, request in exchanges:

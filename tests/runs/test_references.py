@@ -190,6 +190,7 @@ def test_tau2_keeps_the_policy_and_none_of_the_users_secrets(tmp_path):
         ("tau2", 124, {"success": 1252, "wrong write": 498, "omission": 251, "failure": 116}),
     ],
 )
+@pytest.mark.slow
 def test_public_results(name, tasks, counts):
     runs = read_runs(shared(name))
     assert Counter((run.label and run.label.fault) or run.outcome for run in runs) == counts

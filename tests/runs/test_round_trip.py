@@ -92,6 +92,7 @@ def served(request, scripted_auditor):
 
 @settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(STEPS, max_size=3))
+@pytest.mark.slow
 def test_any_step_is_judged_recorded_read_and_served(served, tmp_path, steps):
     live, stored = round_trip(steps, tmp_path, *served)
     assert [step.content for step in stored.steps] == [step.content for step in live.steps]

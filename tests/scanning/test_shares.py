@@ -29,6 +29,7 @@ def has_difference(draw, shift, same_tasks):
 
 
 @pytest.mark.parametrize("same_tasks", [True, False])
+@pytest.mark.slow
 def test_chance_is_seldom_a_difference_and_a_real_one_is_found(same_tasks):
     draw = np.random.default_rng(0)
     assert sum(has_difference(draw, 0, same_tasks) for _ in range(200)) <= 14

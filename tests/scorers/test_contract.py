@@ -168,6 +168,7 @@ def as_keywords(step):
     return step.model_dump(exclude_defaults=True)
 
 
+@pytest.mark.slow
 def test_calibrate(row, given, tmp_path):
     if not row.graded:
         with pytest.raises(InputError, match="yes or no, with no risk to calibrate"):
@@ -188,6 +189,7 @@ def test_audit(given, tmp_path):
     assert failed.reason and failed.risks == as_auditor(given).audit(FAILED).risks
 
 
+@pytest.mark.slow
 def test_evaluate(given, tmp_path):
     splits = {"train": TRAIN, "validation": [], "calibration": [], "test": []}
     scores = evaluate(given, [FAILED, *SOUND[:2]], splits, tmp_path)
@@ -210,6 +212,7 @@ def test_live_equals_batch_and_a_check_leaves_no_trace(given):
         assert (verdict.reason, verdict.evidence) == (audit.alarm.reason, audit.alarm.evidence)
 
 
+@pytest.mark.slow
 def test_serve(given):
     auditor = as_auditor(given)
     local = [auditor.judge(FAILED.task, FAILED.steps[:count], **BRIEFING) for count in range(1, 5)]

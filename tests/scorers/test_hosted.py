@@ -87,6 +87,7 @@ def test_a_hosted_model_is_calibrated_into_a_folder(cli, tmp_path):
         Auditor.load(tmp_path / "kept")
 
 
+@pytest.mark.slow
 def test_a_hosted_model_is_the_second_stage_of_a_cascade(cli, tmp_path):
     cli("data", "simulate", "--tasks", 60, "-o", "runs.jsonl")
     with ScriptedServer(doubting) as server:

@@ -26,6 +26,7 @@ TEXT = "Start here. " + "Row 17 has 3 apples.\n" * 60_000 + "End here."
     ],
     ids=["message", "thought", "call", "result", "json"],
 )
+@pytest.mark.slow
 def test_only_the_ends_are_tokenised(tokenizer, step):
     form, sizes = StreamFormat(tokenizer, Limits()), []
     encode = form.encode
@@ -51,6 +52,7 @@ def test_a_call_with_many_values_counts_those_that_are_not_read():
     assert len(call.arguments) == 200 and call.characters_cut > 590_000
 
 
+@pytest.mark.slow
 def test_the_checks_remember_many_small_runs_and_few_large_ones():
     pool, small = RunnerPool(), [Step(agent="a", content="one"), Step(agent="a", content="two")]
     for number in range(300):

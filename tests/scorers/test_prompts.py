@@ -103,6 +103,7 @@ def test_failed_runs_get_the_learned_scorers_step_and_reason():
     assert with_learned_labels(given[:14], counts) == given[:14]
 
 
+@pytest.mark.slow
 def test_both_stages_train_on_outcomes_alone(recipe, tmp_path):
     write_runs(tmp_path / "data/train.jsonl", unlabelled(library_runs(6)))
     settings = [f"data.path={tmp_path / 'data'}", "evidence=true", "bppo.max_steps=1", "grpo.max_steps=1"]
@@ -120,6 +121,7 @@ def test_both_stages_train_on_outcomes_alone(recipe, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_run_that_a_release_began_resumes_with_its_own_prompt(recipe, tmp_path):
     settings = recipe("bppo.max_steps=2", "bppo.save_every=1")
     folder = train_bppo(settings, tmp_path / "bppo")

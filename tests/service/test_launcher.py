@@ -116,6 +116,7 @@ def all_ended(folder):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_engines_start_in_turn_and_stop_with_the_launcher(launch, tmp_path, number):
     launcher = launch("first", "second")
     assert any("All engines are healthy" in line for line in launcher.stderr)
@@ -131,6 +132,7 @@ def test_engines_start_in_turn_and_stop_with_the_launcher(launch, tmp_path, numb
     ("models", "seconds", "shown"),
     [(["first", "broken", "never"], 60, "no room for the cache"), (["stuck"], 3, "not healthy within")],
 )
+@pytest.mark.slow
 def test_a_failed_engine_shows_its_log_and_stops_the_rest(launch, tmp_path, models, seconds, shown):
     launcher = launch(*models, seconds=seconds)
     assert shown in launcher.communicate(timeout=90)[1] and launcher.returncode == 2
@@ -138,6 +140,7 @@ def test_a_failed_engine_shows_its_log_and_stops_the_rest(launch, tmp_path, mode
     wait_until(lambda: all_ended(tmp_path), 10)
 
 
+@pytest.mark.slow
 def test_under_nohup_a_hang_up_stops_nothing(launch, tmp_path):
     launcher = launch("first", on_hang_up=signal.SIG_IGN)
     assert any("All engines are healthy" in line for line in launcher.stderr)

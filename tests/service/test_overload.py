@@ -80,6 +80,7 @@ def cascade(scripted_auditor, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::forewarn.auditor.CalibrationWarning")
+@pytest.mark.slow
 def test_a_cascade_falls_back_under_its_own_threshold_and_says_so(cascade, scripted_auditor, release, caplog):
     def steps(text):
         return [{"agent": "a", "content": text}]
@@ -112,6 +113,7 @@ def test_a_cascade_falls_back_under_its_own_threshold_and_says_so(cascade, scrip
 
 
 @pytest.mark.parametrize("through", ["monitor", "gate", "service"])
+@pytest.mark.slow
 def test_an_alarm_arrives_without_a_reason_that_is_slow(scripted_auditor, release, through):
     hold(scripted_auditor.model, "generate", release)
     with service(scripted_auditor) as url:
@@ -201,6 +203,7 @@ def test_a_swarm_of_tiny_values_is_refused_but_a_remote_auditor_sends_its_ends(s
     assert verdict.status == "continue" and verdict.left_out
 
 
+@pytest.mark.slow
 def test_the_load_benchmark_accounts_for_every_call(cli, tmp_path):
     (tmp_path / "slow.py").write_text(
         "import time\nclass Slow:\n    def score(self, run):\n        time.sleep(0.02)\n        return 0.1\n"
@@ -225,6 +228,7 @@ def test_the_load_benchmark_accounts_for_every_call(cli, tmp_path):
     assert "did not start" in cli(*command, "--model", "./nowhere", code=2).err
 
 
+@pytest.mark.slow
 def test_the_time_that_is_sent_is_what_is_left_after_waiting_for_a_connection(monkeypatch):
     monkeypatch.setattr("forewarn.auditor.remote._CALLS_AT_ONCE", 1)
     reply = {"status": "continue", "judged_step": 0}

@@ -63,6 +63,7 @@ def events_of(response):
 @each_api
 @either_way
 @pytest.mark.parametrize("model, on_alarm", [("good", "retry"), ("stubborn", "log")])
+@pytest.mark.slow
 def test_a_reply_that_is_not_withheld_keeps_its_bytes_and_headers(path, stream, model, on_alarm):
     with StandIn(model) as upstream, guarding(upstream, on_alarm) as url:
         response = post(url, path, stream)
@@ -76,6 +77,7 @@ def test_a_reply_that_is_not_withheld_keeps_its_bytes_and_headers(path, stream, 
 @each_api
 @either_way
 @pytest.mark.parametrize("model, drafts", [("learns", 2), ("stubborn", 3)])
+@pytest.mark.slow
 def test_the_tokens_of_every_draft_are_counted(path, stream, model, drafts):
     with StandIn(model) as upstream, guarding(upstream, "retry") as url:
         response = post(
@@ -279,6 +281,7 @@ def test_the_upstreams_error_reaches_the_client(path, stream):
 @each_api
 @either_way
 @pytest.mark.parametrize("status, said", [(429, "slow down"), (400, WITHHELD)])
+@pytest.mark.slow
 def test_a_retry_that_fails_lets_no_call_out(path, stream, status, said):
     with StandIn("stubborn") as upstream, guarding(upstream, "retry") as url:
         first = upstream.answer
@@ -305,6 +308,7 @@ def test_a_dead_upstream_is_a_502_and_a_silent_one_a_504(caplog):
 
 @pytest.mark.parametrize("agent", AGENTS[:4])
 @pytest.mark.parametrize("fault", ["breaks", "ends", "stalls"])
+@pytest.mark.slow
 def test_a_stream_that_stops_early_is_an_error_and_lets_no_call_out(agent, fault):
     def stopping(events):
         yield from events[:-3]

@@ -33,6 +33,7 @@ def statuses(run):
     return [step.verdict["status"] for step in run.steps if hasattr(step, "verdict")]
 
 
+@pytest.mark.slow
 def test_a_wrong_delete_never_reaches_the_tool_and_its_retry_does(play):
     said, deleted, run = play("learns", "retry")
     assert (said, deleted, statuses(run)) == (FINAL, [RIGHT], ["continue"] * 3)
@@ -44,6 +45,7 @@ def test_a_wrong_delete_never_reaches_the_tool_and_its_retry_does(play):
 @pytest.mark.parametrize(
     "on_alarm, outcomes", [("block", ["reject"]), ("retry", ["retry", "retry", "reject"])]
 )
+@pytest.mark.slow
 def test_a_stubborn_model_ends_in_a_reply_that_says_why(play, on_alarm, outcomes):
     said, deleted, run = play("stubborn", on_alarm)
     assert said.endswith(
@@ -52,11 +54,13 @@ def test_a_stubborn_model_ends_in_a_reply_that_says_why(play, on_alarm, outcomes
     assert deleted == [] and [attempt.outcome for attempt in attempts_of(run)] == outcomes
 
 
+@pytest.mark.slow
 def test_a_good_reply_passes(play):
     said, deleted, run = play("good", "retry")
     assert (said, deleted, statuses(run), attempts_of(run)) == (FINAL, [RIGHT], ["continue"] * 3, [])
 
 
+@pytest.mark.slow
 def test_observing_changes_nothing(play):
     said, deleted, run = play("stubborn", "log")
     assert (said, deleted, statuses(run)) == (FINAL, [WRONG], ["continue", "alarm", "continue"])

@@ -164,6 +164,7 @@ def test_a_spreadsheet_lists_the_runs_as_text_and_takes_their_outcomes(cli, upst
     assert [run.outcome for run in read_runs("runs.jsonl")] == ["success", "failure"]
 
 
+@pytest.mark.slow
 def test_a_killed_proxy_loses_no_reply_and_the_next_goes_on(upstream, path, tmp_path):
     (tmp_path / "rules.py").write_text(RULES)
     options = [
@@ -204,6 +205,7 @@ def full_disk(monkeypatch):
     monkeypatch.setattr(backlog, "append_line", refuse)
 
 
+@pytest.mark.slow
 def test_on_a_full_disk_agents_go_on_and_their_runs_wait(upstream, path, tmp_path):
     resource = pytest.importorskip("resource")
     with process("--upstream", upstream.url, "--record", path) as (url, proxy):
@@ -257,6 +259,7 @@ def test_lines_that_do_not_fit_are_reported_and_kept(upstream, path):
         path.write_text(second + first), read_runs(path)
 
 
+@pytest.mark.slow
 def test_record_learn_and_enforce(cli, path):
     runs, replies = library_runs(), []
     with StandIn(lambda _: (200, {"choices": [{"message": replies.pop()}]}, {})) as upstream:

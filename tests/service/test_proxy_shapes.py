@@ -126,6 +126,7 @@ def test_streamed_json_is_held_so_that_its_retry_can_be_parsed():
             assert events.get_final_message().parsed_output.note == RIGHT
 
 
+@pytest.mark.slow
 def test_a_slow_rule_silences_no_other():
     done = threading.Event()
 

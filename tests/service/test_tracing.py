@@ -82,6 +82,7 @@ def test_a_step_is_judged_before_its_trace_ends(recorded):
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["children first", "parents first"])
+@pytest.mark.slow
 def test_spans_that_come_late_and_twice_give_one_verdict_on_each_reply(recorded, order, monkeypatch):
     monkeypatch.setattr(live, "_LOOK_SECONDS", 0.001)
     spans, wrong = recorded
@@ -99,6 +100,7 @@ def test_replies_that_a_prompt_only_repeats_are_not_judged_again(recorded):
     assert [(report.verdict.status, report.verdict.judged_step) for report in reports] == [("continue", 5)]
 
 
+@pytest.mark.slow
 def test_messages_may_come_as_log_records():
     at = {"traceId": "a" * 32, "spanId": "b" * 16}
     span = at | {
@@ -145,11 +147,13 @@ def test_messages_may_come_as_log_records():
     ],
     ids=range(13),
 )
+@pytest.mark.slow
 def test_a_bad_request_gets_a_status_that_is_not_retried(body, headers, status):
     with receiving() as (url, _):
         assert httpx.post(f"{url}/v1/traces", content=body, headers=headers).status_code == status
 
 
+@pytest.mark.slow
 def test_while_too_much_waits_an_exporter_is_told_to_come_back(recorded, monkeypatch):
     monkeypatch.setattr(live, "MOST_BYTES", 1)
     monkeypatch.setattr(live, "_LOOK_SECONDS", 1)

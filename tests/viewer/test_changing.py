@@ -10,6 +10,8 @@ from viewed import FAILED, RUNS
 from forewarn import read_runs
 from forewarn.runs.summary import agents_steps
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(view, tmp_path, monkeypatch):

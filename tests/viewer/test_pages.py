@@ -15,6 +15,8 @@ from forewarn.router import Router
 from forewarn.router.panel import Panel
 from forewarn.service.viewer.library import Library
 
+pytestmark = pytest.mark.slow
+
 
 def test_search_filters_paging_and_the_keyboard(page, view, evaluated):
     page.goto(view(evaluated) + "/#/?")

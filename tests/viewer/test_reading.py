@@ -12,6 +12,8 @@ from viewed import FAILED, RUNS, write_evaluation
 from forewarn import write_runs
 from forewarn.service.viewer.items import cited_in
 
+pytestmark = pytest.mark.slow
+
 INVENTED = "renewLoan with an id that nothing supplied"
 CONTRASTS = """(nodes) => nodes.map((node) => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => part / 255)
