@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 from helpers import make_run
 from servers import service
+from tool_runs import counted_tools
 
 from forewarn import Auditor, Verdict
 from forewarn.auditor.folder import Settings
@@ -36,10 +37,12 @@ class Comparing:
 def test_a_retried_fault_leaves_the_sound_run_and_its_tool_is_not_called(domain):
     team, repaired = practice_team(domain), 0
     for task in map(str, range(15)):
-        safe, tools = team.run(task), team.tool_runs
+        with counted_tools() as ungated:
+            safe = team.run(task)
         fault, _ = next(failing_faults(team, safe, Counter()))
-        run = gated_run(team, task, Gate("auditor", auditor=Comparing([safe]), retries=20), fault)
-        assert (run.steps, run.outcome, team.tool_runs) == (safe.steps, "success", tools)
+        with counted_tools() as gated:
+            run = gated_run(team, task, Gate("auditor", auditor=Comparing([safe]), retries=20), fault)
+        assert (run.steps, run.outcome, gated.call_count) == (safe.steps, "success", ungated.call_count)
         repaired += sum(attempt.outcome == "retry" for attempt in attempts_of(run)) > 0
         stopped = gated_run(
             team, task, Gate("auditor", auditor=Comparing([safe]), retries=0, restarts=0), fault

@@ -4,6 +4,7 @@ from statistics import median
 
 import pytest
 from helpers import shared, write_lines
+from tool_runs import counted_tools
 
 from forewarn import InputError
 from forewarn.evaluation.metrics import summarise
@@ -73,8 +74,9 @@ def test_a_snapshot_resumes_in_another_team_without_repeating_tools(domain):
     run = team.run("any")
     for step in range(len(run.steps)):
         other = practice_team(domain)
-        assert other.resume(Snapshot.model_validate_json(team.snapshot(step).model_dump_json())) == run
-        assert other.tool_runs == sum(bool(earlier.tool_calls) for earlier in run.steps[max(0, step - 1) :])
+        with counted_tools() as tools:
+            assert other.resume(Snapshot.model_validate_json(team.snapshot(step).model_dump_json())) == run
+        assert tools.call_count == sum(bool(earlier.tool_calls) for earlier in run.steps[max(0, step - 1) :])
     with pytest.raises(InputError, match="not from"):
         practice_team(domain, "unseen").resume(team.snapshot(1))
 

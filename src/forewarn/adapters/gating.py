@@ -13,7 +13,7 @@ from typing import Any
 from forewarn.adapters.recording import STOPS, Alarm, Draft, Keeper, Recording, TeamStopped, log
 from forewarn.auditor import Verdict
 from forewarn.auditor.watching import GivenStep, Steps, as_step
-from forewarn.live.attempts import TOO_FEW, Finding, as_meta, too_few_survived, verdict_of
+from forewarn.live.attempts import TOO_FEW, Finding, as_meta, reasons_for, too_few_survived, verdict_of
 from forewarn.rectifier import Attempt, Gate, TooFewSurvived
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, Tool
@@ -174,10 +174,9 @@ class GatedRecording(Recording):
         )
         self.attempts.append(attempt)
         if attempt.outcome in ("reject", "unjudged"):
-            causes = [item.rationale for item in attempt.checks if item.status == attempt.status]
             what = "rejected" if attempt.outcome == "reject" else "unjudged"
             whose = f"run {self._run.id[:8]}: a message by {check.step.agent!r}"
-            log.warning(f"Forewarn, {whose} is {what}: {'; '.join(causes[:1])!r}")
+            log.warning(f"Forewarn, {whose} is {what}: {'; '.join(reasons_for(attempt)[:1])!r}")
         return attempt
 
     def _heed(self, attempt: Attempt) -> Any:

@@ -156,12 +156,6 @@ class Monitor:
         with self._lock:
             self._working.discard(future)
 
-    def _close(self) -> None:
-        if self.shadow:
-            self.flush(self.timeout)
-        for recording in list(self._open):
-            recording.abandon()
-
 
 def check_monitor(monitor: object) -> None:
     if not isinstance(monitor, Monitor):
@@ -171,4 +165,7 @@ def check_monitor(monitor: object) -> None:
 @atexit.register
 def _close_all() -> None:
     for monitor in list(_monitors):
-        monitor._close()
+        if monitor.shadow:
+            monitor.flush(monitor.timeout)
+        for recording in list(monitor._open):
+            recording.abandon()

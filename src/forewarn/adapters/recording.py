@@ -79,7 +79,7 @@ def note_of(verdict: Verdict) -> dict[str, Any]:
 
 
 def _awaiting(index: int) -> dict[str, Any]:
-    return note_of(Verdict("unjudged", index, reason="the verdict had not come yet"))
+    return note_of(unjudged_step(index, "the verdict had not come yet"))
 
 
 async def _awaited(pending: Awaitable[Any]) -> Any:
@@ -236,7 +236,7 @@ class Recording:
                 if len(self._queue) == 1:
                     self._monitor.submit(self._drain)
         if not has_place:
-            self._decide(Verdict("unjudged", index, reason="too many steps were waiting for the auditor"))
+            self._decide(unjudged_step(index, "too many steps were waiting for the auditor"))
         return index
 
     def _drain(self) -> None:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forewarn.auditor.auditor import Auditor
 from forewarn.auditor.verdicts import Audit
 from forewarn.checks.evidence import Findings
 from forewarn.checks.runner import check_run
@@ -37,12 +36,6 @@ def suspects(run: Run, audit: Audit | None = None, found: Sequence[Findings | No
             risks |= {alarm.step: 1.0, alarm.judged_step: None}
     order = sorted(blamed, key=lambda step: (-(risks.get(step) or 0), -blamed[step][0], step))
     return [Suspect(step, run.steps[step].agent, reasons[step], risks.get(step)) for step in order]
-
-
-def ranked(run: Run, auditor: Auditor | None) -> tuple[list[Suspect], str | None]:
-    """The run's suspects, and why steps were unjudged, if any were."""
-    audit = auditor.audit(run) if auditor else None
-    return suspects(run, audit), audit.failure if audit else None
 
 
 def _blame(run: Run, found: Sequence[Findings | None]) -> dict[int, tuple[float, str]]:

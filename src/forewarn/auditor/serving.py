@@ -17,15 +17,12 @@ from forewarn.models.hub import is_hub_name
 from forewarn.models.served import TOP_LOGPROBS, ServedModel
 from forewarn.runs import Run, Step
 
-_PROBE = Run(id="probe", task="Add 2 and 3.", steps=[Step(agent="solver", content="2 + 3 is 6.")])
-_LONGER_PROBE = _PROBE.model_copy(
-    update={
-        "steps": [
-            Step(agent="planner", content="Add them."),
-            *_PROBE.steps,
-            Step(agent="critic", content="No, 5."),
-        ]
-    }
+_WRONG_STEP = Step(agent="solver", content="2 + 3 is 6.")
+_PROBE = Run(id="probe", task="Add 2 and 3.", steps=[_WRONG_STEP])
+_LONGER_PROBE = Run(
+    id=_PROBE.id,
+    task=_PROBE.task,
+    steps=[Step(agent="planner", content="Add them."), _WRONG_STEP, Step(agent="critic", content="No, 5.")],
 )
 _TOKEN_ID = re.compile(r"token_id:([0-9]+)")
 _ROUNDING, _OTHER_WEIGHTS = 0.15, 0.75

@@ -11,7 +11,7 @@ from forewarn.auditor.auditor import as_auditor
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
 from forewarn.cli.common import print_json, printable, refuse_overwrite
-from forewarn.cli.gate_options import RequestOptions, request_options
+from forewarn.cli.gate_options import ChatChoice, RequestOptions
 from forewarn.cli.model_options import expands
 from forewarn.cli.options import (
     REPLIES,
@@ -37,7 +37,6 @@ from forewarn.debugger.job import (
     load_team,
     stream_cases,
 )
-from forewarn.models.chat import ChatModel
 
 TeamName = Annotated[str | None, option("file.py:name, which returns the team's `replayable(...)`.")]
 MaxCalls = Annotated[int, option("The most calls of agents and the adviser, for each run.", min=1)]
@@ -60,15 +59,8 @@ class DebuggerChoice:
     seed: Seed = 0
 
     def load(self) -> Debugger:
-        chat = None
-        if self.adviser:
-            chat = ChatModel(
-                self.adviser,
-                self.adviser_url,
-                self.cache,
-                timeout=self.timeout,
-                options=request_options(self.options),
-            )
+        calls = ChatChoice(timeout=self.timeout, options=self.options, cache=self.cache)
+        chat = calls.chat_model(self.adviser, self.adviser_url) if self.adviser else None
         auditor = (
             Auditor.load(self.model, base_url=self.base_url, timeout=self.timeout) if self.model else None
         )

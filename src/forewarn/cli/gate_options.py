@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.resolving import resolve_auditor
@@ -28,16 +28,6 @@ EmbeddingUrl = Annotated[str | None, _embeddings("A server with an embeddings ro
 RequestOptions = Annotated[str | None, _servers("A JSON object that is added to each chat request.")]
 
 
-def request_options(text: str | None) -> dict[str, Any]:
-    try:
-        options = json.loads(text or "{}")
-    except ValueError:
-        options = None
-    if not isinstance(options, dict) or options.keys() & {"model", "messages", "max_tokens", "stream"}:
-        raise InputError("""--options takes a JSON object of extra settings, such as '{"top_p": 0.8}'""")
-    return options
-
-
 @dataclass(frozen=True)
 class ChatChoice:
     """How a command calls its chat models."""
@@ -49,7 +39,12 @@ class ChatChoice:
     cache: Cache = REPLIES
 
     def chat_model(self, name: str, url: str | None) -> ChatModel:
-        options = request_options(self.options)
+        try:
+            options = json.loads(self.options or "{}")
+        except ValueError:
+            options = None
+        if not isinstance(options, dict) or options.keys() & {"model", "messages", "max_tokens", "stream"}:
+            raise InputError("""--options takes a JSON object of extra settings, such as '{"top_p": 0.8}'""")
         return ChatModel(name, url, self.cache, timeout=self.timeout, at_once=self.at_once, options=options)
 
 

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from forewarn.auditor.auditor import Auditable, as_auditor
-from forewarn.auditor.ranking import ranked
+from forewarn.auditor.ranking import suspects
 from forewarn.base.errors import InputError
 from forewarn.checks.text import FILLERS
 from forewarn.debugger.advisers import Adviser, announced_trials
@@ -152,9 +152,9 @@ class Debugger:
             spans = pairwise([*trials, len(run.steps)])
             hypotheses = [named for first, end in spans if (named := adviser.hypothesis(run, first, end))]
         else:
-            suspects, failure = ranked(run, as_auditor(self.auditor) if self.auditor else None)
-            hypotheses = [Hypothesis(**vars(suspect)) for suspect in suspects[: self.top]]
-            notes += [f"Some steps are unjudged: {failure}."] if failure else []
+            audit = as_auditor(self.auditor).audit(run) if self.auditor else None
+            hypotheses = [Hypothesis(**vars(suspect)) for suspect in suspects(run, audit)[: self.top]]
+            notes += [f"Some steps are unjudged: {audit.failure}."] if audit and audit.failure else []
         for hypothesis in hypotheses:
             hypothesis.trial = bisect_right(trials, hypothesis.step) - 1
         found = Investigation(run=run, trials=trials, hypotheses=hypotheses, replayed=False, notes=notes)

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from forewarn.debugger.advisers import Adviser
 from forewarn.debugger.checkpoints import Checkpoints
@@ -54,7 +54,6 @@ class EditTester:
     threads: Executor
     adviser: Adviser | None
     seed: str
-    milestones: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.run = self.checkpoints.run

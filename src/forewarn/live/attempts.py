@@ -116,9 +116,13 @@ def finding_of(verdict: Verdict, name: str = AUDITOR) -> Finding:
     )
 
 
+def reasons_for(finding: Finding) -> list[str]:
+    """The rationales of the checks that gave the finding its status."""
+    return [check.rationale for check in finding.checks if check.status == finding.status]
+
+
 def verdict_of(finding: Finding, position: int, agent: str) -> Verdict:
     if finding.status == "clear":
         return Verdict("continue", position, finding.risk)
-    reason = "; ".join(check.rationale for check in finding.checks if check.status == finding.status)
     status: Literal["alarm", "unjudged"] = "alarm" if finding.status == "flagged" else "unjudged"
-    return Verdict(status, position, finding.risk, position, agent, reason)
+    return Verdict(status, position, finding.risk, position, agent, "; ".join(reasons_for(finding)))

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, groupby
 from typing import Any
 
@@ -85,6 +86,7 @@ class _Discussion:
         self.failure: Exception | None = None
         self._model, self._max_tokens, self._seed = model, max_tokens, seed
         self._turns = {name: count() for name in (*ROLES, DECIDER)}
+        self._last_speaker = ""
 
     def say(self, agent: str, messages: Sequence[Any]) -> str:
         seed = zlib.crc32(ascii((self._seed, agent, next(self._turns[agent]))).encode()) % 2**31
@@ -97,20 +99,20 @@ class _Discussion:
         self.cut_replies += reply.cut
         return reply.text
 
-    def select(self, prompt: str, names: Sequence[str]) -> str:
-        form = choice_form("speaker", names)
+    def select(self, members: Sequence[str], messages: Sequence[Any]) -> str:
+        names = [name for name in members if name != self._last_speaker]
+        prompt, form = messages[0].content.replace("<|", "< |"), choice_form("speaker", names)
         try:
             # Any reply picks someone, so it is saved: a resumed run must hear the same speakers.
-            reply = self._model.reply(
-                prompt.replace("<|", "< |"), _SELECTOR_TOKENS, None, form.model_json_schema()
-            )
+            reply = self._model.reply(prompt, _SELECTOR_TOKENS, None, form.model_json_schema())
         except (ModelFailure, InputError) as failure:
             self.failure = failure
             return names[0]
         self.usage += reply.usage
         choice = read_form(reply.text, form)
         named = next((name for name in names if name in reply.text), names[0])
-        return choice.model_dump()["speaker"] if choice else named
+        self._last_speaker = choice.model_dump()["speaker"] if choice else named
+        return self._last_speaker
 
 
 class _Client:
@@ -205,18 +207,11 @@ class SolverTeam:
         )
 
     def _team(self, discussion: _Discussion, ending: str) -> Any:
-        names, last_speaker = list(ROLES)[: self.solvers], ""
-
-        def select(messages: Sequence[Any]) -> str:
-            nonlocal last_speaker
-            others = [name for name in names if name != last_speaker]
-            last_speaker = discussion.select(messages[0].content, others)
-            return last_speaker
-
+        names = list(ROLES)[: self.solvers]
         agents = [
             AssistantAgent(
                 name,
-                _Client(lambda messages, name=name: discussion.say(name, messages)),
+                _Client(partial(discussion.say, name)),
                 description=ROLES[name],
                 system_message=f"You are the {name} in a team. {ROLES[name]} {ending}",
             )
@@ -224,7 +219,7 @@ class SolverTeam:
         ]
         return SelectorGroupChat(
             agents,
-            _Client(select),
+            _Client(partial(discussion.select, names)),
             max_turns=self.turns,
             selector_prompt=_SELECT,
             termination_condition=FunctionalTermination(lambda _: discussion.failure is not None),

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 
 from forewarn.base.progress import log
-from forewarn.live.attempts import Check, Finding
+from forewarn.live.attempts import Check, Finding, reasons_for
 
 CONTRADICTS = "its rationale contradicts its flag"
 NEARLY_ALL = 0.9
@@ -66,7 +66,7 @@ class Fitness:
         if finding.status != "unjudged":
             self.count(finding.status == "flagged")
         elif not (is_delivered or contradictions(finding)):
-            cause = next(check.rationale for check in finding.checks if check.status == "unjudged")
+            cause = reasons_for(finding)[0]
             self._warn("withheld", f"a draft is withheld because it is unjudged: {cause[:300]!r}")
         for check in contradictions(finding):
             self._warn("contradiction", f"a check is unjudged, since {check.rationale[:300]!r}; {TEST_IT}")

@@ -17,6 +17,7 @@ from forewarn.rectifier.indicators import Indicator
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run
 from forewarn.runs.schema import text_key
+from forewarn.runs.summary import agents_steps
 
 NEIGHBOURS = 20
 UNREAD = "runs with a step that got no readable reply"
@@ -75,9 +76,7 @@ def _key(run: Run) -> str:
 
 
 def _suspects(run: Run) -> list[int]:
-    if run.fault_step is not None:
-        return [run.fault_step]
-    return [index for index, outside in enumerate(run.input_steps()) if not outside]
+    return agents_steps(run) if run.fault_step is None else [run.fault_step]
 
 
 @dataclass

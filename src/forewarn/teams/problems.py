@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from forewarn.base.errors import InputError
+from forewarn.base.errors import InputError, RecordError
 from forewarn.base.files.records import read_records
 from forewarn.base.files.storage import located
 from forewarn.runs.parts import first_of
@@ -33,10 +33,6 @@ class Problem:
     """The start of a function, for a solution that only continues it."""
 
 
-class _Unusable(ValueError):
-    pass
-
-
 def read_problems(path: Path) -> list[Problem]:
     problems: dict[str, Problem] = {}
     for number, (where, record) in enumerate(read_records(path)):
@@ -45,7 +41,7 @@ def read_problems(path: Path) -> list[Problem]:
             name = first_of(fields, "id", "task_id", "unique_id")
             try:
                 problem = _problem(str(number if name is None else name), fields)
-            except _Unusable as cause:
+            except RecordError as cause:
                 raise InputError(f"{where}: {cause}; fix or remove the task") from None
         if problem.id in problems:
             raise InputError(f"{where}: the id {problem.id!r} is used twice; give each task its own")
@@ -67,10 +63,10 @@ def last_boxed(text: str) -> str | None:
 def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
     text = first_of(fields, "question", "problem", "prompt", "text", "task", "input")
     if not isinstance(text, str) or not text.strip():
-        raise _Unusable("it needs a question, problem, prompt or text")
+        raise RecordError("it needs a question, problem, prompt or text")
     if "entry_point" in fields:
         if not all(isinstance(fields[key], str) and fields[key].strip() for key in ("test", "entry_point")):
-            raise _Unusable("test and entry_point must be text")
+            raise RecordError("test and entry_point must be text")
         tests = f"{fields['test']}\ncheck({fields['entry_point']})"
         return Problem(
             name,
@@ -82,7 +78,7 @@ def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
         )
     if "test_list" in fields:
         if not isinstance(cases := fields["test_list"], list) or not cases:
-            raise _Unusable("test_list must be a list of assertions")
+            raise RecordError("test_list must be a list of assertions")
         tests = "\n".join([fields.get("test_setup_code") or "", *cases])
         # The first assertion is the only place that names the function.
         shown = f"{text}\nYour Python code must pass this test, and others like it:\n{cases[0]}"
@@ -100,7 +96,7 @@ def _problem(name: str, fields: Mapping[str, Any]) -> Problem:
     if answer is None or not str(answer).strip():
         return Problem(name, "expression", text)
     if isinstance(answer, dict | list | bool) or (isinstance(answer, float) and not math.isfinite(answer)):
-        raise _Unusable("the answer must be text or a number")
+        raise RecordError("the answer must be text or a number")
     stated = (last_boxed(str(answer)) or str(answer).rpartition("####")[2]).strip()
     return Problem(name, "number" if _PLAIN_NUMBER.fullmatch(stated) else "expression", text, stated)
 
@@ -111,7 +107,7 @@ def _choice(name: str, text: str, options: Any, answer: Any) -> Problem:
         answer = labels.index(answer) if answer in labels else answer
         options = options["text"] if "text" in options else list(options.values())
     if not isinstance(options, list) or len(options) > len(string.ascii_uppercase):
-        raise _Unusable("options must be a list of at most 26")
+        raise RecordError("options must be a list of at most 26")
     letters, texts = string.ascii_uppercase[: len(options)], [str(option) for option in options]
     marks = [_LETTERED.match(option) for option in texts]
     if all(mark and mark[1] == letter for mark, letter in zip(marks, letters, strict=True)):
@@ -128,5 +124,5 @@ def _right_letter(answer: Any, letters: str, texts: list[str]) -> str | None:
     if (letter := str(answer).strip(" ()").upper()) in list(letters):
         return letter
     if str(answer) not in texts:
-        raise _Unusable(f"the answer {answer!r} is no option's letter, text or index from 0")
+        raise RecordError(f"the answer {answer!r} is no option's letter, text or index from 0")
     return letters[texts.index(str(answer))]

@@ -1,7 +1,7 @@
 """Auditing AG2's classic GroupChat. Every message passes through the manager, so it is judged there."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from autogen import ConversableAgent, GroupChatManager
@@ -43,9 +43,11 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
             turn for item, name in said for turn in turns_in(item, speaker_in(name, manager))
         )
         try:
-            with monitor.begin(task, history, "live/ag2") as current, _gating(manager, current):
+            with monitor.begin(task, history, "live/ag2") as current, ExitStack() as gates:
                 for agent in manager.groupchat.agents:
                     brief_on(agent, current)
+                    if isinstance(current, GatedRecording) and agent.human_input_mode != "ALWAYS":
+                        gates.enter_context(_gated(agent, manager, current))
                 yield
         finally:
             current = None
@@ -76,17 +78,7 @@ def audited(manager: GroupChatManager, monitor: Monitor) -> GroupChatManager:
     return manager
 
 
-@contextmanager
-def _gating(manager: GroupChatManager, recording: Recording) -> Iterator[None]:
-    with ExitStack() as stack:
-        if isinstance(recording, GatedRecording):
-            for agent in manager.groupchat.agents:
-                if agent.human_input_mode != "ALWAYS":
-                    stack.enter_context(swapped(agent, **_gated_replies(agent, manager, recording)))
-        yield
-
-
-def _gated_replies(agent: Any, manager: GroupChatManager, recording: GatedRecording) -> dict[str, Any]:
+def _gated(agent: Any, manager: GroupChatManager, recording: GatedRecording) -> AbstractContextManager[None]:
     """A reply enters its author's history only when it is sent, so a draft that fails leaves no trace."""
     generate, a_generate = agent.generate_reply, agent.a_generate_reply
 
@@ -126,4 +118,4 @@ def _gated_replies(agent: Any, manager: GroupChatManager, recording: GatedRecord
         except Rejected:
             return NOTICE
 
-    return {"generate_reply": generate_reply, "a_generate_reply": a_generate_reply}
+    return swapped(agent, generate_reply=generate_reply, a_generate_reply=a_generate_reply)

@@ -19,6 +19,8 @@ from forewarn.runs import Step
 class _GatedClient:
     """A model client whose replies pass the gate. Feedback is added only to the retry's request."""
 
+    _as_step = staticmethod(reply_step)
+
     def __init__(self, client: Any, author: str, recording: Callable[[], GatedRecording | None]) -> None:
         self._client, self._author, self._recording = client, author, recording
         self.passed: Any = None
@@ -47,16 +49,15 @@ class _GatedClient:
 
         if (recording := self._recording()) is None:
             return await ask(prompt)
-        chunks = await recording.arectify(write, lambda chunks: [self._step(chunks[-1])])
+        chunks = await recording.arectify(write, lambda chunks: [self._as_step(chunks[-1], self._author)])
         self.passed = chunks[-1].content
         return chunks
 
-    def _step(self, result: Any) -> Step:
-        return reply_step(result, self._author)
-
 
 class OrchestratorClient(_GatedClient):
-    """Magentic-One cannot go on without its orchestrator's reply, so a rejection stops the team."""
+    """The gated client of Magentic-One's orchestrator. The team needs its reply, so a rejection stops it."""
+
+    _as_step = staticmethod(orchestrator_step)
 
     async def create(self, messages: Sequence[Any], **options: Any) -> Any:
         try:
@@ -64,9 +65,6 @@ class OrchestratorClient(_GatedClient):
         except Rejected as rejected:
             recording = self._recording()
             raise recording.halt(rejected) if recording else rejected from None
-
-    def _step(self, result: Any) -> Step:
-        return orchestrator_step(result, self._author)
 
 
 def _is_notice(message: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from forewarn.base.errors import InputError
 from forewarn.evaluation.intervals import percent, wilson_interval
-from forewarn.live.attempts import Attempt
+from forewarn.live.attempts import Attempt, reasons_for
 from forewarn.models.chat import ChatModel
 from forewarn.rectifier import Gate
 from forewarn.rectifier.fitness import contradictions
@@ -55,7 +55,7 @@ def checker_bench(gate: Gate, drafts: Sequence[KnownDraft], checker: ChatModel) 
 
     pairs = list(zip(drafts, checker.each(review, drafts, "drafts"), strict=True))
     causes = Counter(
-        next(check.rationale for check in attempt.checks if check.status == "unjudged")
+        reasons_for(attempt)[0]
         for _, attempt in pairs
         if attempt.status == "unjudged" and not contradictions(attempt)
     )

@@ -8,7 +8,7 @@ from typing import Any
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.evaluation.intervals import paired_hits, percent, wilson_interval
-from forewarn.live.attempts import TOO_FEW, attempts_of
+from forewarn.live.attempts import TOO_FEW, attempts_of, reasons_for
 from forewarn.rectifier.fitness import contradictions
 from forewarn.runs import Run
 
@@ -98,8 +98,7 @@ def report_unjudged(runs: Sequence[Run], where: str) -> None:
             f"warning: the auditor could not screen {len(missed)} of {len(drafts)} drafts in {where}, which "
             f"went to the indicators; the first because {missed[0].rationale}"
         )
-    unjudged = (item for item in drafts if item.outcome == "unjudged")
-    causes = (check.rationale for item in unjudged for check in item.checks if check.status == "unjudged")
+    causes = (cause for item in drafts if item.outcome == "unjudged" for cause in reasons_for(item))
     if (cause := next(causes, None)) is None:
         return
     figures = activity(runs)

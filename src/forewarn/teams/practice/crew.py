@@ -83,7 +83,6 @@ class Crew:
         self.steps: list[Step] = []
         self.journal: list[Any] = list(journal)
         self.possible_faults: list[Fault] = []
-        self.tool_runs = 0
         self._phrases = phrasebook(wording)
         self._fault, self._retrying, self._seed = fault, retrying, seed
         self._names: dict[str, str] = {}
@@ -147,7 +146,6 @@ class Crew:
 
     def _respond(self, name: str, run_tool: Callable[[], ToolResult]) -> Any:
         if len(self.steps) == len(self.journal):
-            self.tool_runs += 1
             self.journal.append(list(run_tool()))
         text, value = self.journal[len(self.steps)]
         self.steps.append(Step(agent=name, content=text))

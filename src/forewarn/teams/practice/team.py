@@ -31,11 +31,6 @@ class PracticeTeam:
         """Every slip that an agent could have made in the latest run."""
         return list(dict.fromkeys(self._crew.possible_faults))
 
-    @property
-    def tool_runs(self) -> int:
-        """How many tool calls the latest `run` or `resume` executed."""
-        return self._crew.tool_runs
-
     def run(self, task: str, fault: Fault | None = None, retrying: Retrying | None = None) -> Run:
         return self.run_with(task, partial(Crew, fault=fault, retrying=retrying))
 
