@@ -1,4 +1,4 @@
-"""How live runs are audited and kept. One monitor serves any number of teams at once."""
+"""The monitor, which audits and saves live runs. One serves any number of teams at once."""
 
 import atexit
 import inspect

@@ -1,4 +1,4 @@
-"""One live run: its steps, their verdicts, and what follows from each."""
+"""Recording one live run: each step is judged, and then delivered or held back."""
 
 import asyncio
 import inspect

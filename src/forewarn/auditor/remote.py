@@ -65,7 +65,7 @@ def _step_fields(step: Step) -> Json:
 
 
 class RemoteAuditor:
-    """A service that is down, overloaded or slower than `timeout` gives `unjudged`, never an exception."""
+    """Calls `forewarn serve`. An outage, overload or missed `timeout` gives `unjudged`, and never raises."""
 
     def __init__(self, url: str, api_key: str | None = None, *, timeout: float = USUAL_SECONDS) -> None:
         key = os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key

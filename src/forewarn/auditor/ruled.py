@@ -12,7 +12,7 @@ log = logging.getLogger("forewarn.monitor")
 
 
 class RuledAuditor:
-    """A broken rule is an alarm. A rule that fails leaves the step unjudged, unless it gets an alarm."""
+    """Gives an alarm for a broken rule. If a rule fails to run, a step with no alarm is unjudged."""
 
     def __init__(self, rules: RuleSet, auditor: AnyAuditor | None = None) -> None:
         self.rules, self.auditor = rules, auditor

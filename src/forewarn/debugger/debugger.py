@@ -1,4 +1,4 @@
-"""The four stages for one failed run: trials, hypotheses, edits and replays."""
+"""Debugging one failed run: split it into trials, pick suspect steps, edit them and replay."""
 
 import re
 from bisect import bisect_right

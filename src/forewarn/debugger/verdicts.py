@@ -1,4 +1,4 @@
-"""From replays to a verdict, and the stricter test that a label must pass."""
+"""The verdict on an edit from its replays, and the significance test that a label must pass."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""The one way from a live step to its verdict, and from the verdict to pass, retry or block."""
+"""Getting a live step's verdict in time, and deciding whether the step passes, is retried or is blocked."""

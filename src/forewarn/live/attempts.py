@@ -1,4 +1,4 @@
-"""What was found in a draft and what was done with it, and the same as a verdict or as feedback."""
+"""Records of a gate's checks and decisions, and their conversion to verdicts and feedback."""
 
 from collections.abc import Sequence
 from typing import Any, Literal

@@ -26,7 +26,7 @@ _LOOK_SECONDS, _UNLIMITED = 0.25, 2**30
 
 @dataclass(frozen=True)
 class Question(Generic[Answer]):
-    """The work that judges a step, and how to make the answer that says why it could not."""
+    """A call that judges a step, and a function that makes an unjudged answer from a failure's cause."""
 
     work: Callable[[], Answer]
     unjudged: Callable[[str], Answer]

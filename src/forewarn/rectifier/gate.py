@@ -1,4 +1,4 @@
-"""The gate: its settings, what follows from a finding, and the restart when nothing gets through."""
+"""The gate: its settings, its decision on each draft, and restarting a team whose messages it rejects."""
 
 import inspect
 import math

@@ -1,4 +1,4 @@
-"""Ways of looking at a draft: by indicators, by the auditor, or by one and then the other."""
+"""The gate's ways to check a draft: indicators, an auditor, a user's function, or a cascade of two."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -202,7 +202,7 @@ class ByAuditor(Inspector):
 
 @dataclass(frozen=True)
 class Cascade(Inspector):
-    """The indicators decide on a draft that the auditor finds risky or cannot judge."""
+    """Checks a draft with `screen`, and passes it to `confirm` if it is risky or could not be judged."""
 
     screen: Inspector
     confirm: Inspector

@@ -164,7 +164,7 @@ class AG2Replay(Replayable):
 
 
 class _Quiet(IOConsole):
-    """AG2 prints each turn to standard output, which is for results."""
+    """A console that prints nothing. AG2 would print each turn to standard output, which is for results."""
 
     def print(self, *_: Any, **__: Any) -> None:
         pass

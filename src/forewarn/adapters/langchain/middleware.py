@@ -38,7 +38,7 @@ def _mark(message: BaseMessage) -> object:
 
 
 class _LiveRun:
-    """One call of the agent."""
+    """The recording of one call of the agent, and the last message that it has seen."""
 
     def __init__(self, monitor: Monitor, messages: Sequence[BaseMessage]) -> None:
         task, history, system = task_and_history(turns_in(messages))

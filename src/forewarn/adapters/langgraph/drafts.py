@@ -1,4 +1,4 @@
-"""Running a LangGraph node for a draft, and what is left of an update that the gate rejects."""
+"""Running a LangGraph node to get a draft, and replacing an update that the gate rejects."""
 
 import copy
 from dataclasses import is_dataclass

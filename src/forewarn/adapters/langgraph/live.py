@@ -33,7 +33,7 @@ _PEOPLE = ("user", "human")
 
 @dataclass
 class _Scope:
-    """A run, or a node that is running in it."""
+    """The auditing state of a run, or of a node that is running in it."""
 
     recording: Recording
     keys: Sequence[str]

@@ -45,7 +45,7 @@ class _Playing:
 _playing: ContextVar[_Playing | None] = ContextVar("forewarn_tape", default=None)
 _outer: ContextVar[tuple[str, ...]] = ContextVar("forewarn_outer_nodes", default=())
 _inside: ContextVar[Literal["node", "tool"] | None] = ContextVar("forewarn_inside", default=None)
-"""What is on the tape as a whole, with all that it does."""
+"""Set while a node or tool runs whose whole result is one entry of the tape."""
 
 
 def _history(state: Any) -> list[BaseMessage]:

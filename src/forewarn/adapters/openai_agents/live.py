@@ -58,7 +58,7 @@ def _handoff_schema(item: Handoff[Any, Any]) -> dict[str, Any]:
 
 
 class _Stopped(TeamStopped, AgentsException):
-    """The SDK passes on its own exceptions, and wraps any other."""
+    """TeamStopped as one of the SDK's own exceptions, since the SDK would wrap any other."""
 
 
 @tool_output_guardrail

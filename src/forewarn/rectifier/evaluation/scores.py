@@ -1,4 +1,4 @@
-"""What a gate did to a set of runs, beside the same tasks without it."""
+"""Figures for a set of gated runs, and their comparison with the same tasks run without a gate."""
 
 from collections import Counter
 from collections.abc import Sequence

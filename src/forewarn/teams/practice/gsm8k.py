@@ -104,7 +104,7 @@ def _worded(calculation: Calculation, values: Values) -> str:
 
 
 class Gsm8kScript:
-    """Wrong numbers are drawn from other problems' numbers of the same shape, so they look as usual."""
+    """Plays a GSM8K problem. Wrong numbers are other problems' numbers with as many digits, to blend in."""
 
     def __init__(self, problems: dict[str, WorkedSolution]) -> None:
         self.problems = problems

@@ -18,7 +18,7 @@ DOMAINS = tuple(_PLAYS)
 
 
 class PracticeTeam:
-    """A task is a name: the same name always gives the same problem and the same run."""
+    """A scripted team. Its `task` is a seed: the same one always gives the same problem and the same run."""
 
     def __init__(self, domain: str, script: Script, wording: Wording, source: str) -> None:
         self.domain, self.wording, self.source = domain, wording, source
