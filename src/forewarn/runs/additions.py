@@ -12,9 +12,9 @@ from pydantic import Field
 
 from forewarn.base.errors import InputError, RecordError
 from forewarn.base.files.plain import json_of
-from forewarn.base.files.records import OnBad, skippable
+from forewarn.base.files.records import OnBad
 from forewarn.base.files.shelf import Shelf
-from forewarn.base.files.storage import drafted, located, lock_beside
+from forewarn.base.files.storage import drafted, located, lock_beside, skippable
 from forewarn.runs.instructions import Instructions
 from forewarn.runs.schema import Run, Versioned
 
@@ -86,13 +86,10 @@ class GrowingRuns:
         for places in self._runs:
             (where, run), *additions = map(self._lines.__getitem__, places)
             for line, addition in additions:
-                with skippable(on_bad), located(line):
+                with skippable(line, on_bad):
                     Addition.model_validate(addition).apply(run)
-            whole = None
-            with skippable(on_bad), located(where):
-                whole = Run.model_validate(run)
-            if whole:
-                yield where, whole
+            with skippable(where, on_bad):
+                yield where, Run.model_validate(run)
 
 
 def record_in(line: bytes) -> Json:

@@ -124,28 +124,25 @@ class Sheet:
         return Label.model_validate(fields | {"origin": None if row.step == SAFE else "natural"})
 
     def doubts(self) -> list[str]:
-        """Warnings about rows and columns that were not used. Call it after the last run."""
-        names = ", ".join(name or "(unnamed)" for name in self._unread)
-        unread = f"{self._path}: these columns are not read: {names}"
-        stepless = (
-            f"{self._path}: {self._stepless} rows give a reason or an agent for a run with no decisive step, "
-            "so they are no label; they are kept in meta.outcome_note"
-        )
-        causes = (self._mismatch(), unread if self._unread else None, stepless if self._stepless else None)
-        return [cause for cause in causes if cause]
-
-    def _mismatch(self) -> str | None:
-        """A warning about rows that match no run. No match at all is an error."""
-        if not self._unused:
-            return None
-        ids = ", ".join(map(repr, list(self._unused)[:5]))
-        cause = (
-            f"{self._path}: {len(self._unused)} of {len(self._rows)} rows match no run ({ids}); "
-            "use the ids that `data import` gives, in a column formatted as text"
-        )
-        if len(self._unused) == len(self._rows):
-            raise InputError(cause)
-        return cause
+        """Warnings about rows and columns that were not used, after the last run. No match is an error."""
+        doubts = []
+        if self._unused:
+            ids = ", ".join(map(repr, list(self._unused)[:5]))
+            doubts.append(
+                f"{self._path}: {len(self._unused)} of {len(self._rows)} rows match no run ({ids}); "
+                "use the ids that `data import` gives, in a column formatted as text"
+            )
+            if len(self._unused) == len(self._rows):
+                raise InputError(doubts[0])
+        if self._unread:
+            names = ", ".join(name or "(unnamed)" for name in self._unread)
+            doubts.append(f"{self._path}: these columns are not read: {names}")
+        if self._stepless:
+            doubts.append(
+                f"{self._path}: {self._stepless} rows give a reason or an agent for a run with no decisive "
+                "step, so they are no label; they are kept in meta.outcome_note"
+            )
+        return doubts
 
     def _add(self, where: str, cells: dict[str, str]) -> None:
         if not (run_id := as_written(cells.get("id", ""))):

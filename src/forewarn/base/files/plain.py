@@ -1,4 +1,4 @@
-"""Any Python value as JSON that Forewarn reads back. Agents put dates, tuples and worse in their calls."""
+"""Any Python value as JSON that Forewarn reads back. An agent's call may hold dates or other objects."""
 
 import json
 from contextlib import suppress

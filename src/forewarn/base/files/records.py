@@ -7,7 +7,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
@@ -34,14 +34,6 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 def refuse(error: InputError) -> NoReturn:
     raise error from None
-
-
-@contextmanager
-def skippable(on_bad: OnBad) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        on_bad(error)
 
 
 def too_deep(value: Any) -> bool:

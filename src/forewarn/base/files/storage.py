@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from forewarn.base.errors import InputError, RecordError, describe, first_line
 from forewarn.base.files.plain import json_of, plain
-from forewarn.base.files.records import MAX_DEPTH, stream_records, too_deep
+from forewarn.base.files.records import MAX_DEPTH, OnBad, stream_records, too_deep
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -40,6 +40,16 @@ def located(where: str) -> Iterator[None]:
         raise InputError(
             f"{where}: a field has the wrong type ({first_line(error)}); fix the record"
         ) from None
+
+
+@contextmanager
+def skippable(where: str, on_bad: OnBad) -> Iterator[None]:
+    """Like `located`, but the error goes to `on_bad`. If that returns, the rest of the block is skipped."""
+    try:
+        with located(where):
+            yield
+    except InputError as error:
+        on_bad(error)
 
 
 def stream_models(path: Path, model: type[Model]) -> Iterator[Model]:

@@ -20,11 +20,10 @@ from forewarn.base.files.records import (
     read_values,
     refuse,
     shown,
-    skippable,
     stream_records,
     unpacked,
 )
-from forewarn.base.files.storage import located
+from forewarn.base.files.storage import located, skippable
 from forewarn.base.user_code import is_reference
 from forewarn.runs.additions import GrowingRuns, is_addition, may_grow
 from forewarn.runs.importers import (
@@ -151,7 +150,7 @@ def stream_runs(
             continue
         ids.add(found.id)
         run = None
-        with skippable(on_bad), located(where):
+        with skippable(where, on_bad):
             run = amend(found)
         if run is None:
             continue
@@ -202,7 +201,7 @@ class _Reader:
     def __init__(self, importer: Importer | None, on_bad: OnBad) -> None:
         self._chosen, self._on_bad = importer, on_bad
         self._traces, self._records = Traces(), 0
-        self._sessions: dict[tuple[Importer, str], tuple[str, Origin, list[Record]]] = {}
+        self._sessions: dict[tuple[Callable[..., Any], str], tuple[str, Origin, list[Record]]] = {}
 
     def runs(self, sources: tuple[Source, ...]) -> Iterator[tuple[str, Run]]:
         for source in sources:
@@ -230,7 +229,7 @@ class _Reader:
         importer, requests, recorded = self._chosen, None, None
         for where, record in self._records_of(origin):
             runs: Run | list[Run] | None = None
-            with skippable(self._on_bad), located(where):
+            with skippable(where, self._on_bad):
                 if not isinstance(record, dict):
                     raise InputError(f"{where}: expected a JSON object for each run; fix or remove it")
                 # A record that fits no format is taken for a faulty one of the last record's.
@@ -243,10 +242,10 @@ class _Reader:
                 if importer is IMPORTERS["forewarn"] and (may_grow(record) or is_addition(record)):
                     (recorded := recorded or GrowingRuns(origin.notes)).add(where, record)
                 elif not importer.convert:
-                    self._traces.add(record, shown(origin.path), importer.spans)
+                    self._traces.add(list(importer.spans(record)), shown(origin.path))
                 elif importer.session and (key := importer.session(record, origin)) is not None:
                     begun = (where, replace(origin), list[Record]())
-                    self._sessions.setdefault((importer, key), begun)[2].append(record)
+                    self._sessions.setdefault((importer.convert, key), begun)[2].append(record)
                 elif importer is IMPORTERS["messages"] and chats.has_reply_apart(record):
                     (requests := requests or RequestLog(origin)).add(where, record)
                 elif (runs := importer.convert(record, origin)) is None:
@@ -254,18 +253,15 @@ class _Reader:
                 self._records += 1
             origin.number += 1
             yield from _noted(where, runs, origin)
-        for where, run in requests.runs(self._on_bad) if requests else ():
-            yield from _noted(where, run, origin)
-        for where, run in recorded.runs(self._on_bad) if recorded else ():
-            yield from _noted(where, run, origin)
+        for gathered in (requests, recorded):
+            for where, run in gathered.runs(self._on_bad) if gathered else ():
+                yield from _noted(where, run, origin)
 
     def _ended_sessions(self) -> Iterator[tuple[str, Run]]:
         sessions, self._sessions = self._sessions, {}
-        for (importer, _), (where, origin, records) in sessions.items():
-            runs = None
-            with skippable(self._on_bad), located(where):
-                runs = importer.convert({"records": records}, origin) if importer.convert else None
-            yield from _noted(where, runs, origin)
+        for (convert, _), (where, origin, records) in sessions.items():
+            with skippable(where, self._on_bad):
+                yield from _noted(where, convert({"records": records}, origin), origin)
 
     def _records_of(self, origin: Origin) -> Iterator[Located]:
         """A list of messages is one conversation, and so is a file with a message on each line."""

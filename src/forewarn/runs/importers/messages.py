@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from forewarn.base.files.records import unpacked
-from forewarn.runs.importers.dialects import respelt
+from forewarn.runs.importers.dialects import gemini_cli, pydantic_ai, sharegpt, vercel
 from forewarn.runs.parts import as_json, filled, first_of, part_text, text_of, tool_call, without_media
 from forewarn.runs.schema import Step, ToolCall
 
+_DIALECTS = (pydantic_ai, vercel, sharegpt, gemini_cli)
 _ROLES = {
     "human": "user",
     "ai": "assistant",
@@ -97,8 +98,9 @@ def turns_of(message: Any, role: str = "user") -> list[Turn]:
     if len(message) == 2 and text and isinstance(text, str) and message.get("role") in _PLAIN:
         # Most messages are this simple.
         return [Turn(message["role"], Step(agent=message["role"], content=without_media(text)))]
-    if (plain := respelt(message)) is not None:
-        return [turn for item in plain for turn in _turns(item, role)]
+    for dialect in _DIALECTS:
+        if dialect.matches(message):
+            return [turn for item in dialect.messages(message) for turn in _turns(item, role)]
     return _turns(message, role)
 
 

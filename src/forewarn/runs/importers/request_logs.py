@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from forewarn.base.files.records import OnBad, skippable
+from forewarn.base.files.records import OnBad
 from forewarn.base.files.shelf import Shelf
-from forewarn.base.files.storage import located
+from forewarn.base.files.storage import skippable
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import first_of
@@ -45,7 +45,7 @@ class RequestLog:
             lines = [self._lines[line] for line in reversed(chain)]
             where, number, _ = lines[0]
             own = replace(self._origin, number=number, notes=Counter())
-            with skippable(on_bad), located(where):
+            with skippable(where, on_bad):
                 joined.add(where, chats.convert(_chained([record for *_, record in lines]), own), own.notes)
         for where, run, notes in joined:
             self._origin.notes.update(notes)

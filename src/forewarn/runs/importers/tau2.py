@@ -16,7 +16,7 @@ def is_results(record: dict[str, Any]) -> bool:
 
 
 def convert(record: dict[str, Any], origin: Origin) -> list[Run]:
-    """Of `tasks` only the reference actions are read. The rest is the simulated user's secret."""
+    """Of `tasks` only the reference actions are read. Only the simulated user knows the rest."""
     info = record.get("info") or {}
     criteria = {str(task["id"]): task.get("evaluation_criteria") for task in record.get("tasks") or ()}
     return [

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from operator import attrgetter
@@ -10,7 +10,7 @@ from typing import Any
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.records import OnBad, unpacked
-from forewarn.base.files.storage import located
+from forewarn.base.files.storage import skippable
 from forewarn.runs.briefing import UNREADABLE_TOOLS
 from forewarn.runs.importers.conversations import conversation
 from forewarn.runs.importers.details import kept, time_text
@@ -35,9 +35,9 @@ _FRAMEWORKS_OWN = ("langgraph_", "ls_", "lc_", "checkpoint_", "revision_id", "is
 _TEXT_NAME = re.compile(r"(prompt|messages?|completion|inputs?|outputs?|response)$", re.IGNORECASE)
 
 
-def instructions_in(activities: list[Activity]) -> Instructions:
+def _instructions_in(activities: list[Activity]) -> Instructions:
     """A tool's own span is not read, since a list of only the tools that ran would foretell the run."""
-    told, by_id = Instructions(), {found.span.id: found for found in activities}
+    told = Instructions()
     for found in sorted(activities, key=lambda found: found.span.start):
         if found.kind not in ("model", "agent"):
             continue
@@ -54,7 +54,7 @@ def instructions_in(activities: list[Activity]) -> Instructions:
             text_of(unpacked(values.get("gen_ai.system_instructions"))),
             *map(system_of, requests),
         )
-        told.add_system(next(filter(None, prompts), ""), speaker(found, ancestors(found, by_id)))
+        told.add_system(next(filter(None, prompts), ""), speaker(found))
     return told
 
 
@@ -113,12 +113,17 @@ def add_span(spans: dict[str, Span], span: Span) -> None:
 
 
 def activities_of(spans: Iterable[Span]) -> list[Activity]:
-    return [activity(replace(span, events=sorted(span.events, key=attrgetter("time")))) for span in spans]
+    by_id = {
+        span.id: activity(replace(span, events=sorted(span.events, key=attrgetter("time")))) for span in spans
+    }
+    for found in by_id.values():
+        found.above = ancestors(found, by_id)
+    return list(by_id.values())
 
 
 def run_of(trace: str, activities: list[Activity]) -> tuple[Run, Counter[str]]:
     """The trace's run, and counts of its warnings."""
-    told = instructions_in(activities)
+    told = _instructions_in(activities)
     fields = conversation(transcript(activities), told.notes)
     fields["meta"] |= told.meta | _details(trace, activities)
     told.notes.update(_DROPPED for found in activities if found.has_gaps)
@@ -131,8 +136,8 @@ class Traces:
         self._spans: dict[str, dict[str, Span]] = defaultdict(dict)
         self._files: dict[str, str] = {}
 
-    def add(self, record: Any, file: str, read: Callable[[Any], Iterable[Span]]) -> None:
-        for span in list(read(record)):
+    def add(self, spans: Iterable[Span], file: str) -> None:
+        for span in spans:
             self._files.setdefault(span.trace, file)
             add_span(self._spans[span.trace], span)
 
@@ -140,22 +145,18 @@ class Traces:
         silent, unanswered, spoken, strange = Counter[str](), Counter[str](), set[str](), dict[str, str]()
         for trace, spans in self._spans.items():
             file = self._files[trace]
-            try:
-                with located(where := f"{file}, trace {trace}"):
-                    run, notes = run_of(trace, activities := activities_of(spans.values()))
-            except InputError as error:
-                on_bad(error)
-                continue
-            if any(step.as_text() for step in run.steps):
-                spoken.add(file)
-                self.notes.update({f"{cause} (in {file})": count for cause, count in notes.items()})
-                yield where, run
-            elif run.task:
-                unanswered[file] += 1
-            else:
-                silent[file] += 1
-                if key := next((key for found in activities for key in _unread_text(found)), None):
-                    strange[file] = key
+            with skippable(where := f"{file}, trace {trace}", on_bad):
+                run, notes = run_of(trace, activities := activities_of(spans.values()))
+                if any(step.as_text() for step in run.steps):
+                    spoken.add(file)
+                    self.notes.update({f"{cause} (in {file})": count for cause, count in notes.items()})
+                    yield where, run
+                elif run.task:
+                    unanswered[file] += 1
+                else:
+                    silent[file] += 1
+                    if key := next((key for found in activities for key in _unread_text(found)), None):
+                        strange[file] = key
         for file in silent | unanswered:
             causes = {
                 "recorded a request and no reply; check that the model's calls are traced": unanswered[file],

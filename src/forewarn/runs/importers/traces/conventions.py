@@ -1,4 +1,4 @@
-"""What a span says, in the GenAI conventions, OpenInference, OpenLLMetry or Google's ADK."""
+"""Parses a span in the GenAI conventions, or those of OpenInference, OpenLLMetry or Google's ADK."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ from forewarn.runs.schema import ToolCall
 _HIDDEN = "__REDACTED__"
 _WRAPPERS = ("message", "tool_call", "message_content")
 ADK = "gcp.vertex.agent."
-# Templates, parsers and the like.
+# Kinds of span in which no agent speaks, such as templates and parsers.
 _NOBODYS = ("embed", "retriev", "rerank", "create_", "guardrail", "evaluator", "unknown", "prompt", "parser")
 _MESSAGE_KEYS = ("llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt.")
 _REQUESTS = ("task", "input", "question", "query", "prompt", "message", "user_msg")
@@ -49,6 +49,8 @@ class Activity:
     """Its input is a function's arguments, and no list of messages."""
     has_gaps: bool = False
     """It lost attributes that no other one makes up for."""
+    above: list["Activity"] = field(default_factory=list, repr=False, compare=False)
+    """Its ancestors in the trace, the nearest first."""
 
     @property
     def has_text(self) -> bool:
@@ -132,7 +134,7 @@ def _agent(span: Span, values: Mapping[str, Any], word: str) -> str | None:
     node = metadata.get("langgraph_node") if isinstance(metadata, dict) else None
     named = first_of(values, "gen_ai.agent.name", "agent.name", "graph.node.id")
     if node is not None and not named:
-        # LangGraph's prebuilt agents all give their nodes the same names, and hooks are nobody.
+        # LangGraph's prebuilt agents all give their nodes the same names, and a hook is not an agent.
         own = metadata.get("lc_agent_name") if isinstance(metadata, dict) else None
         return own or (None if node in _STOCK_NODES or "Middleware" in str(node) else str(node))
     return str(named or span.name.removeprefix("invoke_agent").strip() * word.endswith("agent")) or None

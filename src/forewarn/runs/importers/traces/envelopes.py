@@ -1,4 +1,4 @@
-"""Spans out of OTLP, Tempo and Jaeger exports, and out of the SDK's own dumps."""
+"""Reads spans from OTLP, Tempo and Jaeger exports, and from the SDK's own dumps."""
 
 import base64
 import re

@@ -11,7 +11,7 @@ from forewarn.runs.importers.details import time_text
 from forewarn.runs.importers.messages import Turn
 from forewarn.runs.importers.traces.conventions import Activity
 from forewarn.runs.importers.traces.envelopes import Span
-from forewarn.runs.importers.traces.tree import Above, ancestors, failed_attempts, repeats, speaker
+from forewarn.runs.importers.traces.tree import failed_attempts, repeats, speaker
 from forewarn.runs.importers.traces.vendors import KIND
 from forewarn.runs.schema import Step, ToolCall
 
@@ -277,17 +277,14 @@ class _Transcript:
 
 
 def transcript(activities: list[Activity]) -> list[Turn]:
-    by_id = {found.span.id: found for found in activities}
-    above = {found.span.id: ancestors(found, by_id) for found in activities}
     gone = failed_attempts(activities)
-    gone |= repeats([found for found in activities if found.span.id not in gone], above)
+    gone |= repeats([found for found in activities if found.span.id not in gone])
     models = [found for found in activities if found.kind == "model" and found.has_text]
-    around_models = {other.span.id for found in models for other in (found, *above[found.span.id])}
+    around_models = {other.span.id for found in models for other in (found, *found.above)}
     moments = []
     for found in activities:
-        chain = above[found.span.id]
         inner_agent = found.kind == "agent" and any(
-            other.kind == "agent" and other.has_text for other in chain
+            other.kind == "agent" and other.has_text for other in found.above
         )
         # A plain function with no model's call under it, such as a parser.
         is_function = (
@@ -295,7 +292,7 @@ def transcript(activities: list[Activity]) -> list[Turn]:
         )
         is_silent = (inner_agent or is_function) and _is_plumbing(found) and not _lists_messages(found)
         if found.has_text and found.span.id not in gone and not is_silent:
-            span, depth = found.span, len(chain)
+            span, depth = found.span, len(found.above)
             # At one instant, earlier spans end first, then outer ones start, and inner ones end.
             moments += [((span.start, 1, depth), True, found)]
             moments += [((span.end, 2 * (span.end == span.start), -depth), False, found)]
@@ -304,10 +301,10 @@ def transcript(activities: list[Activity]) -> list[Turn]:
     prompts = (found.inputs for _, _, found in moments if found.kind == "model" and found.inputs)
     opening = " ".join(_words(turn.step.content) for turn in next(prompts, ()) if turn.role != "system")
     for _, starting, found in moments:
-        agent, record.span = speaker(found, above[found.span.id]), found.span
+        agent, record.span = speaker(found), found.span
         record.time = found.span.start if starting and found.kind != "model" else found.span.end
         if found.call and starting:
-            _catch_up(record, found.call, above[found.span.id], above)
+            _catch_up(record, found.call, found.above)
             calls[found.span.id] = record.execute(found.call, agent)
         elif starting:
             heard = found.kind == "model" or not record.turns or not _is_plumbing(found)
@@ -330,16 +327,16 @@ def _is_in_prompt(found: Activity, opening: str) -> bool:
     return text in opening or text.startswith(("{", "["))
 
 
-def _catch_up(record: _Transcript, call: ToolCall, chain: list[Activity], above: Above) -> None:
+def _catch_up(record: _Transcript, call: ToolCall, above: list[Activity]) -> None:
     """An agent's span may list all its messages, with no span for any. Those up to this call are past."""
-    if record.expects(call) or not (owner := next(filter(_lists_messages, chain), None)):
+    if record.expects(call) or not (owner := next(filter(_lists_messages, above), None)):
         return
     for count, turn in enumerate(owner.outputs, 1):
         if any(
             asked.id == call.id if asked.id and call.id else asked.name == call.name
             for asked in turn.step.tool_calls
         ):
-            record.report(owner.outputs[:count], speaker(owner, above[owner.span.id]))
+            record.report(owner.outputs[:count], speaker(owner))
             del owner.outputs[:count]
             return
 

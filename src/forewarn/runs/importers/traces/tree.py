@@ -1,15 +1,14 @@
 """A trace's spans as a tree: who speaks in each, and which of them record the same call."""
 
 from collections import defaultdict
+from operator import attrgetter
 
 from forewarn.runs.importers.traces.conventions import Activity
 from forewarn.runs.parts import first_of
 
-Above = dict[str, list[Activity]]
-"""Each span's ancestors, the nearest first."""
-
 NOBODY = "assistant"
 _TWINS_TRIED = 8
+_START = attrgetter("span.start")
 
 
 def ancestors(found: Activity, by_id: dict[str, Activity]) -> list[Activity]:
@@ -20,8 +19,8 @@ def ancestors(found: Activity, by_id: dict[str, Activity]) -> list[Activity]:
     return chain
 
 
-def speaker(found: Activity, above: list[Activity]) -> str:
-    chain = (found, *above)
+def speaker(found: Activity) -> str:
+    chain = (found, *found.above)
     for place, own in enumerate(chain):
         if not own.agent:
             continue
@@ -35,53 +34,47 @@ def speaker(found: Activity, above: list[Activity]) -> str:
 
 def failed_attempts(activities: list[Activity]) -> set[str]:
     """Model calls that failed. The last stays, since its prompt may hold what nothing else does."""
-    calls = sorted((found for found in activities if found.kind == "model" and found.has_text), key=_start)
+    calls = sorted((found for found in activities if found.kind == "model" and found.has_text), key=_START)
     for found in (found for found in calls if found.span.failed):
         found.outputs = []
     return {found.span.id for found in calls[:-1] if found.span.failed}
 
 
-def _start(found: Activity) -> int:
-    return found.span.start
-
-
-def repeats(activities: list[Activity], above: Above) -> set[str]:
+def repeats(activities: list[Activity]) -> set[str]:
     """The spans of calls that another span records too, as a framework and its model's client both may."""
     calls = [found for found in activities if found.has_text and found.kind != "agent"]
     gone = set[str]()
     for found in calls:
-        outer = next(
-            (other for other in above[found.span.id] if other.has_text or other.kind == "agent"), None
-        )
+        outer = next((other for other in found.above if other.has_text or other.kind == "agent"), None)
         if outer and outer.kind == found.kind and (found.kind == "model" or _same_tool(outer, found)):
             gone.add(outer.span.id)
             found.inputs, found.outputs = found.inputs or outer.inputs, found.outputs or outer.outputs
     alike: dict[tuple[str, ...], list[Activity]] = defaultdict(list)
-    for found in sorted((found for found in calls if found.span.id not in gone), key=_start):
+    for found in sorted((found for found in calls if found.span.id not in gone), key=_START):
         said = (turn.step.content.strip() for turn in found.outputs if not found.call)
         asked = (
             [found.call] if found.call else [call for turn in found.outputs for call in turn.step.tool_calls]
         )
         earlier = alike[found.kind, *filter(None, said), *(call.as_text() for call in asked)]
-        twins = (other for other in earlier[-_TWINS_TRIED:] if _is_twin(other, found, above))
+        twins = (other for other in earlier[-_TWINS_TRIED:] if _is_twin(other, found))
         if not (twin := next(twins, None)):
             earlier.append(found)
             continue
         gone.add(found.span.id)
-        if speaker(twin, above[twin.span.id]) == NOBODY:
-            twin.agent = speaker(found, above[found.span.id])
+        if speaker(twin) == NOBODY:
+            twin.agent = speaker(found)
         twin.inputs, twin.outputs = max(twin.inputs, found.inputs, key=len), twin.outputs or found.outputs
     return gone
 
 
-def _is_twin(first: Activity, second: Activity, above: Above) -> bool:
+def _is_twin(first: Activity, second: Activity) -> bool:
     """Two agents, or one instrumentor twice, may well get the same reply at the same time."""
     if second.span.start >= first.span.end:
         return False
     ids = [found.call.id for found in (first, second) if found.call and found.call.id]
     if len(ids) == 2:
         return ids[0] == ids[1]
-    speakers = {speaker(found, above[found.span.id]) for found in (first, second)} - {NOBODY}
+    speakers = {speaker(found) for found in (first, second)} - {NOBODY}
     return len(speakers) < 2 and first.span.name != second.span.name
 
 
