@@ -6,6 +6,7 @@ import ipaddress
 import socket
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -14,6 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.records import ValueCount
+
+if TYPE_CHECKING:
+    from forewarn.service.metrics import Metrics
 
 KEY_HEADER = "x-forewarn-key"
 _UPLOAD_SECONDS = 30
@@ -69,9 +73,7 @@ class Admission:
 
     app: ASGIApp
     policy: Policy
-    on_status: Callable[[int], None] = lambda status: None
-    on_pending: Callable[[int], None] = lambda count: None
-    on_full: Callable[[str], None] = lambda path: None
+    metrics: "Metrics | None" = None
     open_paths: Collection[str] = ("/healthz", "/docs", "/openapi.json")
     is_json: Callable[[str], bool] = lambda path: True
     """Whether a path's body is parsed as it comes, and so has a limit on its values."""
@@ -84,8 +86,8 @@ class Admission:
         path, headers, is_post = scope["path"], Headers(scope=scope), scope["method"] == "POST"
 
         async def counted(message: Message) -> None:
-            if is_post and message["type"] == "http.response.start":
-                self.on_status(message["status"])
+            if self.metrics and is_post and message["type"] == "http.response.start":
+                self.metrics.responses.labels(message["status"]).inc()
             await send(message)
 
         try:
@@ -101,7 +103,8 @@ class Admission:
 
     def _change_pending(self, change: int) -> None:
         self._pending += change
-        self.on_pending(self._pending)
+        if self.metrics:
+            self.metrics.pending.set(self._pending)
 
     def _check(self, path: str, headers: Headers, is_post: bool) -> None:
         key, host = self.policy.api_key, headers.get("host", "localhost")
@@ -115,7 +118,8 @@ class Admission:
         if int(headers.get("content-length", 0)) > self.policy.max_bytes:
             raise HTTPException(413, self._too_large)
         if is_post and self._pending >= self.policy.max_pending:
-            self.on_full(path)
+            if self.metrics and path == "/v1/audit":
+                self.metrics.refused("full")
             # A live step that is tried again would only learn later that it is unjudged.
             advice = {"Retry-After": "1"} | ({"X-Should-Retry": "false"} if path == "/v1/audit" else {})
             raise HTTPException(429, f"{self._pending} audits are in progress; try again", advice)

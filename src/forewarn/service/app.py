@@ -15,13 +15,13 @@ from forewarn.base.errors import InputError
 from forewarn.live.door import Door
 from forewarn.router import Question, Router, Scene, Trace, TraceError
 from forewarn.service.admission import Admission, Policy
-from forewarn.service.auditing import audit_routes
+from forewarn.service.auditing import add_audit_route
 from forewarn.service.guard import Guard
-from forewarn.service.guardrail import guardrail_routes
+from forewarn.service.guardrail import add_guardrail_route
 from forewarn.service.health import Health
 from forewarn.service.metrics import LostReports, Metrics
 from forewarn.service.replies import AsciiJson, Problem, malformed
-from forewarn.service.tracing.live import LiveTraces, trace_routes
+from forewarn.service.tracing.live import LiveTraces, add_trace_routes
 from forewarn.service.tracing.otlp import REQUESTS
 from forewarn.service.tracing.reporter import Reporter
 
@@ -40,8 +40,7 @@ class RouteRequest(BaseModel, extra="forbid"):
         return scene
 
 
-def routing_routes(router: Router) -> APIRouter:
-    routes = APIRouter()
+def _add_router_route(routes: APIRouter, router: Router) -> None:
     problems = {
         502: {"model": Trace, "description": "No expert answered. The body is the trace."},
         507: {"model": Problem, "description": "The trace could not be written, so the answer is withheld."},
@@ -57,8 +56,6 @@ def routing_routes(router: Router) -> APIRouter:
         # Where the images are kept is no business of the caller's.
         fields = trace.model_dump(exclude={"scene": {"images": {"__all__": {"path"}}}})
         return AsciiJson(fields, 200 if trace.status == "answered" else 502)
-
-    return routes
 
 
 def create_app(
@@ -93,14 +90,7 @@ def create_app(
         version="1",
         redoc_url=None,
     )
-    app.add_middleware(
-        Admission,
-        policy=policy,
-        on_status=metrics.responded,
-        on_pending=metrics.pending.set,
-        on_full=metrics.turned_away,
-        is_json=lambda path: path not in REQUESTS,
-    )
+    app.add_middleware(Admission, policy=policy, metrics=metrics, is_json=lambda path: path not in REQUESTS)
     app.add_exception_handler(RequestValidationError, malformed)
     app.add_exception_handler(InputError, malformed)
     problems = {
@@ -109,22 +99,18 @@ def create_app(
         422: "A field is missing or malformed.",
         429: f"There is no time for this call, or {policy.max_pending} are already in progress.",
     }
-    served: list[APIRouter] = []
+    routes = APIRouter(
+        responses={code: {"model": Problem, "description": text} for code, text in problems.items()},
+        # Admission checks the key. This shows it in the docs.
+        dependencies=[Security(HTTPBearer(auto_error=False))],
+    )
     if auditor:
-        served += [
-            audit_routes(auditor, guard, metrics),
-            guardrail_routes(guard),
-            trace_routes(traces, policy),
-        ]
+        add_audit_route(routes, auditor, guard, metrics)
+        add_guardrail_route(routes, guard)
+        add_trace_routes(routes, traces, policy)
     if router:
-        served.append(routing_routes(router))
-    for routes in served:
-        app.include_router(
-            routes,
-            responses={code: {"model": Problem, "description": text} for code, text in problems.items()},
-            # Admission checks the key. This shows it in the docs.
-            dependencies=[Security(HTTPBearer(auto_error=False))],
-        )
+        _add_router_route(routes, router)
+    app.include_router(routes)
 
     @app.get("/healthz", responses={503: {"description": "The auditor cannot give verdicts."}})
     def health() -> Response:

@@ -1,4 +1,4 @@
-"""The auditor's route."""
+"""`/v1/audit`, which judges the last step of a run."""
 
 import time
 from collections import deque
@@ -43,15 +43,6 @@ class AuditRequest(BaseModel):
     tools: Any = Field(None, description="The agent's tools, as a list of schemas in OpenAI's form.")
     meta: Any = Field(None, description="A stored run has `system` and `tools` here. The rest is ignored.")
 
-    def briefing(self) -> Briefing:
-        stored = Briefing.stored(self.task, self.meta if isinstance(self.meta, dict) else {})
-        stated = Briefing.checked(self.task, self.system, self.tools)
-        return Briefing(
-            self.task,
-            (stored if self.system is None else stated).system,
-            (stored if self.tools is None else stated).tools,
-        )
-
 
 class AuditReply(BaseModel):
     status: Status
@@ -72,26 +63,24 @@ class AuditReply(BaseModel):
     version: str = Field(description="Changes with the scorer, its prompt or the threshold.")
 
 
-class _Briefings:
+def _briefing(run: AuditRequest, recent: deque[tuple[object, Briefing]]) -> Briefing:
     """Every call of an agent brings the same tools, and comparing them is much quicker than reading them."""
-
-    def __init__(self) -> None:
-        self._recent = deque[tuple[object, Briefing]](maxlen=_AGENTS_KEPT)
-
-    def of(self, run: AuditRequest) -> Briefing:
-        meta = run.meta if isinstance(run.meta, dict) else {}
-        told = (run.tools, run.system, meta.get("tools"), meta.get("system"))
-        if known := next((briefing for given, briefing in self._recent.copy() if given == told), None):
-            return replace(known, task=run.task)
-        self._recent.appendleft((told, briefing := replace(run.briefing(), task="")))
-        return replace(briefing, task=run.task)
+    meta = run.meta if isinstance(run.meta, dict) else {}
+    told = (run.tools, run.system, meta.get("tools"), meta.get("system"))
+    known = next((briefing for given, briefing in recent.copy() if given == told), None)
+    if known is None:
+        stored, stated = Briefing.stored("", meta), Briefing.checked("", run.system, run.tools)
+        system = stored.system if run.system is None else stated.system
+        known = Briefing("", system, stored.tools if run.tools is None else stated.tools)
+        recent.appendleft((told, known))
+    return replace(known, task=run.task)
 
 
-def audit_routes(auditor: Auditor, guard: Guard, metrics: Metrics) -> APIRouter:
-    routes, version, briefings = APIRouter(), auditor.version, _Briefings()
+def add_audit_route(routes: APIRouter, auditor: Auditor, guard: Guard, metrics: Metrics) -> None:
+    version, recent = auditor.version, deque[tuple[object, Briefing]](maxlen=_AGENTS_KEPT)
 
     def read(run: AuditRequest) -> tuple[Briefing, list[Step]]:
-        return briefings.of(run), checked_run(run.task, list(map(checked_step, run.steps, count())))
+        return _briefing(run, recent), checked_run(run.task, list(map(checked_step, run.steps, count())))
 
     @routes.post("/v1/audit", response_model=AuditReply)
     async def audit(run: AuditRequest, request: Request) -> Response:
@@ -118,5 +107,3 @@ def audit_routes(auditor: Auditor, guard: Guard, metrics: Metrics) -> APIRouter:
             "evidence": list(map(vars, verdict.evidence)),
         }
         return AsciiJson(vars(verdict) | derived | {"uncovered": uncovered, "version": version})
-
-    return routes

@@ -35,7 +35,7 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict | None:
 
 
 class _InTurn:
-    """Only the auditor queues, so that rules go on working while it is overloaded."""
+    """An auditor that queues for its scorer. Rules do not, so they go on working while it is overloaded."""
 
     def __init__(self, auditor: Auditor) -> None:
         self._auditor = auditor
@@ -49,7 +49,7 @@ class _InTurn:
 
 
 class Guard:
-    """An auditor and rules behind one door, for `/v1/audit`, the guardrail, traces and the proxy."""
+    """Asks an auditor and rules through one `Door`, for `/v1/audit`, the guardrail, traces and the proxy."""
 
     def __init__(
         self,

@@ -58,8 +58,7 @@ def _read(asked: str, reply: GuardrailRequest) -> tuple[Run, list[Step]]:
         return before, reply_steps([said], before)
 
 
-def guardrail_routes(guard: Guard) -> APIRouter:
-    routes = APIRouter()
+def add_guardrail_route(routes: APIRouter, guard: Guard) -> None:
     # A stream may ask about its reply several times, so a request stays until it is old.
     requests: TTLCache[str, str] = TTLCache(
         _MOST_BYTES, _KEPT_SECONDS, getsizeof=lambda text: _REQUEST_BYTES + len(text)
@@ -89,5 +88,3 @@ def guardrail_routes(guard: Guard) -> APIRouter:
         if choices.enforcement.action(verdict.status) == "block":
             return AsciiJson({"action": "BLOCKED", "blocked_reason": withheld_notice(verdict)})
         return AsciiJson({"action": "NONE"})
-
-    return routes

@@ -40,10 +40,6 @@ class _Child:
         log.error("\n".join([f"--- the log of {self.name} ---", *causes, *lines[-_LOG_LINES:]]))
         return InputError(f"the engine {self.name} {cause}; its whole log is {self.log_file}")
 
-    def check(self) -> None:
-        if (status := self.process.poll()) is not None:
-            raise self.failure(f"exited with status {status}")
-
     def signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
@@ -145,4 +141,5 @@ def run_fleet(fleet: Fleet, vllm: str, logs: Path) -> None:
 def _watch(children: list[_Child]) -> None:
     time.sleep(0.25)
     for child in children:
-        child.check()
+        if (status := child.process.poll()) is not None:
+            raise child.failure(f"exited with status {status}")

@@ -38,10 +38,12 @@ class Call:
     seconds: float
 
 
-class _Traffic:
-    """Endless audit requests, made from sample runs. Each run gets a new task, so that no cache has it."""
+class _Service:
+    """The service under test, and the sample runs that it is sent."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, port: int, process: psutil.Process, runs: Sequence[Run]) -> None:
+        self._port, self.process, self._numbers = port, process, itertools.count()
+        self._idle: list[tuple[http.client.HTTPConnection, float]] = []
         # Written beforehand, since real callers are on other machines.
         self._runs = [
             (
@@ -51,26 +53,20 @@ class _Traffic:
             )
             for run in runs
         ]
-        self._numbers = itertools.count()
 
     def requests(self) -> Iterator[bytes]:
+        """One team's endless audit requests. Each run gets a new task, so that no cache has it."""
         for number in self._numbers:
             task, rest, steps = random.Random(number).choice(self._runs)
             opening = f'{{"task": {json.dumps(f"({number}) {task}")}, {rest}, "steps": ['
             for count in range(1, len(steps) + 1):
                 yield f"{opening}{', '.join(steps[:count])}]}}".encode()
 
-
-class _Service:
-    def __init__(self, port: int, process: psutil.Process) -> None:
-        self._port, self.process = port, process
-        self._idle: list[tuple[http.client.HTTPConnection, float]] = []
-
     def _connection(self) -> http.client.HTTPConnection:
         return http.client.HTTPConnection("127.0.0.1", self._port, timeout=USUAL_SECONDS)
 
     def call(self, body: bytes, due: float | None = None) -> Call:
-        """Its time counts from when it was `due`, so that a slow caller cannot flatter the service."""
+        """Its time counts from when it was `due`, so that a slow caller cannot hide a delay."""
         started = due or time.monotonic()
         try:
             connection, last_used = self._idle.pop()
@@ -102,22 +98,21 @@ class _Service:
         return round(sum(map(float, counts)))
 
 
-def _waiting_teams(service: _Service, traffic: _Traffic, teams: int, seconds: float) -> list[Call]:
+def _waiting_teams(service: _Service, teams: int, seconds: float) -> dict[str, Any]:
     """Each team sends its next step as soon as it has a verdict."""
     end = time.monotonic() + seconds
 
     def team() -> list[Call]:
-        bodies = itertools.takewhile(lambda _: time.monotonic() < end, traffic.requests())
+        bodies = itertools.takewhile(lambda _: time.monotonic() < end, service.requests())
         return [service.call(body) for body in bodies]
 
-    return [call for done in [in_thread(team) for _ in range(teams)] for call in done.result()]
+    running = [in_thread(team) for _ in range(teams)]
+    return _summary([call for done in running for call in done.result()], end, seconds)
 
 
-def _steady_teams(
-    service: _Service, traffic: _Traffic, teams: int, rate: float, seconds: float
-) -> list[Call]:
+def _steady_teams(service: _Service, teams: int, rate: float, seconds: float) -> dict[str, Any]:
     """The teams send `rate` steps a second in all, at random moments, without waiting for verdicts."""
-    turns = itertools.cycle([traffic.requests() for _ in range(teams)])
+    turns = itertools.cycle([service.requests() for _ in range(teams)])
     draw, calls = random.Random(0), list[Future[Call]]()
     service.hang_up()
     end = (due := time.monotonic()) + seconds
@@ -125,10 +120,10 @@ def _steady_teams(
         body = next(next(turns))
         time.sleep(max(0, due - time.monotonic()))
         calls.append(in_thread(service.call, body, due))
-    return [call.result() for call in calls]
+    return _summary([call.result() for call in calls], end, seconds)
 
 
-def _summary(calls: Sequence[Call], started: float, seconds: float) -> dict[str, Any]:
+def _summary(calls: Sequence[Call], end: float, seconds: float) -> dict[str, Any]:
     judged = [call for call in calls if call.status in _JUDGED]
     times = [call.seconds for call in judged]
     statuses = Counter(call.status for call in calls)
@@ -136,7 +131,7 @@ def _summary(calls: Sequence[Call], started: float, seconds: float) -> dict[str,
         "calls": len(calls),
         "judged": len(judged),
         **{status: statuses[status] for status in ("unjudged", "refused", "late")},
-        "verdicts_a_second": round(sum(call.ended <= started + seconds for call in judged) / seconds, 2),
+        "verdicts_a_second": round(sum(call.ended <= end for call in judged) / seconds, 2),
         "median_seconds": round(float(np.median(times)), 4) if times else None,
         "p99_seconds": round(float(np.percentile(times, 99)), 4) if times else None,
         "slowest_refusal_seconds": max(
@@ -145,15 +140,14 @@ def _summary(calls: Sequence[Call], started: float, seconds: float) -> dict[str,
     }
 
 
-def _overload(service: _Service, traffic: _Traffic, teams: int, seconds: float) -> dict[str, Any]:
+def _overload(service: _Service, teams: int, seconds: float) -> dict[str, Any]:
     log.info("Finding the capacity")
-    started = time.monotonic()
-    full = _summary(_waiting_teams(service, traffic, _TEAMS_AT_CAPACITY, seconds / 2), started, seconds / 2)
+    full = _waiting_teams(service, _TEAMS_AT_CAPACITY, seconds / 2)
     if not (capacity := full["verdicts_a_second"]):
         raise InputError("no step was judged in that time; check the auditor, or raise --seconds")
     log.info(f"{_OVERLOAD} times {capacity} steps a second")
-    started, before = time.monotonic(), service.counted_refusals()
-    over = _summary(_steady_teams(service, traffic, teams, _OVERLOAD * capacity, seconds), started, seconds)
+    before = service.counted_refusals()
+    over = _steady_teams(service, teams, _OVERLOAD * capacity, seconds)
     over["refusals_in_metrics"] = service.counted_refusals() - before
     over["share_of_capacity"] = round(100 * over["verdicts_a_second"] / capacity, 1)
     return {"at capacity": full, "overloaded": over}
@@ -171,10 +165,10 @@ def _large_steps(run: Run) -> dict[str, dict[str, Any]]:
     }
 
 
-def _large(service: _Service, traffic: _Traffic, run: Run) -> dict[str, Any]:
+def _large(service: _Service, run: Run) -> dict[str, Any]:
     """Times huge steps, and how long they delay another caller who repeats one cached request."""
     # With no reason, which a language model would write anew at each alarm.
-    small, results = json.dumps(json.loads(next(traffic.requests())) | {"reasons": False}).encode(), {}
+    small, results = json.dumps(json.loads(next(service.requests())) | {"reasons": False}).encode(), {}
     service.call(small)
     for name, step in _large_steps(run).items():
         # Twice, since the checks index a step only when a later one comes.
@@ -218,13 +212,10 @@ def load_bench(
     """`options` go to `forewarn serve`."""
     if not (runs := [run for run in runs if run.steps]):
         raise InputError("none of these runs has a step")
-    traffic = _Traffic(runs)
     with listening("serve", *options) as (port, process), no_collection():
-        service = _Service(port, process)
-        _waiting_teams(service, traffic, 1, min(seconds, 3))
-        large = _large(service, traffic, runs[0])
+        service = _Service(port, process, runs)
+        _waiting_teams(service, 1, min(seconds, 3))
+        large = _large(service, runs[0])
         if overload:
-            return _overload(service, traffic, teams, seconds) | large
-        started = time.monotonic()
-        calls = _steady_teams(service, traffic, teams, teams, seconds)
-        return {"a step a second": _summary(calls, started, seconds)} | large
+            return _overload(service, teams, seconds) | large
+        return {"a step a second": _steady_teams(service, teams, teams, seconds)} | large

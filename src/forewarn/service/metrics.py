@@ -28,7 +28,7 @@ class Metrics:
     def __init__(self, auditor: Auditor | None) -> None:
         self.registry = own = CollectorRegistry()
         self.pending = Gauge("forewarn_pending_audits", "Audits in progress or waiting.", registry=own)
-        self._responses = Counter("forewarn_responses", "Replies to audits.", ["code"], registry=own)
+        self.responses = Counter("forewarn_responses", "Replies to audits.", ["code"], registry=own)
         self._verdicts = Counter("forewarn_verdicts", "Verdicts given.", ["status"], registry=own)
         self._seconds = Histogram(
             "forewarn_audit_seconds", "Time to a verdict.", buckets=_SECONDS, registry=own
@@ -50,16 +50,9 @@ class Metrics:
         for cause in ("deadline", "full", "late"):
             self._refusals.labels(cause)
 
-    def responded(self, code: int) -> None:
-        self._responses.labels(code).inc()
-
     def refused(self, cause: str) -> None:
         self._refusals.labels(cause).inc()
         self._verdicts.labels("unjudged").inc()
-
-    def turned_away(self, path: str) -> None:
-        if path == "/v1/audit":
-            self.refused("full")
 
     def judged(self, verdict: Verdict, seconds: float) -> None:
         self._verdicts.labels(verdict.status).inc()

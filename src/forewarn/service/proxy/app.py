@@ -52,8 +52,7 @@ def create_proxy(proxy: Proxy, policy: Policy | None = None) -> ASGIApp:
     return Admission(
         route,
         policy or Policy(),
-        proxy.metrics.responded,
-        proxy.metrics.pending.set,
+        proxy.metrics,
         open_paths=[f"{_OWN}healthz"],
         is_json=lambda path: path.startswith(_OWN) or api_at(path) is not None,
         key_advice="`X-Forewarn-Key: KEY`",
@@ -61,7 +60,7 @@ def create_proxy(proxy: Proxy, policy: Policy | None = None) -> ASGIApp:
 
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> None:
-    """A client that leaves takes its request with it, so that the model stops writing."""
+    """Cancels the work if the client disconnects, so that the model stops writing."""
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)

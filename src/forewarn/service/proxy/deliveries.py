@@ -84,7 +84,7 @@ class Whole:
         self._reply = self._api.replaced(reply, text) | {"usage": None}
 
     def shown(self, reply: Json) -> Json:
-        """What the client gets, all told, if the latest draft or notice is delivered."""
+        """The whole reply as the client sees it, if the latest draft or notice is delivered."""
         if not self._is_changed:
             return reply
         return self._reply | {"usage": summed(self._api.spent or None, self._reply.get("usage"))}

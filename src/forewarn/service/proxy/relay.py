@@ -59,6 +59,8 @@ class Proxy:
 
 
 class Exchange:
+    """One request to a model's API, with every retry that it takes."""
+
     def __init__(self, proxy: Proxy, api: type[Api], scope: Scope, body: bytes, caller: Caller) -> None:
         self._proxy, self._scope, self._body, self._caller = proxy, scope, body, caller
         self._api, self._history = api({}), History([], "the request is not a JSON object with messages")

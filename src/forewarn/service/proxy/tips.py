@@ -30,7 +30,7 @@ def digest(*parts: object) -> str:
 
 
 def keys_after(task: str, steps: Sequence[Step]) -> Iterator[tuple[str, ...]]:
-    """For each step, the ways to know the conversation again, the surest first.
+    """For each step, the hashes by which the conversation can be recognised, the surest first.
 
     Clients drop reasoning, add names and join text in their own ways, so none of that counts.
     Some make up their own ids for calls, and some drop or rewrite old messages.

@@ -160,9 +160,7 @@ def _refusal(error: HTTPException, kind: str) -> Response:
     return Response(body, error.status_code, error.headers, PROTOBUF if kind == PROTOBUF else JSON)
 
 
-def trace_routes(traces: LiveTraces, policy: Policy) -> APIRouter:
-    routes = APIRouter()
-
+def add_trace_routes(routes: APIRouter, traces: LiveTraces, policy: Policy) -> None:
     async def receive_otlp(request: Request) -> Response:
         """OTLP over HTTP, in protobuf or JSON. The steps are audited in the background."""
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -177,4 +175,3 @@ def trace_routes(traces: LiveTraces, policy: Policy) -> APIRouter:
 
     for path in REQUESTS:
         routes.post(path)(receive_otlp)
-    return routes

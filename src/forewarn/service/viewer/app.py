@@ -31,18 +31,16 @@ _HEADERS = {
 }
 
 
-class Correction(BaseModel):
-    key: str
-    step: StepNumber | None
-    reason: str = ""
-
-
 class Named(BaseModel):
     key: str
 
 
-class Replay(BaseModel):
-    key: str
+class Correction(Named):
+    step: StepNumber | None
+    reason: str = ""
+
+
+class Replay(Named):
     edit: Edit
 
 

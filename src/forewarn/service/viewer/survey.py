@@ -1,4 +1,4 @@
-"""The viewer's scan of its runs, and those whose labels would teach most. The scan runs in the background."""
+"""Scans the viewer's runs in the background, and ranks those that are most worth labelling."""
 
 import math
 import threading

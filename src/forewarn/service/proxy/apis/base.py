@@ -1,4 +1,4 @@
-"""What the proxy needs to know of an API."""
+"""The interface by which the proxy reads and rewrites one provider's requests and replies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
