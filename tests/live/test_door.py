@@ -9,7 +9,7 @@ from forewarn.adapters import Monitor, TeamStopped
 from forewarn.base.deadlines import Deadline, seconds_left
 from forewarn.live.door import Door, Question
 from forewarn.live.enforcement import Enforcement
-from forewarn.rectifier import Gate
+from forewarn.rectifier import Finding, Gate
 
 
 @pytest.fixture
@@ -65,3 +65,9 @@ def test_block_is_understood_by_the_gate():
         assert not gate.review("t", [], {"agent": "a", "content": "x"}).delivered
     with pytest.raises(InputError, match="give 'continue' or 'reject'"):
         Gate(lambda step, run: None, on_unjudged="halt")
+
+
+def test_a_finding_with_no_check_is_unjudged():
+    gate = Gate(lambda task, steps, draft: Finding(checks=[]), on_unjudged="reject")
+    attempt = gate.review("t", [], {"agent": "a", "content": "x"})
+    assert (attempt.outcome, attempt.delivered) == ("unjudged", False)

@@ -102,7 +102,7 @@ class ByFunction(Inspector):
     def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
         found = self._function(briefing.task, steps, draft, **briefing.keywords)
         if isinstance(found, Finding):
-            return found
+            return found if found.checks else _failed("its function returned a Finding with no check")
         if found and not isinstance(found, str):
             return _failed(f"its function returned {type(found).__name__}; return a sentence or None")
         status: Status = "flagged" if found else "clear"
