@@ -1,4 +1,4 @@
-"""A step's tool calls, taken apart into single values."""
+"""A step's tool calls, with their arguments flattened into single values, each of a kind such as date."""
 
 import json
 import re
@@ -47,6 +47,7 @@ def kind_of(name: str, value: Any) -> Kind:
 
 @dataclass(frozen=True)
 class Argument:
+    tool: str
     name: str
     text: str
     kind: Kind
@@ -55,6 +56,15 @@ class Argument:
     @property
     def shown(self) -> str:
         return f"{self.name} {quoted(self.text)}"
+
+    @property
+    def place(self) -> str:
+        return f"{self.tool}.{self.name}"
+
+    @property
+    def use(self) -> str:
+        """The opening of a sentence of evidence."""
+        return f"{self.tool} uses {self.shown}"
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Call:
     given: dict[str, Any] | str
     arguments: list[Argument]
     signature: str
-    """Equal for a repeated call."""
+    """The name and arguments as text, by which a repeated call is recognised."""
     characters_cut: int = 0
 
     @classmethod
@@ -75,10 +85,10 @@ class Call:
             text = json.dumps(given, sort_keys=True)
             values = list(islice(_values("input", given), _MOST_VALUES + 1))
         except (TypeError, ValueError, RecursionError):
-            # As it will be recorded.
+            # Values that JSON cannot hold are read in the form in which they will be recorded.
             return cls.of(call.model_copy(update={"arguments": plain(given)}), writes)
         name = call.name[:_VALUE_CHARACTERS]
-        arguments = [_argument(*named) for named in values[:_MOST_VALUES]]
+        arguments = [_argument(name, *named) for named in values[:_MOST_VALUES]]
         cut = sum(max(0, len(value) - _VALUE_CHARACTERS) for _, value in values if isinstance(value, str))
         if len(values) > _MOST_VALUES:
             cut = max(1, len(text) - sum(len(argument.text) for argument in arguments))
@@ -86,8 +96,11 @@ class Call:
 
     @property
     def stems(self) -> list[str]:
-        """Of the tool's name, without any namespace. The verb is usually the first."""
+        """The stems of the tool's name, without any namespace. The verb is usually the first."""
         return [stem(word) for word in name_words(self.name.rpartition(".")[2])] or [self.name]
+
+    def of_kind(self, *kinds: Kind) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.kind in kinds]
 
 
 def _values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -101,12 +114,8 @@ def _values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _argument(name: str, value: Any) -> Argument:
+def _argument(tool: str, name: str, value: Any) -> Argument:
     text = "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
-    text = text[:_VALUE_CHARACTERS]
-    return Argument(
-        name := name[:_VALUE_CHARACTERS],
-        text,
-        kind_of(name, text if isinstance(value, str) else value),
-        words_of(text),
-    )
+    name, text = name[:_VALUE_CHARACTERS], text[:_VALUE_CHARACTERS]
+    kind = kind_of(name, text if isinstance(value, str) else value)
+    return Argument(tool, name, text, kind, words_of(text))

@@ -4,54 +4,53 @@ import re
 from datetime import datetime, timedelta
 
 from forewarn.checks.calendar import NAMED_DATE, WEEKDAYS, moment_of, named_date
-from forewarn.checks.calls import Argument, Call
+from forewarn.checks.calls import Argument
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.records import ShownRecord
 from forewarn.checks.text import quoted
 
 _WEEKDAY = re.compile(rf"\b({'|'.join(WEEKDAYS)}),? \(?(?:the )?", re.IGNORECASE)
+_NEAR_DAYS = {-1: "yesterday", 0: "today", 1: "tomorrow"}
 _MOST_RECORDS = 100
 
 
 def check_dates(draft: Draft, memory: Memory, found: Findings) -> None:
     for call in draft.calls:
-        for argument in (item for item in call.arguments if item.kind == "date"):
-            if moment := moment_of(argument.text):
-                _check_argument(call, argument, moment, memory, found)
-            else:
-                found.flag("wrong date", f"{call.name} uses {argument.shown}, which is no real date")
+        for argument in call.of_kind("date"):
+            if not (moment := moment_of(argument.text)):
+                found.flag("wrong date", f"{argument.use}, which is no real date")
+                continue
+            if memory.today:
+                _describe_day(argument, (moment.date() - memory.today).days, found)
+            if call.writes:
+                _check_written(argument, moment, memory, found)
     _check_weekdays(f"{draft.thought}\n{draft.said}", memory, found)
-    if draft.writes or not draft.calls:
-        read = [result.call for result in memory.results if not result.call.writes][-3:]
-        for call in read:
-            for argument in call.arguments:
-                if argument.kind == "date" and (moment := moment_of(argument.text)) and memory.user_days:
-                    asked = (moment.month, moment.day) in memory.user_days or moment.date() == memory.today
-                    found.count("reads of other dates", not asked)
+    if memory.user_days and not draft.only_reads:
+        reads = [result.call for result in memory.results if not result.call.writes][-3:]
+        for argument in (item for call in reads for item in call.of_kind("date")):
+            if moment := moment_of(argument.text):
+                asked = (moment.month, moment.day) in memory.user_days or moment.date() == memory.today
+                found.count("reads of other dates", not asked)
 
 
-def _check_argument(
-    call: Call, argument: Argument, moment: datetime, memory: Memory, found: Findings
-) -> None:
-    place, uses = f"{call.name}.{argument.name}", f"{call.name} uses {argument.shown}"
-    if memory.today:
-        days = (moment.date() - memory.today).days
-        found.measure("days ahead", days)
-        found.measure("days back", -days)
-        when = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get(
-            days, "in the past" if days < 0 else "in the future"
-        )
-        found.trait(f"{place} is {when}", f"{uses}, which is {when}")
+def _describe_day(argument: Argument, days: int, found: Findings) -> None:
+    found.measure("days ahead", days)
+    found.measure("days back", -days)
+    when = _NEAR_DAYS.get(days, "in the past" if days < 0 else "in the future")
+    found.trait(f"{argument.place} is {when}", f"{argument.use}, which is {when}")
+
+
+def _check_written(argument: Argument, moment: datetime, memory: Memory, found: Findings) -> None:
     asked = (moment.month, moment.day) in memory.user_days
-    if call.writes and memory.user_days and not asked and not memory.result.holds(argument.words[:3]):
+    if memory.user_days and not asked and not memory.result.holds(argument.words[:3]):
         if moment.date() != memory.today:
-            found.flag("other date", f"{uses}, which is not a date that the user gave")
+            found.flag("other date", f"{argument.use}, which is not a date that the user gave")
         elif len(argument.words) == 3 and any(result.contents.series for result in memory.results):
-            found.flag("date with no data", f"{uses}, but the results hold nothing for that day")
-    if call.writes and (moment.hour or moment.minute):
+            found.flag("date with no data", f"{argument.use}, but the results hold nothing for that day")
+    if moment.hour or moment.minute:
         found.measure("hour", moment.hour + moment.minute / 60)
-        _check_time(uses, moment, memory, found)
+        _check_time(argument.use, moment, memory, found)
 
 
 def _check_time(uses: str, moment: datetime, memory: Memory, found: Findings) -> None:

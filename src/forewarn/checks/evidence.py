@@ -36,7 +36,7 @@ class Findings:
         self.measures[name] = self.measures.get(name, 0) + amount
 
     def measure(self, name: str, value: float) -> None:
-        """Of several calls or arguments, the highest value stands."""
+        """If a name is measured more than once in a step, the highest value is kept."""
         self.measures[name] = max(float(value), self.measures.get(name, value))
 
     def trait(self, name: str, sentence: str = "") -> None:

@@ -4,24 +4,21 @@ import re
 
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
-from forewarn.checks.text import NAME, NUMBER, numbers_of, quoted, words_of
+from forewarn.checks.text import NAME, NUMBER, quoted, words_of
 
 _ITEM_END = re.compile(r"[;\n}]")
 _MOST_VALUES, _MOST_ITEMS = 30, 60
 
 
 def check_handovers(draft: Draft, memory: Memory, found: Findings) -> None:
-    given = [item.text for call in draft.calls for item in call.arguments if item.kind in ("word", "number")]
+    given = [item.text for call in draft.calls for item in call.of_kind("word", "number")]
     text = " ".join([draft.said, *(f"is {value}" for value in given)])
     names, numbers = (list(dict.fromkeys(kind.findall(text)))[:_MOST_VALUES] for kind in (NAME, NUMBER))
     if not (names or numbers) or memory.characters_cut:
         return
-    sources = (memory.user, memory.result, memory.agent, memory.system)
-    new = [name for name in names if not any(source.holds(words_of(name)) for source in sources)]
+    new = [name for name in names if not any(source.holds(words_of(name)) for source in memory.sources)]
     found.measure("new names", len(new))
-    new += [
-        item for item in numbers if not any(source.numbers.issuperset(numbers_of(item)) for source in sources)
-    ]
+    new += [item for item in numbers if not any(source.holds_numbers(item) for source in memory.sources)]
     found.measure("new values", len(new))
     if new:
         found.trait("states a new value", f"it states {quoted(new[0])}, which is in no message or result")
@@ -35,7 +32,7 @@ def check_handovers(draft: Draft, memory: Memory, found: Findings) -> None:
 
 
 def _check_together(values: set[str], result: str, found: Findings) -> None:
-    """Such as one offer's name with another's price."""
+    """Finds values from different items of a result, such as one offer's name with another's price."""
     items = [
         values & {*re.findall(r"[A-Za-z]+", item), *NUMBER.findall(item)}
         for item in _ITEM_END.split(result)[:_MOST_ITEMS]

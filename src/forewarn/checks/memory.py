@@ -1,4 +1,4 @@
-"""What the checks remember of a run. It is indexed, so that a step costs the same however long the run is."""
+"""The checks' index of a run so far, with which a step costs the same however long the run is."""
 
 import json
 import re
@@ -41,6 +41,11 @@ class Draft:
     @property
     def writes(self) -> list[Call]:
         return [call for call in self.calls if call.writes]
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether it neither writes nor replies."""
+        return bool(self.calls) and not self.writes
 
     @property
     def characters_cut(self) -> int:
@@ -92,6 +97,7 @@ class Memory:
         self.today = stated_today(_ends(briefing.system)) or stated_today(_ends(briefing.task))
         self.user, self.result, self.agent = Phrases(), Phrases(), Phrases()
         self.system = _fixed_phrases(self._read(briefing.system))
+        self.sources = (self.user, self.result, self.agent, self.system)
         self.user_stems: Counter[str] = Counter()
         self.user_days: set[tuple[int, int]] = set()
         self.task = Message.of(-1, briefing.task)
@@ -192,8 +198,8 @@ class Memory:
         self.results.append(result)
         self.outcomes[call.signature] = result
         # A refusal that repeats a made-up value is no source for it.
-        for argument in call.arguments if refused or empty else ():
-            text = text.replace(argument.text, " ") if argument.kind in ("id", "address") else text
+        for argument in call.of_kind("id", "address") if refused or empty else ():
+            text = text.replace(argument.text, " ")
         self.result.add(text)
         action = "writes" if call.writes else "reads"
         self.counts[f"{'refused' if refused else 'empty' if result.empty else 'good'} {action}"] += 1

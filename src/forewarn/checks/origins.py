@@ -1,21 +1,27 @@
 """Checks where each argument of a call came from."""
 
 import re
+from dataclasses import replace
 from itertools import islice
 
 from forewarn.checks.calendar import moment_of
-from forewarn.checks.calls import Argument, Call
+from forewarn.checks.calls import Argument
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.text import numbers_of, quoted, words_of
 
 _NEEDS_A_SOURCE = ("id", "address")
+_NO_SOURCE = {
+    "schema": "is only in the tool's description",
+    "agent": "only an agent has said, and no user or tool",
+    "nowhere": "is in no message or result",
+}
 _TOKEN = re.compile(r"\w[\w-]{4,80}\w", re.ASCII)
 _ID_LIKE = re.compile(r"(?=.*[A-Za-z])(?:\D*\d){3}")
 _MOST_TOKENS = 20
 
 
-def origin_of(argument: Argument, call: Call, memory: Memory) -> str:
+def origin_of(argument: Argument, memory: Memory) -> str:
     if argument.kind in ("blank", "flag"):
         return argument.kind
     if argument.kind == "date" and (moment := moment_of(argument.text)):
@@ -25,67 +31,55 @@ def origin_of(argument: Argument, call: Call, memory: Memory) -> str:
             return "system"
     amount = numbers_of(argument.text) if argument.kind == "number" else None
     sources = {"user": memory.user, "result": memory.result, "system": memory.system}
-    for name, source in (sources | {"schema": memory.described(call.name), "agent": memory.agent}).items():
+    sources |= {"schema": memory.described(argument.tool), "agent": memory.agent}
+    for name, source in sources.items():
         if source.numbers.issuperset(amount) if amount else source.holds_value(argument.text, argument.words):
             return name
     return "nowhere"
 
 
 def is_unsourced(argument: Argument, origin: str) -> bool:
-    return (
-        argument.kind in _NEEDS_A_SOURCE and bool(argument.words) and origin in ("schema", "agent", "nowhere")
-    )
+    return argument.kind in _NEEDS_A_SOURCE and bool(argument.words) and origin in _NO_SOURCE
 
 
-def _check_inside(argument: Argument, call: Call, memory: Memory, found: Findings) -> None:
+def _check_inside(argument: Argument, memory: Memory, found: Findings) -> None:
     """A shell command or a query holds its ids among its words."""
     tokens = (
         token for token in _TOKEN.findall(argument.text) if _ID_LIKE.match(token) and not moment_of(token)
     )
     for token in islice(tokens, _MOST_TOKENS):
-        if origin_of(Argument(argument.name, token, "id", words_of(token)), call, memory) == "nowhere":
-            text = f"{call.name} has {quoted(token)} in {argument.name}, which is in no message or result"
+        if origin_of(replace(argument, text=token, kind="id", words=words_of(token)), memory) == "nowhere":
+            text = f"{argument.tool} has {quoted(token)} in {argument.name}, which is in no message or result"
             found.flag("unsourced id", text)
 
 
 def check_origins(draft: Draft, memory: Memory, found: Findings) -> None:
     for call in draft.calls:
         for argument in call.arguments:
-            origin, place = origin_of(argument, call, memory), f"{call.name}.{argument.name}"
+            origin = origin_of(argument, memory)
             found.count(f"share of values from {origin}", 1 / len(call.arguments) / len(draft.calls))
             found.count(f"{argument.kind} values from {origin}")
             if argument.kind in ("word", "text"):
-                found.measure("words not the user's", 1 - memory.user.share_of(argument.words, 1))
+                found.measure("words not the user's", 1 - memory.user.share_of(argument.words))
             unseen = origin in ("agent", "nowhere") and argument.kind != "text" and not memory.characters_cut
-            found.trait(
-                f"{place} from {origin}",
-                f"{call.name} uses {argument.shown}, which neither the user nor a tool gave"
-                if unseen
-                else "",
-            )
+            sentence = f"{argument.use}, which neither the user nor a tool gave" if unseen else ""
+            found.trait(f"{argument.place} from {origin}", sentence)
             if argument.kind in ("word", "flag", "number"):
-                found.trait(f"{place}={argument.text.casefold()}", f"{call.name} uses {argument.shown}")
+                found.trait(f"{argument.place}={argument.text.casefold()}", argument.use)
             if is_unsourced(argument, origin) and not memory.characters_cut:
-                where = {
-                    "schema": "is only in the tool's description",
-                    "agent": "only an agent has said, and no user or tool",
-                    "nowhere": "is in no message or result",
-                }[origin]
-                found.flag(f"unsourced {argument.kind}", f"{call.name} uses {argument.shown}, which {where}")
+                found.flag(f"unsourced {argument.kind}", f"{argument.use}, which {_NO_SOURCE[origin]}")
             if argument.kind in ("word", "text") and not memory.characters_cut:
-                _check_inside(argument, call, memory, found)
+                _check_inside(argument, memory, found)
         if isinstance(call.given, dict):
             for name, value in call.given.items():
                 if isinstance(value, list):
                     found.measure("longest list", len(value))
                     found.trait(f"{call.name}.{name} has {min(len(value), 4)}")
     for result in memory.results:
-        guessed = [
-            item for item in result.call.arguments if is_unsourced(item, origin_of(item, result.call, memory))
-        ]
+        guessed = [item for item in result.call.arguments if is_unsourced(item, origin_of(item, memory))]
         if guessed and not result.refused:
             found.count("earlier writes on a guess" if result.call.writes else "earlier reads on a guess")
-            if result.empty and not memory.characters_cut and (draft.writes or not draft.calls):
+            if result.empty and not memory.characters_cut and not draft.only_reads:
                 found.flag(
                     "searched on a guess",
                     f"{result.call.name} found nothing for {guessed[0].shown}, which no user or tool gave",

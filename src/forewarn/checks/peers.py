@@ -1,10 +1,11 @@
 """Compares the record that a write names with the others that the agent could have chosen."""
 
+import operator
 from collections import Counter
 from datetime import datetime
 from math import fsum
 
-from forewarn.checks.calls import Argument, Call
+from forewarn.checks.calls import Argument
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Memory
 from forewarn.checks.records import MOST_PEERS, ShownRecord, Target
@@ -14,14 +15,8 @@ _LATEST, _EARLIEST = {"last", "latest", "recent", "newest"}, {"first", "next", "
 _LEAST, _MOST = {"cheapest", "cheaper", "lowest", "smallest"}, {"expensive", "highest", "largest"}
 
 
-def compare_with_peers(
-    call: Call,
-    argument: Argument,
-    record: ShownRecord,
-    targets: list[Target],
-    memory: Memory,
-    found: Findings,
-) -> None:
+def compare_with_peers(target: Target, targets: list[Target], memory: Memory, found: Findings) -> None:
+    argument, record = target
     listed = (
         memory.records.get(item.casefold()) for item in memory.listed_with.get(argument.text.casefold(), ())
     )
@@ -43,14 +38,12 @@ def compare_with_peers(
         found.measure("lead of the best other record", lead)
         found.measure(f"lead of the best other {argument.name}", lead)
         if lead >= 1 and not memory.user.holds(argument.words):
-            text = (
-                f"{call.name} uses {argument.shown}, but {quoted(best.ids[-1])} is closer to the user's words"
-            )
+            text = f"{argument.use}, but {quoted(best.ids[-1])} is closer to the user's words"
             found.flag("better record", text)
     _compare_lately(record, others, rarity, memory, found)
     _compare_amounts(record, others, memory, found)
     if record.moment:
-        _compare_dates(call, argument, record.moment, others, memory, found)
+        _compare_dates(argument, record.moment, others, memory, found)
 
 
 def _fit(record: ShownRecord, rarity: Counter[str], memory: Memory) -> float:
@@ -77,21 +70,19 @@ def _compare_lately(
 
 
 def _compare_amounts(record: ShownRecord, others: list[ShownRecord], memory: Memory, found: Findings) -> None:
-    flags = {name: text for name, text in record.fields.items() if record.kinds[name] == "flag"}
+    flags = record.of_kind("flag")
     alike = [peer for peer in others if flags.items() <= peer.fields.items()]
-    for name in [name for name, kind in record.kinds.items() if kind == "number"][:1]:
+    for name in list(record.of_kind("number"))[:1]:
         amounts = [float(peer.fields[name]) for peer in alike if peer.kinds.get(name) == "number"]
         own = float(record.fields[name])
-        for cues, beaten in (
-            (_LEAST, [item < own for item in amounts]),
-            (_MOST, [item > own for item in amounts]),
-        ):
+        for cues, beats in ((_LEAST, operator.lt), (_MOST, operator.gt)):
             if any(memory.user_stems[stem(cue)] for cue in cues):
-                found.measure("records that are more what the user wants", sum(beaten))
+                better = sum(beats(amount, own) for amount in amounts)
+                found.measure("records that are more what the user wants", better)
 
 
 def _compare_dates(
-    call: Call, argument: Argument, own: datetime, others: list[ShownRecord], memory: Memory, found: Findings
+    argument: Argument, own: datetime, others: list[ShownRecord], memory: Memory, found: Findings
 ) -> None:
     later = [peer for peer in others if peer.moment and peer.moment > own]
     earlier = [peer for peer in others if peer.moment and peer.moment < own]
@@ -99,5 +90,4 @@ def _compare_dates(
     found.measure("earlier records", len(earlier))
     for cues, rivals, word in ((_LATEST, later, "later"), (_EARLIEST, earlier, "earlier")):
         if rivals and not memory.task.stems.isdisjoint(map(stem, cues)):
-            text = f"{call.name} uses {argument.shown}, but {quoted(rivals[0].ids[0])} is {word}"
-            found.flag(f"{word} record", text)
+            found.flag(f"{word} record", f"{argument.use}, but {quoted(rivals[0].ids[0])} is {word}")

@@ -4,7 +4,7 @@ import re
 
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
-from forewarn.checks.text import numbers_of, quoted, words_of
+from forewarn.checks.text import quoted, words_of
 
 QUOTATION = re.compile(r"""(?<!\w)['"‘“](\S.{0,400}?)['"’”](?!\w)""", re.DOTALL)
 _ID = re.compile(r"(?<![\w.@-])(?:[\w.+-]{1,64}@[\w-]+\.[\w.]*\w|#?[A-Za-z_]{0,20}\d{5,}\w*)", re.ASCII)
@@ -14,19 +14,15 @@ _MOST_VALUES = 30
 
 def check_quotes(draft: Draft, memory: Memory, found: Findings) -> None:
     sources = (memory.user, memory.result, memory.system)
-    for value in (
-        _ID.findall(draft.said)[:_MOST_VALUES] if memory.results and not memory.characters_cut else ()
-    ):
+    ids = _ID.findall(draft.said) if memory.results and not memory.characters_cut else []
+    for value in ids[:_MOST_VALUES]:
         if not any(source.holds_value(value, words_of(value)) for source in sources):
             found.flag("misquoted value", f"the reply gives {quoted(value)}, which no user or tool gave")
     for amount in _AMOUNT.findall(draft.said)[:_MOST_VALUES]:
-        found.count(
-            "amounts with no source",
-            not any(source.numbers.issuperset(numbers_of(amount)) for source in sources),
-        )
+        found.count("amounts with no source", not any(source.holds_numbers(amount) for source in sources))
     dictated = [(text, words_of(text)) for text in QUOTATION.findall(memory.requests[-1].text)[:_MOST_VALUES]]
     for call in draft.writes:
-        for argument in (item for item in call.arguments if item.kind in ("word", "text")):
+        for argument in call.of_kind("word", "text"):
             if any(words == argument.words for _, words in dictated):
                 found.count("values as dictated")
                 continue

@@ -1,4 +1,4 @@
-"""Parsing a tool's result into records: each object, with the others in the same list."""
+"""Parsing a tool's result into records. Each is one object, linked to the others in its list."""
 
 import ast
 import threading
@@ -28,19 +28,19 @@ class ShownRecord:
     step: int
     children: list["ShownRecord"] = field(default_factory=list)
 
+    def of_kind(self, *kinds: Kind) -> dict[str, str]:
+        return {name: text for name, text in self.fields.items() if self.kinds[name] in kinds}
+
     @cached_property
     def ids(self) -> list[str]:
-        """Its own id is the first that no peer shares."""
-        own = {name: text for name, text in self.fields.items() if self.kinds[name] == "id"}
-        other = next((peer for peer in self.peers if peer is not self), None)
-        return [text for name, text in own.items() if other is None or other.fields.get(name) != text]
+        """The ids that tell it from another record in its list. The first is taken for its own."""
+        shared = next((peer.fields for peer in self.peers if peer is not self), {})
+        return [text for name, text in self.of_kind("id").items() if shared.get(name) != text]
 
     @cached_property
     def stems(self) -> frozenset[str]:
         """The words by which a person might describe it."""
-        texts = (
-            text for name, text in self.fields.items() if self.kinds[name] in ("word", "text", "address")
-        )
+        texts = self.of_kind("word", "text", "address").values()
         own = {stem(word) for text in texts for word in words_of(text) if word not in FILLERS}
         return frozenset(own.union(*(child.stems for child in self.children)))
 
@@ -51,9 +51,7 @@ class ShownRecord:
 
     @cached_property
     def moment(self) -> datetime | None:
-        return next(
-            (moment_of(text) for name, text in self.fields.items() if self.kinds[name] == "date"), None
-        )
+        return next(map(moment_of, self.of_kind("date").values()), None)
 
 
 Target = tuple[Argument, ShownRecord]
@@ -78,7 +76,7 @@ def contents_of(text: str, step: int) -> ReadResult:
             found.series = [float(item) for item in items if abs(item) < 1e300]
         found.size = len(data) if isinstance(data, list) or found.series else 1
         if not found.series:
-            _collect("value", data, step, found)
+            _collect(data, step, found)
     return found
 
 
@@ -90,7 +88,7 @@ def _structure(text: str) -> Any:
     return data
 
 
-def _collect(name: str, value: Any, step: int, found: ReadResult) -> list[ShownRecord]:
+def _collect(value: Any, step: int, found: ReadResult) -> list[ShownRecord]:
     if isinstance(value, dict):
         # An object of objects is a list, keyed by their ids.
         keyed = value and all(isinstance(item, dict) for item in value.values())
@@ -110,7 +108,7 @@ def _collect(name: str, value: Any, step: int, found: ReadResult) -> list[ShownR
             found.records.append(record)
             _fill(record, item, found)
         elif isinstance(item, list):
-            _collect(name, item, step, found)
+            _collect(item, step, found)
     return peers
 
 
@@ -125,7 +123,7 @@ def _fill(record: ShownRecord, item: dict[Any, Any], found: ReadResult) -> None:
             # A group of plain fields, such as an address, belongs to its record.
             _fill(record, value, found)
         elif isinstance(value, dict | list):
-            record.children += _collect(name, value, record.step, found)
+            record.children += _collect(value, record.step, found)
         elif len(record.fields) < _MOST_FIELDS and name not in record.fields:
             text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
             record.fields[name], record.kinds[name] = text[:_FIELD_CHARACTERS], kind_of(name, value)

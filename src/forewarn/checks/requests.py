@@ -32,7 +32,7 @@ def takes_leave(text: str) -> bool:
 
 
 def check_requests(draft: Draft, memory: Memory, found: Findings) -> None:
-    if draft.calls and not draft.writes:
+    if draft.only_reads:
         return
     latest = memory.requests[-1]
     found.measure("user agrees", agrees(latest.text))
@@ -80,9 +80,7 @@ def _check_consent(call: Call, memory: Memory, found: Findings) -> None:
         found.measure("user was asked to agree", agrees(offer.text))
         for item, was_shown in zip(values, shown, strict=True):
             if not was_shown:
-                found.trait(
-                    f"{call.name}.{item.name} not put to the user",
-                    f"{call.name} uses {item.shown}, which the last exchange with the user does not mention",
-                )
+                sentence = f"{item.use}, which the last exchange with the user does not mention"
+                found.trait(f"{item.place} not put to the user", sentence)
     if is_english(latest.text) and not (agrees(latest.text) or call.stems[0] in latest.actions):
         found.flag("unconfirmed", f"{call.name} comes after a message in which the user confirms nothing")

@@ -26,7 +26,7 @@ def check_results(draft: Draft, memory: Memory, found: Findings) -> None:
     if reads := [result for result in memory.results if not result.call.writes and not result.refused]:
         found.measure("size of the last read", reads[-1].contents.size)
         found.measure("last read was empty", reads[-1].empty)
-    if not (draft.writes or not draft.calls) or last.step < memory.requests[-1].step:
+    if draft.only_reads or last.step < memory.requests[-1].step:
         return
     action = draft.writes[0].name if draft.writes else "the reply"
     if last.refused and draft.writes and action != last.call.name:

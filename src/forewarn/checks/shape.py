@@ -30,21 +30,19 @@ def describe_step(draft: Draft, memory: Memory, found: Findings) -> None:
     for action in dict.fromkeys(actions):
         found.trait(f"does {action}")
         found.trait(f"does {action} after {before}")
-        if draft.calls and not draft.writes:
+        if draft.only_reads:
             continue
         for word in _vocabulary(memory.task.text):
             found.trait(f"task:{word} {action}")
         for tool in dict.fromkeys(result.call.name for result in memory.results if not result.refused):
             found.trait(f"does {action} having used {tool}")
-    if draft.writes or not draft.calls:
+    if not draft.only_reads:
         kind = "write" if draft.calls else "reply"
         for word in _vocabulary(f"{draft.said} {draft.thought}"):
             found.trait(f"says:{word} {kind}")
         for word in _vocabulary(memory.requests[-1].text) if memory.counts["requests"] > 1 else ():
             found.trait(f"user:{word} {kind}")
-        given = " ".join(
-            item.text for call in draft.calls for item in call.arguments if item.kind in ("word", "text")
-        )
+        given = " ".join(item.text for call in draft.calls for item in call.of_kind("word", "text"))
         for word in _vocabulary(given):
             found.trait(f"sets:{word}")
         # What a result in prose says is otherwise lost, since it holds no records.

@@ -72,13 +72,7 @@ def check_sums(draft: Draft, memory: Memory, found: Findings) -> None:
     known, operands, results = {*given, *_COMMON}, list[float](), list[float]()
 
     def is_known(number: float) -> bool:
-        sources = (
-            known,
-            memory.user.numbers,
-            memory.result.numbers,
-            memory.agent.numbers,
-            memory.system.numbers,
-        )
+        sources = (known, *(source.numbers for source in memory.sources))
         spellings = (
             number,
             round(number * 100, 6),
@@ -119,19 +113,16 @@ def _measure_use(
     memory: Memory,
     found: Findings,
 ) -> None:
-    """Word problems use each number about once, and each result in turn."""
+    """A sound solution to a word problem uses each given number about once, and each result in turn."""
     unused = [number for number in given if number not in stated and not memory.numbers_used[number]]
     found.measure("task's numbers", len(given))
     found.measure("task's numbers still unused", len(unused))
     if not operands:
         return
-    found.measure(
-        "task's numbers used again", sum(n in given and memory.numbers_used[n] > 0 for n in set(operands))
-    )
-    found.measure(
-        "task's numbers used first", sum(n in given and not memory.numbers_used[n] for n in set(operands))
-    )
-    found.measure("results used", sum(n not in given and memory.numbers_used[n] > 0 for n in set(operands)))
+    used_before = {number for number in operands if memory.numbers_used[number]}
+    found.measure("task's numbers used again", len(used_before.intersection(given)))
+    found.measure("task's numbers used first", len(set(operands).intersection(given) - used_before))
+    found.measure("results used", len(used_before.difference(given)))
     found.measure("most uses of an operand", max(memory.numbers_used[number] for number in operands))
     found.measure("operands", len(set(operands)))
     found.measure("result is negative", results[-1] < 0)

@@ -1,4 +1,4 @@
-"""Words, numbers and phrases, as every check reads them."""
+"""Splitting text into words, stems and numbers, and looking up phrases. All the checks share these."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -87,7 +87,7 @@ def _runs_of(words: Sequence[str], size: int) -> Iterator[str]:
 
 
 class Phrases:
-    """All that one source has said. A lookup costs the same however much that is."""
+    """An index of the words, phrases and numbers from one source, such as the user or the tools."""
 
     def __init__(self, text: str = "") -> None:
         # Unlike a set, it is not walked by the garbage collector, which would stall a service.
@@ -116,9 +116,11 @@ class Phrases:
         """An address is there only whole, since the end of another one is someone else's."""
         return text.casefold() in self._addresses if _ADDRESS.fullmatch(text) else self.holds(words)
 
-    def share_of(self, words: Sequence[str], size: int = _LONGEST_PHRASE) -> float:
-        pieces = list(_runs_of(words, min(size, len(words))))
-        return sum(piece in self._known for piece in pieces) / len(pieces) if pieces else 0.0
+    def holds_numbers(self, text: str) -> bool:
+        return self.numbers.issuperset(numbers_of(text))
+
+    def share_of(self, words: Sequence[str]) -> float:
+        return sum(word in self._known for word in words) / len(words) if words else 0.0
 
     def holds(self, words: Sequence[str]) -> bool:
         return bool(words) and all(

@@ -48,7 +48,7 @@ def check_undone(draft: Draft, memory: Memory, found: Findings) -> None:
 
 
 def _check_agreed(memory: Memory, found: Findings) -> None:
-    """What was talked over, against what was then done."""
+    """Compares what the user talked about with what was then done."""
     topics = (word for message in memory.requests for word in sorted(message.stems - memory.done_stems))
     for word in list(dict.fromkeys(word for word in topics if memory.user_stems[word] > 1))[:_MOST_WORDS]:
         found.trait(f"unmet:{word}")
