@@ -13,7 +13,7 @@ from forewarn.models.chat import ChatModel
 from forewarn.models.forms import as_pattern
 from forewarn.models.loading import adapter_base
 from forewarn.pipelines.export import export
-from forewarn.router.experts import reply_schema
+from forewarn.router.debates import reply_schema
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +94,7 @@ def test_the_chat_route_serves_a_general_model(url):
 def test_a_forms_pattern_keeps_even_an_untrained_model_to_it(url):
     pattern = as_pattern(reply_schema({1, 12}, sufficient={"type": "boolean"}))
     model = ChatModel("base", url, options={"structured_outputs": {"regex": pattern}})
-    assert re.fullmatch(pattern, model.ask("How risky is it?", 100))
+    assert re.fullmatch(pattern, model.read("How risky is it?", 100, str))
 
 
 def test_bench_starts_cold_each_time(url, cli, tmp_path):

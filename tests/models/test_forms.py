@@ -6,7 +6,7 @@ from servers import ScriptedServer, chat_reply
 
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import FormFiller, as_pattern, choice_form, read_form
-from forewarn.router.experts import reply_schema
+from forewarn.router.debates import reply_schema
 
 
 class Characters:

@@ -82,7 +82,7 @@ def test_either_of_qwens_end_tokens_ends_an_answer_as_in_training(qwen, recipe, 
 
     monkeypatch.setattr(LocalSession, "generate", generate)
     assert [own.watch("t").step("a", "x").status for own in auditors] == ["continue"] * 2
-    assert ChatModel(str(qwen)).ask("Hello", 64) == text.partition("</think>")[2]
+    assert ChatModel(str(qwen)).read("Hello", 64, str) == text.partition("</think>")[2]
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/"])

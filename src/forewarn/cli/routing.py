@@ -127,8 +127,7 @@ def evaluate_router(
     """Score a judge, or the whole router, beside cheap ways to choose an expert."""
     import rouge_score  # noqa: F401  A missing extra should fail before any work.
 
-    from forewarn.router.evaluation import benchmark as router_bench
-    from forewarn.router.evaluation.benchmark import routing_savings
+    from forewarn.router.evaluation import benchmark
     from forewarn.router.training.real_debates import true_risk
 
     if debates and (config or scenes):
@@ -152,17 +151,17 @@ def evaluate_router(
     with exclusive_folder(out):
         judge = load_judge(settings.judge.replaced(model), settings.timeout, cache)
         if config:
-            cases = router_bench.live_cases(found, Panel(settings, cache), judge, out)
+            cases = benchmark.live_cases(found, Panel(settings, cache), judge, out)
         else:
-            cases = router_bench.recorded_cases(recorded, judge, settings)
+            cases = benchmark.recorded_cases(recorded, judge, settings)
             notes.append(
-                f"No vision model ran. Costs take a call to one as {router_bench.NOMINAL_TOKENS:,} tokens, "
+                f"No vision model ran. Costs take a call to one as {benchmark.NOMINAL_TOKENS:,} tokens, "
                 "and seconds are the judge's alone."
             )
         savings = None
         if streets and not config:
-            savings = routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
-        scores = router_bench.report(cases, judge, out, notes, seed, savings)
+            savings = benchmark.routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
+        scores = benchmark.report(cases, judge, out, notes, seed, savings)
     print_result(scores, as_json, _print_policies)
 
 

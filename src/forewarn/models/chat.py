@@ -75,23 +75,21 @@ class ChatModel:
 
                 self._local = (LocalVisionChat if sees_images(self.name) else LocalChat)(self.name)
 
-    def ask(self, prompt: str, max_tokens: int, seed: int | None = None) -> str:
-        """A seed samples the reply. One that was cut is no answer, and comes back empty."""
-        return self.read(prompt, max_tokens, lambda text: text or None, seed) or ""
-
     def read(
         self, prompt: str, max_tokens: int, parse: Callable[[str], Result | None], seed: int | None = None
     ) -> Result | None:
-        """None if the reply was cut, or `parse` makes nothing of it."""
+        """None if the reply was cut, or `parse` makes nothing of it. With a seed, the reply is sampled."""
 
         def answer(reply: Reply) -> Result | None:
             return None if reply.cut else parse(reply.text)
 
         return answer(self.reply(prompt, max_tokens, seed, readable=lambda reply: answer(reply) is not None))
 
-    def fill(self, prompt: str | list[Json], form: type[Form], max_tokens: int) -> tuple[Form | None, Reply]:
-        """A server is asked to keep to the form, and the prompt should describe it too, in case it cannot."""
-        schema = form.model_json_schema()
+    def fill(
+        self, prompt: str, form: type[Form], max_tokens: int, schema: Json | None = None
+    ) -> tuple[Form | None, Reply]:
+        """A server is asked to keep to `schema`, or else the form's. Describe it in the prompt too."""
+        schema = schema or form.model_json_schema()
         reply = self.reply(
             prompt, max_tokens, None, schema, lambda own: read_form(own.text, form) is not None
         )

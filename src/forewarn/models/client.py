@@ -241,11 +241,9 @@ class Client:
         if status in (200, 400, 413, 422) and _OVERFLOW.search(str(body)):
             return ContextOverflow(message)
         wait = asked_wait(response.headers) if response else None
-        refusal = Refused(
-            message + (f" (it asks for a pause of {wait:.0f} seconds)" if wait else ""), status, wait
-        )
-        refusal.final = response is not None and response.headers.get("x-should-retry") == "false"
-        return refusal
+        message += f" (it asks for a pause of {wait:.0f} seconds)" if wait else ""
+        final = response is not None and response.headers.get("x-should-retry") == "false"
+        return Refused(message, status, wait, final)
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text

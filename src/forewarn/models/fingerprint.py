@@ -1,4 +1,4 @@
-"""What a model predicts after a few fixed prompts, by which a server's copy of it is recognised."""
+"""A model's predictions for a few fixed prompts, used to check that a server runs the same weights."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -64,7 +64,7 @@ def safetensors_hash(model: str) -> str:
 
 
 def weights_hash(model: str) -> str:
-    """Tells one local model from another, base and all. A hub model is known by its name."""
+    """A hash of a local model's weights and its base's. A hub model is known by its name."""
     return _hash(model, _files(model, _WEIGHTS))
 
 

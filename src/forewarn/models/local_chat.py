@@ -6,7 +6,6 @@ import re
 import threading
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import torch
 
@@ -16,7 +15,6 @@ from forewarn.models.forms import FormFiller
 from forewarn.models.interface import ContextOverflow, ModelFailure, Session, Usage, end_tokens
 from forewarn.models.loading import load_config, loading, with_end_tokens
 from forewarn.models.local import LocalModel, sample
-from forewarn.models.local_session import LocalSession
 
 # Sampling is seeded through torch's one generator.
 _turn = threading.Lock()
@@ -74,16 +72,6 @@ def sees_images(name: str) -> bool:
     return hasattr(load_config(name), "vision_config")
 
 
-class _ImageSession(LocalSession):
-    """Prompts about one set of images, which are encoded once."""
-
-    pixels: dict[str, Any]
-    images_end = 0
-
-    def _resumed(self, shared: int) -> tuple[int, dict[str, Any]]:
-        return (shared, {}) if shared >= self.images_end else (0, self.pixels)
-
-
 class LocalVisionChat(LocalChat):
     def __init__(self, name: str) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -95,7 +83,8 @@ class LocalVisionChat(LocalChat):
             self._processor = AutoProcessor.from_pretrained(name)
             model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype).to(device)
         self._name, self._model = name, LocalModel(model, with_end_tokens(self._processor.tokenizer, name))
-        self._session_for = lru_cache(2)(lambda images: _ImageSession(model, self._model.count))
+        # A session for each set of images, so that they are encoded once.
+        self._session_for = lru_cache(2)(lambda images: self._model.session())
 
     def _opened(self, messages: list[Json], sampled: bool) -> tuple[list[int], Session]:
         from PIL import Image

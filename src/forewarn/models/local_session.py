@@ -27,6 +27,8 @@ class LocalSession:
     def __init__(self, model: Any, count: Callable[[Usage], None]) -> None:
         self.ids: list[int] = []
         self.bytes = 0
+        # For a vision model: the prompt's images, and the position at which their tokens end.
+        self.pixels, self.images_end = dict[str, Any](), 0
         self._model, self._count = model, count
         self._cache = DynamicCache()
 
@@ -53,14 +55,11 @@ class LocalSession:
             answer.append(int(scores.argmax()))
         return answer
 
-    def _resumed(self, shared: int) -> tuple[int, dict[str, Any]]:
-        """How many of the shared tokens to keep, and the model's other inputs."""
-        return shared, {}
-
     @torch.inference_mode()
     def _forward(self, ids: Sequence[int], positions: Sequence[int]) -> tuple[torch.Tensor, int, float]:
         """The logits, the number of tokens found in the cache, and the pass's seconds."""
-        kept, more = self._resumed(min(shared_length(self.ids, ids), min(positions)))
+        shared = min(shared_length(self.ids, ids), min(positions))
+        kept, pixels = (shared, {}) if shared >= self.images_end else (0, self.pixels)
         if kept == 0:
             self._cache = DynamicCache()
         elif kept < len(self.ids):
@@ -72,7 +71,7 @@ class LocalSession:
         started = time.perf_counter()
         try:
             output = self._model(
-                input_ids=new, **{CACHE: self._cache}, use_cache=True, logits_to_keep=wanted, **more
+                input_ids=new, **{CACHE: self._cache}, use_cache=True, logits_to_keep=wanted, **pixels
             )
             scores = output.logits[0].cpu()
         except RuntimeError as error:

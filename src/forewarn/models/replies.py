@@ -25,14 +25,13 @@ _TOO_LARGE = re.compile("too large|at most|exceed", re.IGNORECASE)
 
 
 class Refused(ModelFailure):
-    """The server answered with an HTTP error."""
+    """The server answered with an HTTP error. It is `final` if the server said not to retry."""
 
-    final = False
-    """Whether it said that a retry is of no use."""
-
-    def __init__(self, message: str, status: int, retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str, status: int, retry_after: float | None = None, final: bool = False
+    ) -> None:
         super().__init__(message)
-        self.status, self.retry_after = status, retry_after
+        self.status, self.retry_after, self.final = status, retry_after, final
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Reply:
     cut: bool = False
     usage: Usage = field(default=Usage(), compare=False)
     logprobs: tuple[Json, ...] = field(default=(), compare=False, repr=False)
-    """Each token with its rivals, if they were asked for and given."""
+    """Each token with its likeliest alternatives, if they were asked for and given."""
 
 
 def stated_cause(body: Any) -> str:

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from forewarn.base.background import wait_for
 from forewarn.models.client import HEALTH_SECONDS, Client, Json, Reply
@@ -16,7 +16,9 @@ TOP_LOGPROBS = 20
 _IMPOSSIBLE = -9999
 
 
-class HostedModel:
+class _OnServer:
+    """A model whose server keeps the prefix cache, so that it can be its own session."""
+
     def __init__(self, client: Client, name: str) -> None:
         self.client, self.name = client, name
 
@@ -24,11 +26,14 @@ class HostedModel:
     def usage(self) -> Usage:
         return self.client.usage
 
-    def session(self) -> "HostedModel":
+    def session(self) -> Self:
         return self
 
-    shared_session = session
+    def shared_session(self) -> Self:
+        return self
 
+
+class HostedModel(_OnServer):
     def check_health(self) -> None:
         wait_for(self.client.models_if_listed(HEALTH_SECONDS))
 
@@ -40,23 +45,15 @@ class HostedModel:
         return reply if reply.text.strip() else replace(reply, text=reply.reasoning)
 
 
-class ServedModel:
-    """The server keeps the prefix cache, so the model is its own session. A `salt` starts a cold one."""
+class ServedModel(_OnServer):
+    """A model that takes token ids. With a new `salt`, the server's cache holds none of its prompts."""
 
     def __init__(self, client: Client, name: str, tokenizer: Any, salt: str | None = None) -> None:
-        self.client, self.name, self.tokenizer = client, name, tokenizer
+        super().__init__(client, name)
+        self.tokenizer = tokenizer
         # Prompt formats switch the shared tokenizer's mode, which is unsafe while another thread reads it.
         self._reader = copy.deepcopy(tokenizer)
         self._options: Json = {"temperature": 0} | ({"cache_salt": salt} if salt else {})
-
-    @property
-    def usage(self) -> Usage:
-        return self.client.usage
-
-    def session(self) -> "ServedModel":
-        return self
-
-    shared_session = session
 
     def check_health(self) -> None:
         if self.name not in [entry["id"] for entry in wait_for(self.client.models(HEALTH_SECONDS))]:

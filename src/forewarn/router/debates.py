@@ -1,17 +1,38 @@
-"""What the debaters and the judge say, and what it costs."""
+"""The records of a debate: assessments, rulings and costs, and the JSON in which a model states a risk."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from forewarn.models import Usage
-from forewarn.router.scenes import Risk, Scene, StatedRisk
+from forewarn.router.scenes import RISKS, Risk, Scene, StatedRisk
 from forewarn.runs.schema import Record, Versioned
 
 Side = Literal["alpha", "beta"]
 SIDES: tuple[Side, Side] = ("alpha", "beta")
+MOST_CITED = 4
+
+
+def _box_number(given: Any) -> Any:
+    named = isinstance(given, str) and re.fullmatch(r"\s*(?:box)?\s*#?(\d{1,9})\s*", given, re.IGNORECASE)
+    return int(named[1]) if named else given
+
+
+class RiskReply(BaseModel):
+    """What is read from both a debater's and a prompted judge's JSON reply."""
+
+    risk: StatedRisk
+    boxes: list[Annotated[int, Field(strict=True), BeforeValidator(_box_number)]] = Field([], max_length=1000)
+
+
+def reply_schema(numbers: set[int], **more: Any) -> dict[str, Any]:
+    """The JSON schema of a reply. A server may ignore it, so replies are checked all the same."""
+    boxes = {"type": "array", "items": {"type": "integer", "enum": sorted(numbers)}, "maxItems": MOST_CITED}
+    fields = {"risk": {"type": "string", "enum": list(RISKS)}} | ({"boxes": boxes} if numbers else {}) | more
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 class Cost(Record):
@@ -76,7 +97,7 @@ class Round(Record):
 
     @property
     def debaters_cost(self) -> Cost:
-        """They speak at once, so a round takes as long as the slower."""
+        """The debaters run in parallel, so the seconds are those of the slower one."""
         slower = max(side.cost.seconds for side in self.sides)
         return (self.alpha.cost + self.beta.cost).model_copy(update={"seconds": slower})
 

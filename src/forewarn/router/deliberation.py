@@ -61,7 +61,7 @@ def _awaited(pending: Future[Result], deadline: float, failed: Callable[[str], R
 
 
 def next_round(scene: Scene, debater: Debater, rounds: Sequence[Round], deadline: float) -> Round:
-    """Both speak at once, so neither sees what the other says in this round."""
+    """Asks both debaters in parallel, so neither sees what the other says in this round."""
     alpha, beta = (
         _awaited(pending, deadline, lambda cause: Assessment(status="missing", reason=cause)).checked(scene)
         for pending in [in_thread(debater, side, list(rounds)) for side in SIDES]

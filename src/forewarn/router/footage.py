@@ -1,4 +1,4 @@
-"""A scene with its images read once, so that nothing can change under a request."""
+"""Loading and hashing a scene's images. They are read once, so a file that changes later has no effect."""
 
 import base64
 import hashlib

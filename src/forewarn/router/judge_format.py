@@ -1,4 +1,4 @@
-"""A debate as the judge reads it. Like the auditor's, the prompt only grows, and the verdict comes first."""
+"""The judge's prompt and answer. Each round extends the prompt, and an answer starts with its verdict."""
 
 import json
 import math
@@ -57,7 +57,7 @@ def _told(scene: Scene, said: Assessment, version: int) -> str:
 
 
 def _rated_evidence(box: Box) -> str:
-    """A small model cannot learn in one short training both the limits in seconds and when to doubt them."""
+    """Adds the risk that the box's measurements give, which a small model is slow to learn by itself."""
     lowest, *higher = possible_risks([box])
     return f"{_evidence(box)} {'unsure' if higher else lowest.lower()}"
 

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import BaseModel, Field
-
 from forewarn.auditor.serving import connecting, find_served, served_model
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
@@ -15,14 +13,12 @@ from forewarn.labelling.rendering import RECORD_NOTE
 from forewarn.models import LanguageModel, ModelFailure, Usage
 from forewarn.models.chat import ChatModel
 from forewarn.models.client import Client
-from forewarn.models.forms import read_form
 from forewarn.models.hub import ADAPTER_FILE, find_file
 from forewarn.router.config import JudgeConfig
-from forewarn.router.debates import Cost, Round, Ruling, cited
-from forewarn.router.experts import RISK_GUIDE, BoxNumbers, reply_schema
+from forewarn.router.debates import Cost, RiskReply, Round, Ruling, cited, reply_schema
 from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
 from forewarn.router.judge_format import transcript
-from forewarn.router.scenes import RISKS, Scene, StatedRisk
+from forewarn.router.scenes import RISK_GUIDE, RISKS, Scene
 from forewarn.scorers.language.hosted import TextFormat
 from forewarn.scorers.language.prompts import Limits
 from forewarn.scorers.language.stream import NO_SCORE
@@ -81,10 +77,8 @@ class TrainedJudge:
         )
 
 
-class _Said(BaseModel):
-    risk: StatedRisk
+class _Said(RiskReply):
     sufficient: bool
-    boxes: BoxNumbers = Field(default_factory=list)
 
 
 class PromptedJudge:
@@ -98,11 +92,9 @@ class PromptedJudge:
         prompt = window.prompt_for(run, len(run.steps))
         text = _PROMPT.format(guide=RISK_GUIDE, note=RECORD_NOTE, debate=window.decode(prompt.body))
         schema = reply_schema(cited(rounds), sufficient={"type": "boolean"})
-        reply = self.model.reply(
-            text, window.limits.answer, None, schema, lambda own: read_form(own.text, _Said) is not None
-        )
+        said, reply = self.model.fill(text, _Said, window.limits.answer, schema)
         cost = Cost.of(reply.usage, self.price)
-        if (said := read_form(reply.text, _Said)) is None:
+        if said is None:
             return Ruling(status="unjudged", reason="the judge's reply could not be read", cost=cost)
         return Ruling(
             status="sufficient" if said.sufficient else "insufficient",

@@ -1,4 +1,4 @@
-"""What a judge should say after each round of a labelled debate."""
+"""The judge's training targets: the right decision after each round of a labelled debate."""
 
 from collections import Counter
 from collections.abc import Sequence

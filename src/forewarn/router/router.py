@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from itertools import compress
 from os import PathLike
 from pathlib import Path
 
+from cachetools import LRUCache
 from pydantic import ValidationError
 
 from forewarn.auditor.calibration import CoverageWarner
@@ -18,10 +18,9 @@ from forewarn.models import ModelFailure
 from forewarn.router.config import TIERS, RouterConfig, load_router_config
 from forewarn.router.debates import Cost, cited
 from forewarn.router.deliberation import Outcome, deliberate, measured_outcome
-from forewarn.router.experts import STOCK_QUESTIONS
 from forewarn.router.footage import Footage, load_footage
 from forewarn.router.judges import Judge, TrainedJudge, load_judge
-from forewarn.router.panel import Panel
+from forewarn.router.panel import STOCK_QUESTIONS, Panel
 from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene, possible_risks
 from forewarn.router.traces import ANSWER_FLAGS, Trace, TraceFile, Try
 
@@ -35,7 +34,7 @@ class Router:
 
     def __init__(self, panel: Panel, judge: Judge, traces: str | PathLike[str]) -> None:
         self.panel, self.judge, self.config, self.traces = panel, judge, panel.config, TraceFile(Path(traces))
-        self._debates: OrderedDict[str, Future[Outcome]] = OrderedDict()
+        self._debates = LRUCache[str, Future[Outcome]](_KEPT_DEBATES)
         self._lock, self._warn_once = threading.Lock(), CoverageWarner("limit on High scenes")
 
     @classmethod
@@ -79,7 +78,8 @@ class Router:
                 trace.question = _question(given[number]) if given else None
                 files |= (footage := footage or load_footage(scene)).files
                 if trace.question is None:
-                    trace.question, trace.costs["question"] = self._written(footage, generated[number], asked)
+                    category = generated[number]
+                    trace.question, trace.costs["question"] = self.panel.question(footage, category, asked)
                     asked.append(trace.question.text)
                     if trace.question.text in STOCK_QUESTIONS.values():
                         trace.flags.append("stock_question")
@@ -109,13 +109,6 @@ class Router:
             trace.review = trace.status == "failed" or bool(_FOR_REVIEW & set(trace.flags))
             self.traces.add(trace, files)
 
-    def _written(self, footage: Footage, category: str, earlier: Sequence[str]) -> tuple[Question, Cost]:
-        """A generated question, or a stock one if the debaters' model is down: a larger one may answer."""
-        try:
-            return self.panel.debater.ask(footage, category, earlier)
-        except ModelFailure:
-            return Question(text=STOCK_QUESTIONS[category], category=category), Cost(calls=1)
-
     def _decided(self, footage: Footage) -> tuple[Outcome, bool]:
         settled = None if self.config.debate.always else measured_outcome(footage.scene, footage.key)
         held = self.judge.settings.calibration if isinstance(self.judge, TrainedJudge) else None
@@ -124,13 +117,10 @@ class Router:
         return (settled, False) if settled else self._debated(footage)
 
     def _debated(self, footage: Footage) -> tuple[Outcome, bool]:
-        """The outcome, and whether another request paid for it."""
+        """The outcome, and whether it is reused from another request's debate."""
         with self._lock:
             reused = footage.key in self._debates
             pending = self._debates.setdefault(footage.key, Future())
-            self._debates.move_to_end(footage.key)
-            if len(self._debates) > _KEPT_DEBATES:
-                self._debates.popitem(last=False)
         if reused:
             return pending.result(), True
         if isinstance(self.judge, TrainedJudge):

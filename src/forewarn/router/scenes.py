@@ -19,6 +19,10 @@ StatedRisk = Annotated[
 CATEGORIES = ("perception", "prediction", "planning")
 
 HIGH_SECONDS, MEDIUM_SECONDS = 2, 5
+RISK_GUIDE = (
+    f"High means a collision within {HIGH_SECONDS} seconds if nobody reacts, Medium one within "
+    f"{MEDIUM_SECONDS}, and Low neither."
+)
 MAX_IMAGES, MAX_BOXES = 12, 200
 
 

@@ -1,7 +1,7 @@
-"""The router on recorded, scripted or real debates, and what routing saves on simulated streets."""
+"""Evaluating the router on recorded, scripted or real debates, and its savings on simulated streets."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -126,29 +126,25 @@ def report(
     scores = router_scores(cases, seed)
     if savings:
         scores["savings"] = savings
-    scores["notes"] = [*notes, *scores["notes"]]
-    if not (isinstance(judge, TrainedJudge) and judge.settings.calibration):
-        scores["notes"].append(
-            "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
-        )
-    if isinstance(judge, TrainedJudge):
-        held, rounds = judge.settings.calibration, max(len(case.outcome.rounds) for case in cases)
-        used = {*judge.settings.training_tasks, *(held.scene_keys if held else ())}
-        if seen := sum(case.outcome.scene_key in used for case in cases):
-            scores["notes"].append(
-                f"{seen} of these scenes trained or calibrated the judge, so the scores are too good."
-            )
-        causes = {
-            cause
-            for case in cases
-            for cause in judge.settings.uncovered(case.scene.source, rounds)
-            if case.outcome.rounds
-        }
-        scores["notes"] += [f"The limit on High scenes does not cover {cause}." for cause in sorted(causes)]
+    scores["notes"] = [*notes, *scores["notes"], *_judge_notes(cases, judge)]
     if not plot_quality(scores["policies"], out / "quality.png"):
         (out / "quality.png").unlink(missing_ok=True)
     write_json(out / "metrics.json", scores)
     return scores
+
+
+def _judge_notes(cases: Sequence[RoutedScene], judge: Judge) -> Iterator[str]:
+    if not (isinstance(judge, TrainedJudge) and judge.settings.calibration):
+        yield "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
+    if not isinstance(judge, TrainedJudge):
+        return
+    held, rounds = judge.settings.calibration, max(len(case.outcome.rounds) for case in cases)
+    used = {*judge.settings.training_tasks, *(held.scene_keys if held else ())}
+    if seen := sum(case.outcome.scene_key in used for case in cases):
+        yield f"{seen} of these scenes trained or calibrated the judge, so the scores are too good."
+    sources = {case.scene.source for case in cases if case.outcome.rounds}
+    for cause in sorted({cause for source in sources for cause in judge.settings.uncovered(source, rounds)}):
+        yield f"The limit on High scenes does not cover {cause}."
 
 
 def routing_savings(judge: Judge, count: int, limits: DebateLimits, seed: int = 0) -> dict[str, Any]:

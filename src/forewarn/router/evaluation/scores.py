@@ -102,7 +102,7 @@ def share_scores(name: str, hits: Sequence[bool]) -> dict[str, Any]:
 def _policy(
     cases: Sequence[RoutedScene], choices: Sequence[Choice], notes: list[str], routed: bool = False
 ) -> dict[str, Any]:
-    """A scene's debate is shared among its questions, and the first waits for all of it."""
+    """The scores of one way to choose experts. A debate's cost is shared among its scene's questions."""
     pairs = list(zip(cases, choices, strict=True))
     answers = [
         (asked.reference, asked.routed if routed else asked.direct[TIER_FOR[choice.risk]])
