@@ -7,9 +7,9 @@ from forewarn import Step, ToolCall
 from forewarn.evaluation.metrics import score, summarise
 from forewarn.evaluation.predictions import Prediction, prediction_for
 from forewarn.evaluation.report import far_curve
-from forewarn.evaluation.rivals import new_value, rival_predictions, tfidf
+from forewarn.evaluation.rivals import rival_predictions, tfidf
 from forewarn.evaluation.tables import counts_line
-from forewarn.scorers.rivals import ConstantStep
+from forewarn.scorers.rivals import ConstantStep, NewValue
 
 
 def predictions(*rows, **shared_fields):
@@ -81,7 +81,7 @@ def test_the_rivals_find_what_each_can():
     test = [make_run("x", ["fine", "fine", "oops 7"], fault=2), make_run("y", ["fine"])]
     assert [p.pred_step for p in rival_predictions(ConstantStep.fit(failed), test)] == [1, -1]
     assert [p.pred_step for p in tfidf(failed + safe[:20], safe[20:], test, 0.05)] == [2, -1]
-    assert [p.pred_step for p in new_value(test)] == [2, -1]
+    assert [p.pred_step for p in rival_predictions(NewValue(), test)] == [2, -1]
 
 
 def test_the_new_value_rule_lets_tools_bring_values():
@@ -91,7 +91,7 @@ def test_the_new_value_rule_lets_tools_bring_values():
         Step(agent="a", content="Good. It is Smith at 1200"),
         Step(agent="a", content="So ask Jones"),
     ]
-    assert new_value([make_run(steps=steps)])[0].pred_step == 3
+    assert rival_predictions(NewValue(), [make_run(steps=steps)])[0].pred_step == 3
 
 
 def test_alarms_by_outcome_need_no_label_and_leave_out_injected_faults():

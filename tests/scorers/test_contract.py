@@ -170,12 +170,13 @@ def as_keywords(step):
 
 @pytest.mark.slow
 def test_calibrate(row, given, tmp_path):
+    given = as_auditor(given)
     if not row.graded:
         with pytest.raises(InputError, match="yes or no, with no risk to calibrate"):
             calibrated_settings(given, SOUND, 0.05, tmp_path, "expected")
         return
     for promise, far in (("expected", 0.05), ("bound", 0.2)):
-        auditor = as_auditor(given).with_settings(calibrated_settings(given, SOUND, far, tmp_path, promise))
+        auditor = given.with_settings(calibrated_settings(given, SOUND, far, tmp_path, promise))
         audits = [auditor.audit(run) for run in SOUND]
         assert auditor.settings.calibration.promise == promise
         assert auditor.settings.threshold in {max(audit.risks) for audit in audits}
@@ -184,9 +185,10 @@ def test_calibrate(row, given, tmp_path):
 
 
 def test_audit(given, tmp_path):
+    given = as_auditor(given)
     failed, sound = audit_runs(given, [FAILED, SOUND[0]], tmp_path / "predictions.jsonl", reasons=True)
     assert (failed.pred_step, failed.detection_step, sound.status) == (FAULT, FAULT, "continue")
-    assert failed.reason and failed.risks == as_auditor(given).audit(FAILED).risks
+    assert failed.reason and failed.risks == given.audit(FAILED).risks
 
 
 @pytest.mark.slow

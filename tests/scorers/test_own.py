@@ -107,7 +107,8 @@ def test_risks_are_reused_only_under_a_version(kind, version, second, tmp_path):
 
 
 def test_a_free_reason_is_kept_without_being_asked_for(tmp_path):
-    (prediction,) = audit_runs(Plain(lambda run: Score(0.9, "why", step=7)), [FAILED], tmp_path / "p")
+    auditor = Auditor(Plain(lambda run: Score(0.9, "why", step=7)))
+    (prediction,) = audit_runs(auditor, [FAILED], tmp_path / "p")
     assert (prediction.reason, prediction.pred_step) == ("why", 0)
 
 

@@ -8,8 +8,9 @@ from tool_runs import counted_tools
 
 from forewarn import InputError
 from forewarn.evaluation.metrics import summarise
-from forewarn.evaluation.rivals import new_value, tfidf
+from forewarn.evaluation.rivals import rival_predictions, tfidf
 from forewarn.labelling.simulate import gsm8k_tasks, practice_tasks, simulate
+from forewarn.scorers.rivals import NewValue
 from forewarn.teams import Snapshot, Team
 from forewarn.teams.practice import DOMAINS, Fault, gsm8k_team, practice_team
 from forewarn.teams.practice.maths import calculator
@@ -52,7 +53,7 @@ def test_successful_runs_hold_detours_retries_and_new_values(runs):
     texts = [step.content for run in runs[::2] for step in run.steps]
     assert any(text in phrasebook("seen")["detour"] for text in texts)
     assert any(text in phrasebook("seen")["tool.retry"] for text in texts)
-    assert summarise(new_value(runs), resamples=0)["far"] > 10
+    assert summarise(rival_predictions(NewValue(), runs), resamples=0)["far"] > 10
 
 
 def test_a_faulty_step_looks_ordinary_by_itself(runs):

@@ -101,9 +101,8 @@ def calibrate(
         raise InputError("--high-routed-low is for a judge; give an auditor --far")
     rate, kind = read_rate(far), None if promise is None else checked_promise(promise)
     runs = read_runs(*sources, file_format=file_format)
-    settings = set_threshold(
-        model, runs, rate, max_step_tokens, promise=kind, out=out, base_url=base_url, served_name=served_name
-    )
+    loading = {"max_step_tokens": max_step_tokens, "base_url": base_url, "served_name": served_name}
+    settings = set_threshold(model, runs, rate, promise=kind, out=out, **loading)
     print(f"Threshold {settings.threshold:.6g}: {settings.calibration and settings.calibration.statement}")
 
 

@@ -148,18 +148,16 @@ def by_fault(predictions: Sequence[Prediction]) -> dict[str, list[Prediction]]:
 def score(predictions: Sequence[Prediction]) -> Scores:
     safe = [prediction for prediction in predictions if prediction.gt_step == SAFE]
     failed = [prediction for prediction in predictions if prediction.gt_step not in (None, SAFE)]
+
+    def by_kind(key: Callable[[Prediction], str]) -> dict[str, list[Prediction]]:
+        return {kind: _with_safe_runs(group, safe) for kind, group in _grouped(failed, key).items()}
+
     slices = {
-        "by_domain": _grouped(predictions, lambda prediction: prediction.domain),
-        "by_paper_domain": _grouped(
-            predictions, lambda prediction: PAPER_DOMAINS.get(prediction.domain, "Agentic")
-        ),
+        "by_domain": _grouped(predictions, lambda row: row.domain),
+        "by_paper_domain": _grouped(predictions, lambda row: PAPER_DOMAINS.get(row.domain, "Agentic")),
+        "by_fault": by_kind(lambda row: row.fault or "unknown"),
+        "by_origin": by_kind(lambda row: row.origin or "unknown"),
     }
-    kinds = {
-        "by_fault": _grouped(failed, lambda prediction: prediction.fault or "unknown"),
-        "by_origin": _grouped(failed, lambda prediction: prediction.origin or "unknown"),
-    }
-    for title, groups in kinds.items():
-        slices[title] = {kind: _with_safe_runs(group, safe) for kind, group in groups.items()}
     return summarise(predictions) | {
         title: {name: summarise(group) for name, group in groups.items()} for title, groups in slices.items()
     }

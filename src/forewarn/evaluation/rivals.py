@@ -33,19 +33,15 @@ def tfidf(
     scorer = Tfidf.fit(train)
     if calibration or promise == "bound":
         held_out = calibration_runs(calibration, far, promise=promise)
-        return rival_predictions(
-            scorer, test, threshold_for(held_out, _risks(scorer, held_out), far, promise)
-        )
-    folds, held_out, risks = task_folds((run.task_key for run in train), _FOLDS), [], []
-    for fold in range(_FOLDS):
-        own = [run for run in calibration_runs(train, far, promise=promise) if folds[run.task_key] == fold]
-        held_out += own
-        risks += _risks(Tfidf.fit([run for run in train if folds[run.task_key] != fold]), own)
+        risks = _risks(scorer, held_out)
+    else:
+        successful = calibration_runs(train, far, promise=promise)
+        folds, held_out, risks = task_folds((run.task_key for run in train), _FOLDS), [], []
+        for fold in range(_FOLDS):
+            own = [run for run in successful if folds[run.task_key] == fold]
+            held_out += own
+            risks += _risks(Tfidf.fit([run for run in train if folds[run.task_key] != fold]), own)
     return rival_predictions(scorer, test, threshold_for(held_out, risks, far, promise))
-
-
-def new_value(test: Sequence[Run]) -> list[Prediction]:
-    return rival_predictions(NewValue(), test)
 
 
 def contenders(
@@ -56,7 +52,7 @@ def contenders(
     return {
         "constant": lambda: rival_predictions(ConstantStep.fit(train), test),
         "tfidf": lambda: tfidf(train, calibration, test, far, promise),
-        "new_value": lambda: new_value(test),
+        "new_value": lambda: rival_predictions(NewValue(), test),
     } | ({"any_write": lambda: rival_predictions(AnyWrite(), test)} if has_writes else {})
 
 

@@ -113,7 +113,7 @@ def _walk_published(auditor: Auditor, form: ThinkFormat, run: Run, steps: _Meter
 
 
 def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dict[str, Any]:
-    """Every run starts each side on a cold cache. The sides alternate, so a drifting machine hits both."""
+    """Times Forewarn and the baseline on each run in turn, from a cold cache, so drift affects both."""
     limits = _stream_format(auditor).limits
     published = ThinkFormat(auditor.model.tokenizer, limits.model_copy(update={"answer": BASELINE_TOKENS}))
     _walk(auditor, _WARM_UP, stateless, _Meter(auditor), _Meter(auditor))

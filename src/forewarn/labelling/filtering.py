@@ -1,4 +1,4 @@
-"""The three checks of a safe run: a right answer, valid tool calls, and steps that serve their goal."""
+"""Finding the safe runs: those with a right answer, valid tool calls, and steps that serve their goal."""
 
 import re
 from collections import Counter

@@ -118,7 +118,7 @@ class Injector:
         )
 
     def _practice_twins(self, run: Run) -> list[Run] | None:
-        """A practice team plays its own run again, with its own kinds of fault."""
+        """Twins of a simulated run, made by its own practice team. None for any other run."""
         if run.domain not in DOMAINS or not (run.source or "").startswith("simulated/practice"):
             return None
         team = practice_team(run.domain, "unseen" if str(run.source).endswith("unseen") else "seen")
@@ -126,7 +126,7 @@ class Injector:
         return found[1:] if found and found[0].steps == run.steps else None
 
     def _edits(self, run: Run, rules: RuleFaults, draw: random.Random) -> Iterator[FaultyStep]:
-        """The kinds take turns, and so do the steps, so that none is favoured for having more edits."""
+        """Cycles through the kinds and the steps, so that none is favoured for having more edits."""
         possible = list(rules.edits(run, draw))
         draw.shuffle(possible)
         used, ranked = Counter[tuple[str, int]](), []

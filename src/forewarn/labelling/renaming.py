@@ -68,7 +68,7 @@ def _leaves_no_trace(value: Value, text: str) -> bool:
 
 
 def _new_names(values: list[Value], taken: set[str], pool: ValuePool, draw: random.Random) -> dict[str, str]:
-    """One to one, and never onto a value that the run holds, so that no two things become one."""
+    """A replacement for each value. None is used twice or is already in the run."""
     names: dict[str, str] = {}
     for value in values:
         if value.text in names:

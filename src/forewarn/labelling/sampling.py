@@ -1,4 +1,4 @@
-"""A model's own answers, from which the `think` format's pairs are chosen."""
+"""Sampling a model's answers, from which the `think` format's boundary pairs are chosen."""
 
 import zlib
 

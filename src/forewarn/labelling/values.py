@@ -1,4 +1,4 @@
-"""The numbers, codes and names in runs, and replacements for them that look just as ordinary."""
+"""Finding the numbers, codes and names in runs, and choosing plausible replacements for them."""
 
 import calendar
 import random

@@ -67,7 +67,7 @@ def _is_whole(vote: dict[str, Any]) -> bool:
 class Jury:
     proposer: ChatModel
     judges: Sequence[ChatModel]
-    """A model may sit more than once. Each seat samples with its own seed and sees no other's vote."""
+    """A model may be listed more than once. Each entry samples with its own seed and sees no other vote."""
     candidates: int = 3
     budget: int = 6000
     reply_tokens: int = 512

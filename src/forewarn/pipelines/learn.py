@@ -1,7 +1,8 @@
 """From runs with outcomes to a calibrated auditor and its report, with no language model to train."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 from forewarn.auditor import Auditor
@@ -87,7 +88,7 @@ def enough_runs(runs: Iterable[Run]) -> list[Run]:
 
 
 def refuse_used(out: Path) -> None:
-    """A folder in which `learn` was interrupted is taken again."""
+    """Raises unless the folder is new or empty, or `learn` was interrupted in it."""
     if out.is_file():
         raise InputError(f"{out} is a file; give a folder for --out")
     if (
@@ -198,22 +199,15 @@ def calibrated_auditor(
     runs, risks = train, fitted.held_out_risks
     if model:
         seen = _tasks_seen(model, train)
-        runs, risks = _where(
-            lambda run: run.task_key not in seen and (run.succeeded or run.id in fitted.faults), runs, risks
-        )
+        usable = [run.task_key not in seen and (run.succeeded or run.id in fitted.faults) for run in runs]
+        runs, risks = list(compress(runs, usable)), list(compress(risks, usable))
         blend, risks = fit_blend(model.scorer, runs, risks, fitted.faults, far)
         scorer = CascadeScorer(fitted.scorer, model.scorer, blend)
-    runs, risks = _where(lambda run: run.succeeded, runs, risks)
+    successful = [run.succeeded for run in runs]
+    runs, risks = list(compress(runs, successful)), list(compress(risks, successful))
     cheap = dict(zip((run.id for run in train), fitted.held_out_risks, strict=True))
     fallback_risks = [cheap[run.id] for run in runs] if model else None
     return Auditor(scorer, calibrated(settings, runs, risks, far, "expected", fallback_risks))
-
-
-def _where(
-    keeps: Callable[[Run], bool], runs: Sequence[Run], risks: list[list[float]]
-) -> tuple[list[Run], list[list[float]]]:
-    kept = [place for place, run in enumerate(runs) if keeps(run)]
-    return [runs[place] for place in kept], [risks[place] for place in kept]
 
 
 def save_auditor(auditor: Auditor, folder: Path, model: Auditor | None = None) -> None:

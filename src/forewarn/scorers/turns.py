@@ -7,10 +7,12 @@ fallen behind are refused first. If all were treated alike, the scorer would spe
 import math
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from cachetools import LRUCache
 
 from forewarn.base.deadlines import LONGEST_WAIT, Deadline, current_deadline
 
@@ -43,7 +45,7 @@ class Turns:
         self._places, self._independent = places, independent
         self._lock = threading.Lock()
         self._waiting, self._running = deque[_Call](), set[_Call]()
-        self._admitted = OrderedDict[int, None]()
+        self._admitted = LRUCache[int, None](_STEPS_REMEMBERED)
         self._seconds = self._work = self._busy = 0.0
         self._changed = self._refused = self._moved = -math.inf
 
@@ -58,7 +60,7 @@ class Turns:
 
     @property
     def is_pressed(self) -> bool:
-        """Whether a call was lately refused, or has waited long. Extras would then cost others a verdict."""
+        """Whether a call was lately refused or has waited long, so that optional work should be skipped."""
         first = next((call.deadline for call in self._waiting.copy() if call.deadline), None)
         is_behind = first is not None and first.left < (1 - _LONG_WAIT) * min(first.seconds, LONGEST_WAIT)
         was_full = time.monotonic() < self._refused + _OVERLOAD_SECONDS
@@ -77,9 +79,7 @@ class Turns:
             self._admit(call, unread=len(sizes) - read)
             # With the step before, since a gate may ask about another draft.
             for key in keys[-2:] if len(sizes) > 2 else keys[-1:]:
-                self._admitted[key] = self._admitted.pop(key, None)
-            while len(self._admitted) > _STEPS_REMEMBERED:
-                self._admitted.popitem(last=False)
+                self._admitted[key] = None
             self._waiting.append(call)
             self._hand_on()
         with self._held(call):
