@@ -168,15 +168,13 @@ def as_keywords(step):
     return step.model_dump(exclude_defaults=True)
 
 
-@pytest.mark.slow
 def test_calibrate(row, given, tmp_path):
-    given = as_auditor(given)
     if not row.graded:
         with pytest.raises(InputError, match="yes or no, with no risk to calibrate"):
             calibrated_settings(given, SOUND, 0.05, tmp_path, "expected")
         return
     for promise, far in (("expected", 0.05), ("bound", 0.2)):
-        auditor = given.with_settings(calibrated_settings(given, SOUND, far, tmp_path, promise))
+        auditor = as_auditor(given).with_settings(calibrated_settings(given, SOUND, far, tmp_path, promise))
         audits = [auditor.audit(run) for run in SOUND]
         assert auditor.settings.calibration.promise == promise
         assert auditor.settings.threshold in {max(audit.risks) for audit in audits}
@@ -185,13 +183,11 @@ def test_calibrate(row, given, tmp_path):
 
 
 def test_audit(given, tmp_path):
-    given = as_auditor(given)
     failed, sound = audit_runs(given, [FAILED, SOUND[0]], tmp_path / "predictions.jsonl", reasons=True)
     assert (failed.pred_step, failed.detection_step, sound.status) == (FAULT, FAULT, "continue")
-    assert failed.reason and failed.risks == given.audit(FAILED).risks
+    assert failed.reason and failed.risks == as_auditor(given).audit(FAILED).risks
 
 
-@pytest.mark.slow
 def test_evaluate(given, tmp_path):
     splits = {"train": TRAIN, "validation": [], "calibration": [], "test": []}
     scores = evaluate(given, [FAILED, *SOUND[:2]], splits, tmp_path)
@@ -214,7 +210,6 @@ def test_live_equals_batch_and_a_check_leaves_no_trace(given):
         assert (verdict.reason, verdict.evidence) == (audit.alarm.reason, audit.alarm.evidence)
 
 
-@pytest.mark.slow
 def test_serve(given):
     auditor = as_auditor(given)
     local = [auditor.judge(FAILED.task, FAILED.steps[:count], **BRIEFING) for count in range(1, 5)]

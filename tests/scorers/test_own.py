@@ -107,8 +107,7 @@ def test_risks_are_reused_only_under_a_version(kind, version, second, tmp_path):
 
 
 def test_a_free_reason_is_kept_without_being_asked_for(tmp_path):
-    auditor = Auditor(Plain(lambda run: Score(0.9, "why", step=7)))
-    (prediction,) = audit_runs(auditor, [FAILED], tmp_path / "p")
+    (prediction,) = audit_runs(Plain(lambda run: Score(0.9, "why", step=7)), [FAILED], tmp_path / "p")
     assert (prediction.reason, prediction.pred_step) == ("why", 0)
 
 
@@ -223,7 +222,6 @@ print(sorted({"torch", "transformers"} & set(sys.modules)))
 """
 
 
-@pytest.mark.slow
 def test_its_folder_needs_no_torch(folder, tmp_path):
     printed = run_script("-c", WITHOUT_TORCH, cwd=tmp_path).stdout
     assert printed.count("expected FAR") == 3 and printed.endswith("[]\n")

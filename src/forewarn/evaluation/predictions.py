@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from forewarn.auditor import Auditor
+from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.folder import DEFAULT_THRESHOLD
 from forewarn.auditor.verdicts import Status
 from forewarn.base.background import as_finished
@@ -125,9 +126,10 @@ def read_for_scoring(path: Path) -> list[Prediction]:
 
 
 def audit_runs(
-    auditor: Auditor, runs: Sequence[Run], output: Path, reasons: bool = False
+    auditor: Auditable, runs: Sequence[Run], output: Path, reasons: bool = False
 ) -> list[Prediction]:
     """Audit into `output`. Risks are reused only for the same run and scorer."""
+    auditor = as_auditor(auditor)
     if output.is_dir():
         raise InputError(f"{output} is a folder; give a file name")
     if output.is_file():

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from forewarn.auditor import Auditor
+from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs
 from forewarn.auditor.folder import Promise, Settings, read_settings, update_settings
 from forewarn.base.errors import InputError
@@ -19,12 +20,13 @@ _YES_OR_NO = "answers yes or no, with no risk to calibrate; use a scorer with a 
 
 
 def calibrated_settings(
-    auditor: Auditor, runs: Sequence[Run], far: float, folder: Path, promise: Promise | None = None
+    auditor: Auditable, runs: Sequence[Run], far: float, folder: Path, promise: Promise | None = None
 ) -> Settings:
     """The risks are kept in `folder`, so that another rate or a resumed job need not score them again.
 
-    Without a `promise`, the auditor keeps the kind that it has.
+    `promise` is by default of the kind that the auditor has.
     """
+    auditor = as_auditor(auditor)
     if not auditor.scorer.graded:
         raise InputError(f"this auditor {_YES_OR_NO}")
     promise = promise or auditor.settings.promise
@@ -48,6 +50,7 @@ def calibrate(
     folder: Path | str,
     runs: Sequence[Run],
     far: float,
+    max_step_tokens: int | None = None,
     *,
     promise: Promise | None = None,
     out: Path | None = None,
@@ -65,7 +68,7 @@ def calibrate(
     # Before loading, which may be slow.
     _usable(settings, runs, far, promise)
     loading |= {"prompt_format": "think"} if is_hosted else {}
-    auditor = Auditor.load(folder, **loading)
+    auditor = Auditor.load(folder, max_step_tokens=max_step_tokens, **loading)
     if is_hosted and not isinstance(auditor.scorer, HostedScorer):
         raise InputError(f"{folder} is a trained auditor; give its folder as --model")
     if isinstance(auditor.scorer, HostedScorer):
