@@ -258,3 +258,21 @@ def test_no_reason_is_written_while_others_are_being_refused(scripted_auditor):
     scripted_auditor.scorer.turns._refused = float("inf")
     assert "no time" in Monitor(scripted_auditor).begin("t").review(BAD[0]).reason
     assert "bad value" in scripted_auditor.judge("t", BAD).reason
+
+
+def test_a_failure_that_comes_after_its_callers_time_still_counts_against_health(scripted_auditor):
+    failures = []
+
+    def slow_and_broken(*_):
+        time.sleep(0.2)
+        failures.append(1)
+        raise ModelFailure("no reply")
+
+    scripted_auditor.model.logits = slow_and_broken
+    with service(scripted_auditor) as url:
+        for count in (1, 2, 3):
+            assert post(url, timeout=0.1).json()["status"] == "unjudged"
+            wait_until(
+                lambda count=count: len(failures) == count and not scripted_auditor.scorer.turns.is_busy
+            )
+        wait_until(lambda: httpx.get(f"{url}/healthz").status_code == 503)

@@ -7,7 +7,7 @@ from helpers import largest_difference, make_run, weights
 
 from forewarn import Auditor, InputError, write_runs
 from forewarn.training.bppo.train import train_bppo
-from forewarn.training.run_folder import last_checkpoint, read_metrics
+from forewarn.training.run_folder import claim, last_checkpoint, read_metrics
 
 pytestmark = pytest.mark.slow
 
@@ -54,3 +54,12 @@ def test_resuming_with_other_settings_or_data_names_the_difference(recipe, tmp_p
     write_runs(data, [make_run(fault=2)])
     with pytest.raises(InputError, match="the training data changed"):
         train_bppo(recipe(path), out, resume=True)
+
+
+def test_a_setting_that_the_format_never_used_does_not_stop_a_resume(tmp_path):
+    for form in ("think", "stream"):
+        (tmp_path / form).mkdir()
+        claim(tmp_path / form, {"format": form, "bppo": {"text_weight": 0.2}}, {})
+    claim(tmp_path / "think", {"format": "think", "bppo": {"text_weight": 0.5}}, {})
+    with pytest.raises(InputError, match="text_weight was"):
+        claim(tmp_path / "stream", {"format": "stream", "bppo": {"text_weight": 0.5}}, {})

@@ -1,4 +1,4 @@
-"""A function or class that the user names on the command line."""
+"""A user's own function or class: finding the one that they name, and calling it."""
 
 import hashlib
 import importlib

@@ -20,7 +20,6 @@ from forewarn.scorers.turns import Overloaded
 
 Answer = TypeVar("Answer")
 
-LATE = "there was no verdict in"
 _LOOK_SECONDS, _UNLIMITED = 0.25, 2**30
 
 
@@ -30,6 +29,7 @@ class Question(Generic[Answer]):
 
     work: Callable[[], Answer]
     unjudged: Callable[[str], Answer]
+    asked: str = "the auditor"
 
     def answered(self, deadline: Deadline | None = None) -> Answer:
         """In this thread, and never an exception. The default deadline is the thread's own."""
@@ -39,7 +39,7 @@ class Question(Generic[Answer]):
         except Overloaded as refusal:
             return self.unjudged(str(refusal))
         except Exception as error:
-            return self.unjudged(f"the auditor failed: {with_kind(error)}")
+            return self.unjudged(f"{self.asked} failed: {with_kind(error)}")
 
 
 def unjudged_step(index: int, cause: str) -> Verdict:
@@ -129,4 +129,4 @@ class Door:
 
 
 def _late(question: Question[Answer], deadline: Deadline) -> Answer:
-    return question.unjudged(f"{LATE} {deadline.seconds:g} seconds")
+    return question.unjudged(f"there was no verdict in {deadline.seconds:g} seconds")

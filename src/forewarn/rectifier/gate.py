@@ -96,7 +96,7 @@ class Gate:
         )
         if screen_risk is not None and not (0 <= screen_risk <= 1 and mode == "cascade"):
             raise InputError("screen_risk is for the cascade mode, and lies between 0 and 1")
-        self.retries, self.min_messages, self.restarts = retries, min_messages, restarts
+        self.min_messages, self.restarts = min_messages, restarts
         self._fitness = Fitness()
         if callable(mode):
             if rules is not None:

@@ -90,7 +90,7 @@ class _Timed(Inspector):
     door: Door
 
     def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
-        return self.door.ask(Question(partial(self.inspect, briefing, steps, draft), _failed))
+        return self.door.ask(Question(partial(self.inspect, briefing, steps, draft), _failed, "the check"))
 
 
 class ByFunction(Inspector):

@@ -1,4 +1,4 @@
-"""Who may call a server: its address, the key, the size limit and the limit on load."""
+"""Who may call a server: the socket that it binds, the key, the size limit and the limit on load."""
 
 import asyncio
 import hmac

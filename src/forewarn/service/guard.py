@@ -37,15 +37,19 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict | None:
 class _InTurn:
     """An auditor that queues for its scorer. Rules do not, so they go on working while it is overloaded."""
 
-    def __init__(self, auditor: Auditor) -> None:
-        self._auditor = auditor
+    def __init__(self, auditor: Auditor, health: Health | None) -> None:
+        self._auditor, self._health = auditor, health
 
     def judge(self, task: str, steps: Steps, **told: Any) -> Verdict:
         def in_turn() -> Verdict:
             with self._auditor.scorer.turn():
                 return self._auditor.judge(task, steps, **told)
 
-        return Question(in_turn, partial(unjudged_step, len(steps) - 1)).answered()
+        verdict = Question(in_turn, partial(unjudged_step, len(steps) - 1)).answered()
+        # Here, so that a failure counts even if it comes after its caller has stopped waiting.
+        if self._health:
+            self._health.note(verdict)
+        return verdict
 
 
 class Guard:
@@ -59,10 +63,12 @@ class Guard:
         door: Door,
         health: Health | None = None,
     ) -> None:
-        asked = _InTurn(auditor) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
+        asked = (
+            _InTurn(auditor, health) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
+        )
         self._rules_alone = RuledAuditor(rules or RuleSet({}))
         self._whole = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
-        self._metrics, self._door, self._health = metrics, door, health
+        self._metrics, self._door = metrics, door
         self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
         self.has_auditor = auditor is not None
         self.version = getattr(auditor, "version", None)
@@ -83,12 +89,8 @@ class Guard:
             self._rules_alone if rules_alone else self._whole, briefing, steps, **options
         )
         if self.is_quick and size <= SMALL_BYTES:
-            verdict = await self._door.on_loop(question, deadline)
-        else:
-            verdict = await self._door.aask(question, deadline, has_left)
-        if self._health:
-            self._health.note(verdict)
-        return verdict
+            return await self._door.on_loop(question, deadline)
+        return await self._door.aask(question, deadline, has_left)
 
     async def judge(self, before: Run, steps: Sequence[Step], size: int, gap: str = "") -> list[Verdict]:
         """A verdict for each of the agent's own steps.

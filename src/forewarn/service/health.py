@@ -6,7 +6,6 @@ from typing import Literal
 
 from forewarn.auditor import Auditor, Verdict
 from forewarn.base.deadlines import USUAL_SECONDS, Deadline, until
-from forewarn.live.door import LATE
 from forewarn.models import ModelFailure
 from forewarn.models.client import HEALTH_SECONDS
 from forewarn.runs import Step
@@ -33,7 +32,7 @@ class Health:
 
     def note(self, verdict: Verdict) -> None:
         cause = verdict.reason if verdict.status == "unjudged" else verdict.fallback
-        if cause and not cause.startswith((OVERLOADED, NO_TIME, LATE)):
+        if cause and not cause.startswith((OVERLOADED, NO_TIME)):
             self._failures, self._cause = self._failures + 1, cause
         # A cascade asks its model about few steps.
         elif not cause and (verdict.prompt_tokens or not self._scorer.fallback):

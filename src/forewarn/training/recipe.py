@@ -16,7 +16,7 @@ from forewarn.teams.practice import DOMAINS
 
 StageName = Literal["bppo", "grpo"]
 
-_ONLY_FOR = {
+ONLY_FOR = {
     "stream": "bppo.text_weight bppo.verdict_weight bppo.divergence_weight bppo.trail bppo.late_share "
     "grpo.prompts grpo.survey grpo.answers".split(),
     "think": ["bppo.samples", "bppo.temperature", "bppo.top_p"],
@@ -162,7 +162,7 @@ class Recipe(BaseRecipe):
     @model_validator(mode="after")
     def _fits_format(self) -> Self:
         other, usual = "think" if self.format == "stream" else "stream", BaseRecipe(model=self.model)
-        defaults = {key: attrgetter(key)(usual) for key in _ONLY_FOR[other]}
+        defaults = {key: attrgetter(key)(usual) for key in ONLY_FOR[other]}
         if unfit := [key for key, value in defaults.items() if attrgetter(key)(self) != value]:
             undone = " ".join(f"{key}={'null' if defaults[key] is None else defaults[key]}" for key in unfit)
             raise ValueError(

@@ -12,6 +12,7 @@ from forewarn.base.files.storage import FOLDER_LOCK, read_model, write_json, wri
 from forewarn.base.files.text import read_text
 from forewarn.models.hub import local_base, safetensors_hash, weights_hash
 from forewarn.runs.schema import Versioned
+from forewarn.training.recipe import ONLY_FOR
 
 METRICS_FILE = "metrics.jsonl"
 _LIBRARIES = ("forewarn", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
@@ -83,10 +84,12 @@ def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: b
     stored = read_model(path, Manifest)
     now = _flat(config)
     before = {key: value for key, value in _LATER_SETTINGS.items() if key in now} | _flat(stored.config)
+    # A run may have been begun with a setting that its format never used, and that is refused now.
+    unused = [key for name, keys in ONLY_FOR.items() if name != now.get("format", name) for key in keys]
     changes = [
         f"{key} was {before.get(key)}, now {now.get(key)}"
         for key in before | now
-        if before.get(key) != now.get(key) and not key.startswith(_FREE_SETTINGS)
+        if before.get(key) != now.get(key) and key not in unused and not key.startswith(_FREE_SETTINGS)
     ]
     changes += [
         f"the {name} changed"

@@ -1,4 +1,4 @@
-"""Server-sent events. Each keeps its own bytes, so that a stream can be passed on unchanged."""
+"""Server-sent events, which keep their bytes so as to pass on unchanged, and replies that cannot be used."""
 
 import json
 import re
