@@ -50,7 +50,6 @@ def calibrate(
     folder: Path | str,
     runs: Sequence[Run],
     far: float,
-    max_step_tokens: int | None = None,
     *,
     promise: Promise | None = None,
     out: Path | None = None,
@@ -68,7 +67,7 @@ def calibrate(
     # Before loading, which may be slow.
     _usable(settings, runs, far, promise)
     loading |= {"prompt_format": "think"} if is_hosted else {}
-    auditor = Auditor.load(folder, max_step_tokens=max_step_tokens, **loading)
+    auditor = Auditor.load(folder, **loading)
     if is_hosted and not isinstance(auditor.scorer, HostedScorer):
         raise InputError(f"{folder} is a trained auditor; give its folder as --model")
     if isinstance(auditor.scorer, HostedScorer):
