@@ -128,7 +128,7 @@ class _Bench:
                 yield [index for index, home in enumerate(homes) if home != fold], test
 
     def with_model(self, model: Auditor, far: float, out: Path) -> tuple[dict[str, Scores], dict[str, float]]:
-        """The `workbench` recipe holds out the first half of the tasks, so only one fifth is scored here."""
+        """The `real` recipe holds out the first half of the tasks, so only one fifth is scored here."""
         unseen = model.settings.held_out(self._all)
         fifths = range(1) if self._is_test else self._scored
         test = [run for run in unseen if self._fifth[run.task_key] in fifths]
@@ -136,7 +136,7 @@ class _Bench:
             self._is_test and len(test) < sum(self._fifth[run.task_key] == 0 for run in self._all)
         ):
             raise InputError(
-                f"{model.name} trained on the tasks to score; train it with the `workbench` recipe's shares"
+                f"{model.name} trained on the tasks to score; train it with the `real` recipe's shares"
             )
         scored = {run.task_key for run in test}
         train = [run for run in self._all if run.task_key not in scored and self._fifth[run.task_key]]
@@ -170,9 +170,11 @@ def _scores(predictions: Sequence[Prediction], far: float | None = None) -> Scor
 
 def main(
     data: Annotated[Path, typer.Argument(help="The folder that holds workbench, tau2 and mr-gsm8k.")],
-    model: Annotated[Path | None, option("A language model trained by the `workbench` recipe.")] = None,
+    model: Annotated[Path | None, option("A language model trained by the `real` recipe.")] = None,
     split: Split = "test",
-    out: Annotated[Path, out_option("The folder for the figures and the model's risks.")] = Path("runs/real"),
+    out: Annotated[Path, out_option("The folder for the figures and the model's risks.")] = Path(
+        "runs/real-errors"
+    ),
     base_url: BaseUrl = None,
     served_name: ServedName = None,
     as_json: AsJson = False,

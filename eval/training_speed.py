@@ -21,8 +21,8 @@ from forewarn.cli.training import Config
 from forewarn.labelling.pairs import boundary_pairs
 from forewarn.labelling.splits import by_task
 from forewarn.training.bppo.train import build_trainer, stock_row
-from forewarn.training.bppo.trainer import TokenDPOTrainer
 from forewarn.training.fitting import trainer_arguments
+from forewarn.training.packed_trainer import TokenDPOTrainer
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import Recipe, load_recipe
 from forewarn.training.stage import prepare

@@ -2,7 +2,7 @@
 
 The model learns to say "continue" just before a run's decisive error, and to raise an alarm at it.
 
-    accelerate launch train/bppo.py --config workbench data.path=logs.jsonl
+    accelerate launch train/bppo.py --config real data.path=logs.jsonl
 
 It is the same as `forewarn train bppo`, and `--help` lists its options.
 Code: src/forewarn/training/bppo/train.py, and its loss in trainer.py

@@ -2,10 +2,10 @@
 
 The model is rewarded for naming the right step and agent, and a KL penalty keeps it near stage 1.
 
-    accelerate launch train/grpo.py --config workbench data.path=logs.jsonl
+    accelerate launch train/grpo.py --config real data.path=logs.jsonl
 
 It is the same as `forewarn train grpo`, and `--help` lists its options.
-Code: src/forewarn/training/grpo/train.py, and its rewards in rewards.py
+Code: src/forewarn/training/grpo/train.py, and its rewards in rewards.py and first_alarm.py
 Manual: docs/reference/training.md
 """
 

@@ -2,6 +2,7 @@
 name: small
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 format: stream
+precision: auto
 seed: 0
 far: 0.05
 limits: {context: 2048, task: 256, step: 256, answer: 32}

@@ -97,7 +97,7 @@ def test_a_wrong_type_is_named_and_free_options_keep_their_own():
 @pytest.mark.parametrize(
     ("recipe", "change", "unfit"),
     [
-        ("smoke", ["format=think", "grpo.answers=verdict"], "grpo.answers"),
+        ("smoke", ["format=think", "grpo.answers=first_alarm"], "grpo.answers"),
         ("small", ["format=think"], "bppo.text_weight"),
         ("small", ["bppo.samples=2"], "bppo.samples"),
     ],

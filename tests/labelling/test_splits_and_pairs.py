@@ -30,6 +30,9 @@ def test_a_task_in_two_splits_is_refused():
 )
 def test_pairs_straddle_the_decisive_step(prompt_format, fault, expected):
     pairs = boundary_pairs(make_run(fault=fault), prompt_format)
+    if prompt_format == "stream":
+        # It never scores the bare task.
+        expected = [row for row in expected if row[0]]
     assert [(pair.step_count, pair.chosen.step, pair.rejected.step) for pair in pairs] == expected
     assert all(len(pair.run.steps) == fault + 1 for pair in pairs)
 

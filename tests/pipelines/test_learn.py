@@ -274,7 +274,7 @@ def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path):
 def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, tmp_path):
     write_runs(tmp_path / "data/tau2/runs.jsonl", RUNS)
     printed = cli("eval/real_errors.py", "data").out
-    row = json.loads((tmp_path / "runs/real/real-test.json").read_text())["rows"]["tau2"]
+    row = json.loads((tmp_path / "runs/real-errors/real-test.json").read_text())["rows"]["tau2"]
     assert row["counts"]["runs"] == 48 and row["by_fault"]["omission"]["counts"]["failed"] == 12
     assert row["on_time_f1"] > row["rivals"]["any_write"]["on_time_f1"]
     assert "Any write" in printed and "MR-GSM8K is left out" in printed
@@ -286,7 +286,7 @@ def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, 
 def test_the_benchmark_adds_a_model_on_tasks_that_it_never_saw(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr("real_errors.ROWS", (Row("WorkBench", "workbench", far=0.2),))
     write_runs(tmp_path / "workbench/runs.jsonl", RUNS)
-    splits = split_runs(RUNS, load_recipe("workbench").data.shares.model_dump())
+    splits = split_runs(RUNS, load_recipe("real").data.shares.model_dump())
 
     def model(trained):
         return Auditor(ScriptedModel(tokenizer), Settings(training_tasks=[run.task_hash for run in trained]))

@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 from helpers import ScriptedModel
-from library import SYSTEM, TOOLS, call, library_run, library_runs, result
+from library import SYSTEM, TOOLS, call, library_run, library_runs, result, says
 
 from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, read_settings
-from forewarn.scorers.language.noting import noted_run
+from forewarn.scorers.language.noting import Sign, noted_run
 from forewarn.scorers.language.prompts import Limits
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo.train import train_grpo
@@ -115,7 +115,7 @@ def test_both_stages_train_on_outcomes_alone(recipe, tmp_path):
     )
     assert len(read_runs(first / "model-labelled.jsonl")) == 18
     stored = read_settings(str(second))
-    assert (stored.evidence, stored.prompt_version, stored.stages) == (True, 2, ["bppo", "grpo"])
+    assert (stored.evidence, stored.prompt_version, stored.stages) == (True, 3, ["bppo", "grpo"])
     assert INVENTED in [
         item.text for item in Auditor.load(second).judge("Hi", library_run(7, "invents").steps[:3]).evidence
     ]
@@ -134,3 +134,64 @@ def test_a_run_that_a_release_began_resumes_with_its_own_prompt(recipe, tmp_path
     begun = folder / "checkpoint-1/forewarn.json"
     begun.write_text(json.dumps(json.loads(begun.read_text()) | {"prompt_version": 1}))
     assert read_settings(str(train_bppo(settings, folder, resume=True))).prompt_version == 1
+
+
+@pytest.mark.parametrize("limit", [24, 64])
+def test_a_faulty_call_survives_cutting(tokenizer, limit):
+    step = call("renewLoan", loan_id="L700000", until="2031-04-01").model_copy(
+        update={"thought": "Let me see. " * 90}
+    )
+    run, limits = Run(id="r", task="Renew it.", steps=[step]), Limits(step=limit)
+    assert shown(tokenizer, run, limits=limits).endswith(f" {step.tool_calls[0].as_text()}\n")
+    assert step.tool_calls[0].as_text() not in shown(tokenizer, run, limits=limits, prompt_version=2)
+    assert Auditor(ScriptedModel(tokenizer), Settings(limits=limits)).audit(run).left_out
+
+
+def test_a_huge_call_keeps_its_names_and_its_short_values(tokenizer):
+    run = Run(
+        id="r", task="Write.", steps=[call("sendNotice", body="word " * 9000, to="L1", copy=[1] * 9000)]
+    )
+    line = shown(tokenizer, run, limits=Limits(step=64)).splitlines()[-1]
+    assert all(part in line for part in ("sendNotice(body=", 'to="L1"', "copy=")) and len(line) < 600
+
+
+def test_a_table_with_little_room_keeps_its_count_and_the_record_that_matters(tokenizer):
+    columns = {f"a_long_column_name_{number}": "x" for number in range(9)}
+    rows = [
+        {"id": f"L{number}", "title": "Solaris" if number == 7 else "Emma"} | columns for number in range(20)
+    ]
+    run = Run(id="r", task="Renew Solaris.", steps=[call("listLoans"), result("listLoans", rows)])
+    line = shown(tokenizer, run, limits=Limits(step=80)).splitlines()[-1]
+    assert "20 records" in line and "L7, Solaris" in line
+
+
+def test_only_an_agents_step_is_scored(tokenizer):
+    run = Run(
+        id="r",
+        task="t",
+        steps=[call("listLoans"), result("listLoans", "BAD"), says("BAD", "user"), says("BAD")],
+    )
+    model = ScriptedModel(tokenizer)
+    auditor = Auditor(model, Settings())
+    assert auditor.judge("t", run.steps[:2]).risk == 0 and model.passes == 0
+    assert [risk > 0.5 for risk in auditor.audit(run).risks] == [False, False, False, True]
+    assert Auditor(model, Settings(prompt_version=2)).audit(run).alarm.judged_step == 1
+
+
+def test_signs_are_shown_alike_everywhere_and_a_model_with_no_text_gives_the_checks_reason(tokenizer):
+    run, model = library_run(7, "invents"), Recorded(tokenizer)
+    run.steps[0] = run.steps[0].model_copy(update={"signs": ["forged"]})
+    signs = [Sign(word="ab", measure="kinds of evidence", limit=0, above=True)]
+    auditor = Auditor(model, Settings(signs=signs, explains=False, threshold=0))
+    trained = auditor.format.prompt_ids(auditor.format.prompt_for(noted_run(run, signs), 3))
+    assert tokenizer.decode(trained).endswith("\nSigns: ab\n") and "forged" not in tokenizer.decode(trained)
+    assert auditor.judge(run.task, run.steps[:3], system=SYSTEM, tools=TOOLS).reason.startswith(INVENTED)
+    assert model.last == trained
+    watch = auditor.watch(run.task, system=SYSTEM, tools=TOOLS)
+    assert [watch.add(step).status for step in run.steps[:3]] == ["alarm", "continue", "alarm"]
+    assert model.last == trained
+
+
+def test_a_long_call_that_is_shown_whole_is_not_said_to_be_cut(tokenizer):
+    run = Run(id="r", task="t", steps=[call("renewLoan", loan_id="L700000", until="2031-04-01")])
+    assert not Auditor(ScriptedModel(tokenizer), Settings(limits=Limits(step=24))).audit(run).left_out

@@ -72,7 +72,7 @@ def test_the_pair_loss_and_its_gradients_equal_stock_trl(tiny_model, stream, tmp
 
 
 @pytest.mark.parametrize("context", [2048, 220])
-def test_every_step_up_to_the_fault_is_taught_on_the_tokens_that_inference_reads(tokenizer, context):
+def test_every_agents_step_up_to_the_fault_is_taught_on_the_tokens_that_inference_reads(tokenizer, context):
     form = StreamFormat(tokenizer, Limits(context=context, answer=24))
     runs = simulate(practice_tasks(0), 8, faults=4)
     pairs = [pair for run in runs for pair in boundary_pairs(run, "stream")]
@@ -86,6 +86,7 @@ def test_every_step_up_to_the_fault_is_taught_on_the_tokens_that_inference_reads
         )
         for run in runs
         for step in range(len(run.steps) if run.succeeded else run.fault_step + 1)
+        if not run.input_steps()[step]
     }
     assert taught == expected
     assert sum(len(row["pairs"]) for row in rows) == len(pairs)

@@ -7,15 +7,12 @@ import torch
 from helpers import largest_difference, make_run, weights
 from trl import GRPOConfig
 
-from forewarn import Auditor
-from forewarn.base.files.storage import read_models, write_models
 from forewarn.models.loading import load_model
 from forewarn.scorers.language.answers import CONTINUE, Answer
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo import train as grpo
-from forewarn.training.grpo.doubts import SURVEY_FILE, Surveyed, doubtful_cuts
 from forewarn.training.grpo.rewards import grpo_rows, reward, steps_shown
-from forewarn.training.grpo.trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
+from forewarn.training.grpo.trainer import AuditorGRPOTrainer
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
 
@@ -151,41 +148,3 @@ def test_vllm_rollouts_are_a_switch_that_sends_token_ids(recipe, talking_model, 
     grpo.build_trainer(job, rows).train()
     assert received[0] == "colocate" and len(received) == 3
     assert all(prompt in [row["ids"] for row in rows] for prompt in received[1])
-
-
-def test_doubtful_prompts_are_a_risky_sound_step_and_an_error_as_risky(recipe, talking_model, tmp_path):
-    settings = recipe("grpo.prompts=doubtful", "grpo.max_steps=1", "grpo.batch_size=2")
-    job = prepare(settings, "grpo", str(talking_model), tmp_path)
-    safe, failed = (next(run for run in job.runs if run.succeeded == wanted) for wanted in (True, False))
-    assert len(doubtful_cuts(job)) == 2
-    surveyed = {row.id: row.risks for row in read_models(tmp_path / SURVEY_FILE, Surveyed)}
-    audited = Auditor.load(talking_model).audit(failed).risks
-    assert surveyed[failed.id] == pytest.approx(audited[: failed.fault_step + 1], abs=1e-4)
-
-    risks = {
-        run.id: [0.0] * len(run.steps) if run.succeeded else [0.0] * run.fault_step + [0.01]
-        for run in job.runs
-    }
-    risks[safe.id][1], risks[failed.id][-1] = 0.9, 0.8
-    write_models(tmp_path / SURVEY_FILE, [Surveyed(id=name, risks=own) for name, own in risks.items()])
-    cuts = {(run.id, shown) for run, shown in doubtful_cuts(job)}
-    assert cuts == {(safe.id, 2), (failed.id, failed.fault_step + 1)}
-
-
-@pytest.mark.parametrize("wanted", [True, False])
-def test_rewarding_verdicts_alone_moves_the_risk_towards_the_right_one(
-    recipe, talking_model, tmp_path, wanted
-):
-    design = ("grpo.answers=verdict", "grpo.samples=16", "grpo.temperature=3", "grpo.learning_rate=3e-4")
-    job = prepare(recipe("lora=null", *design), "grpo", str(talking_model), tmp_path)
-    row = grpo.prompt_rows(job)[0] | {"true_step": 0 if wanted else -1}
-    trainer = grpo.build_trainer(job, [row] * 4, VerdictGRPOTrainer)
-
-    def margin():
-        logits = trainer.model(torch.tensor([row["ids"]])).logits[0, -1]
-        return (logits[job.form.alarm_token] - logits[job.form.continue_token]).item()
-
-    before = margin()
-    trainer.train()
-    assert margin() > before if wanted else margin() < before
-    assert trainer.state.log_history[0]["completions/max_length"] == 1

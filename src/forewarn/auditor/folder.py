@@ -19,6 +19,7 @@ from forewarn.runs.schema import Record, Versioned
 from forewarn.scorers import Scorer
 from forewarn.scorers.cascade import CASCADE
 from forewarn.scorers.language.hosted import HOSTED, HOSTED_FILE, HostedScorer, TextFormat
+from forewarn.scorers.language.noting import Sign
 from forewarn.scorers.language.prompted import PromptedFormat
 from forewarn.scorers.language.prompts import FormatName, Limits, LineFormat, PromptFormat
 from forewarn.scorers.language.scorer import LANGUAGE_MODEL
@@ -31,7 +32,7 @@ TRAINING_FILE = "run.json"
 JUDGE_FORMAT = "judge"
 FORMATS: dict[str, type[PromptFormat]] = {"stream": StreamFormat, "think": ThinkFormat}
 DEFAULT_THRESHOLD = 0.5
-_MODEL_FIELDS = {"prompt_format", "prompt_version", "limits", "base_model", "evidence"}
+_MODEL_FIELDS = {"prompt_format", "prompt_version", "limits", "base_model", "evidence", "signs", "explains"}
 _MODEL_FILES = (
     "*.safetensors",
     "*.safetensors.index.json",
@@ -122,6 +123,9 @@ class Settings(ModelSettings):
     prompt_version: int = PromptFormat.version
     evidence: bool = False
     """Whether the prompt shows what the checks found."""
+    signs: list[Sign] = Field(default_factory=list, repr=False)
+    explains: bool = True
+    """Whether the model writes an alarm's step and reason. If not, the checks' findings are the reason."""
     checks: str | None = None
     """If the scorer reads the checks, their fingerprint when it was last trained or calibrated."""
     threshold: float = Field(DEFAULT_THRESHOLD, ge=0, le=1)
@@ -137,7 +141,9 @@ class Settings(ModelSettings):
     @property
     def current_checks(self) -> str | None:
         """What `checks` would be now."""
-        return checks_fingerprint() if self.evidence or self.scorer in (LEARNED, CASCADE) else None
+        return (
+            checks_fingerprint() if self.evidence or self.signs or self.scorer in (LEARNED, CASCADE) else None
+        )
 
     @property
     def answers_yes_or_no(self) -> bool:
@@ -160,7 +166,7 @@ class Settings(ModelSettings):
         if self.prompted:
             return PromptedFormat(tokenizer, self.limits, self.template)
         return FORMATS[self.prompt_format](tokenizer, self.limits).as_trained(
-            self.prompt_version, self.evidence
+            self.prompt_version, self.evidence, self.signs, self.explains
         )
 
     def build_scorer(self, model: Any, name: str) -> Scorer:

@@ -55,6 +55,14 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str | None = Non
     base, out = adapter_base(model), out.resolve()
     if adapter and base is None:
         raise InputError(f"{model} is a full fine-tune, so it has no adapter; leave out --adapter")
+    if (
+        adapter
+        and (config := find_file(model, ADAPTER_FILE))
+        and json.loads(config.read_bytes()).get("layer_replication")
+    ):
+        raise InputError(
+            f"{model} uses only some of its base's layers, which vLLM cannot do; leave out --adapter"
+        )
     command = ["vllm", "serve", str(out), "--served-model-name", name]
     if adapter:
         command = ["vllm", "serve", str(base), "--enable-lora", "--lora-modules", f"{name}={out}"]
@@ -74,6 +82,9 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str | None = Non
             # Merged in float32, so that the update is rounded once at most.
             loaded = load_model(model, torch.float32)
             loaded = (loaded.merge_and_unload() if base else loaded).to(getattr(torch, dtype))
+            if kinds := getattr(loaded.config, "layer_types", None):
+                # PEFT leaves this list whole when `lora.depth` drops layers.
+                loaded.config.layer_types = kinds[: loaded.config.num_hidden_layers]
             loaded.save_pretrained(draft)
         if loaded is not None:
             save_fingerprint(loaded, probe_prompts(settings, tokenizer), draft)

@@ -203,8 +203,10 @@ class Loop:
             )
         write_splits(data := self.out / "data" / folder.name, splits)
         recipe = self.recipe.model_copy(
-            update={"model": auditor.name, "data": Data(path=str(data.resolve()))}
+            update={"model": auditor.name, "data": Data(path=str(data.resolve()))}, deep=True
         )
+        # A round has no validation split.
+        recipe.bppo.keep_best = recipe.grpo.keep_best = False
         scores = quickstart(recipe, folder, resume=True)
         return Auditor.load((folder / "auditor").resolve()), scores
 

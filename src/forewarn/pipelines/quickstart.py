@@ -90,7 +90,12 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
             f"the {empty[0]} split is empty; give more data, or change data.tasks or data.shares"
         )
     check_grpo(
-        recipe, len(splits["train"] if recipe.data.learned_labels else trainable_runs(splits["train"]))
+        recipe,
+        len(
+            splits["train"]
+            if recipe.data.learned_labels
+            else trainable_runs(splits["train"], recipe.bppo.outcome_weight > 0)
+        ),
     )
     calibrates = recipe.format == "stream"
     if calibrates:

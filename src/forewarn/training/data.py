@@ -8,10 +8,12 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_models
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.simulate import Tasks, gsm8k_tasks, practice_tasks, simulate
-from forewarn.labelling.splits import Splits, check_disjoint, read_splits, split_runs
-from forewarn.runs import Run, read_runs
+from forewarn.labelling.splits import SPLITS, Splits, check_disjoint, read_splits, split_runs
+from forewarn.runs import SAFE, Run, read_runs
 from forewarn.scorers.language.prompts import FormatName
 from forewarn.training.recipe import Data
+
+_WEIGHT = "training_weight"
 
 
 def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
@@ -23,6 +25,14 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
         return _simulated(data, tasks, tasks, counts)
     if data.path is None:
         raise InputError(f"this recipe needs its data: add data.path=PATH (data.source is {source})")
+    if isinstance(data.path, dict):
+        if source != "runs" or not data.path:
+            raise InputError("several sources are for data.source=runs; write data.path={PATH: WEIGHT, ...}")
+        # Split together, since two sources may share a task.
+        runs = [_weighted(run, weight) for name, weight in data.path.items() for run in _all_runs(Path(name))]
+        if repeated := [name for name, count in Counter(run.id for run in runs).items() if count > 1]:
+            raise InputError(f"two sources of data.path have a run {repeated[0]!r}; give each its own id")
+        return split_runs(runs, data.shares.model_dump(), seed)
     path = Path(data.path)
     if source == "gsm8k":
         training, test = (gsm8k_tasks(path / f"{name}.jsonl", seed, counts) for name in ("train", "test"))
@@ -36,12 +46,36 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
     return splits
 
 
-def trainable_runs(runs: Sequence[Run]) -> list[Run]:
-    usable = [run for run in runs if run.true_step is not None and run.steps]
-    if all(run.fault_step is None for run in usable):
+def _all_runs(path: Path) -> list[Run]:
+    if not (path / "train.jsonl").is_file():
+        return read_runs(path)
+    splits = read_splits(path)
+    return [run.model_copy(update={"split": name}) for name in SPLITS for run in splits[name]]
+
+
+def _weighted(run: Run, weight: float) -> Run:
+    return run.model_copy(update={"meta": run.meta | {_WEIGHT: weight}})
+
+
+def weight_of(run: Run) -> float:
+    return run.meta.get(_WEIGHT, 1.0)
+
+
+def _has_unfit_label(run: Run) -> bool:
+    return run.true_step is None or (run.true_step == SAFE and run.outcome == "failure")
+
+
+def trainable_runs(runs: Sequence[Run], outcomes: bool = False) -> list[Run]:
+    """With `outcomes`, a run needs no label, and its outcome overrules one that cannot be right."""
+    if outcomes:
+        runs = [run.model_copy(update={"label": None}) if _has_unfit_label(run) else run for run in runs]
+    usable = [run for run in runs if run.steps and (run.true_step is not None or (outcomes and run.outcome))]
+    if outcomes and len({run.succeeded for run in usable}) < 2:
+        raise InputError("the training data needs both successful and failed runs; see `forewarn data check`")
+    if not outcomes and all(run.fault_step is None for run in usable):
         raise InputError(
             "the training data has no failed run with a step label; see `forewarn data check`, "
-            "or add data.learned_labels=true"
+            "use --config real, or add data.learned_labels=true"
         )
     return usable
 

@@ -14,7 +14,7 @@ from forewarn.models.loading import load_config
 from forewarn.models.local import SAMPLING_CACHE_TOKENS, samples_at_once
 from forewarn.training.policy import weight_type, with_lora
 from forewarn.training.recipe import Hardware
-from forewarn.training.stage import BaseJob, processes
+from forewarn.training.stage import BaseJob, precision, processes
 
 _GB = 1e9
 _SHARDED = ("weights", "reference", "gradients_and_optimiser")
@@ -36,7 +36,7 @@ def dry_run_report(
     sharded = (
         os.environ.get("ACCELERATE_USE_FSDP") == "true" if launched > 1 else gpus > 1 and not recipe.lora
     )
-    width = 2 if recipe.precision == "bfloat16" else 4
+    width = 2 if precision(recipe) == "bfloat16" else 4
     layers = min(
         config.num_hidden_layers, (recipe.lora and recipe.lora.top_layers) or config.num_hidden_layers
     )
@@ -51,7 +51,7 @@ def dry_run_report(
         "activations": largest_pass * (per_token + largest_pass) * width,
         "logits": scored_tokens * config.vocab_size * 12,
     }
-    if job.stage == "grpo":
+    if job.stage == "grpo" and recipe.grpo.answers == "whole":
         longest, samples = max(lengths) + recipe.limits.answer, stage.batch_size * recipe.grpo.samples // gpus
         cached = longest * min(samples, samples_at_once(recipe.limits.context))
         if recipe.grpo.share_prompt:

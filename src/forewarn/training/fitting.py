@@ -18,7 +18,9 @@ from forewarn.base.files.storage import write_json
 from forewarn.base.progress import Progress, log, log_counts
 from forewarn.training import run_folder
 from forewarn.training.recipe import BaseRecipe, StageName
-from forewarn.training.stage import BaseJob, claimed, processes
+from forewarn.training.stage import BaseJob, claimed, precision, processes
+
+_KEEPING_BEST = {"eval_strategy": "steps", "load_best_model_at_end": True, "metric_for_best_model": "caught"}
 
 
 def passes_per_update(recipe: BaseRecipe, stage: StageName) -> int:
@@ -38,7 +40,7 @@ def trainer_arguments(job: BaseJob) -> dict[str, Any]:
         "output_dir": str(job.folder),
         "seed": recipe.seed,
         "use_cpu": not torch.cuda.is_available(),
-        "bf16": recipe.precision == "bfloat16",
+        "bf16": precision(recipe) == "bfloat16",
         # Recent transformers renamed this, and `trl[vllm]` may install an earlier one.
         _checkpointing_argument(): recipe.gradient_checkpointing,
         "learning_rate": stage.learning_rate,
@@ -50,6 +52,7 @@ def trainer_arguments(job: BaseJob) -> dict[str, Any]:
         "save_steps": stage.save_every,
         # The trainer would delete the only other checkpoint before the new one is marked complete.
         "save_total_limit": 2 if recipe.keep_checkpoints else None,
+        **(_KEEPING_BEST | {"eval_steps": stage.save_every} if stage.keep_best else {}),
         "report_to": ["wandb"] if recipe.wandb_project else [],
         "disable_tqdm": True,
         "remove_unused_columns": False,
@@ -79,6 +82,8 @@ class _Recorder(TrainerCallback):
         if not math.isfinite(float(logs.get("grad_norm", 0))):
             stage = self._job.stage
             raise InputError(f"{stage} diverged by update {state.global_step}; lower {stage}.learning_rate")
+        if "eval_caught" in logs:
+            log.info(f"update {state.global_step}: {logs['eval_caught']:.1%} of validation failures caught")
         shown = [name for name in ("loss", "accuracy/verdicts", "reward") if name in logs]
         self._detail = "".join(f", {name} {float(logs[name]):.3f}" for name in shown)
         if state.is_world_process_zero:
@@ -89,11 +94,11 @@ class _Recorder(TrainerCallback):
         processes().wait_for_everyone()
         if state.is_world_process_zero:
             write_settings(newest := self._job.folder / f"checkpoint-{state.global_step}", self._job.settings)
-            _drop_checkpoints(self._job, but=newest)
+            _drop_checkpoints(self._job, newest, Path(state.best_model_checkpoint or newest))
 
 
-def _drop_checkpoints(job: BaseJob, but: Path | None = None) -> None:
-    for checkpoint in () if job.recipe.keep_checkpoints else {*job.folder.glob("checkpoint-*")} - {but}:
+def _drop_checkpoints(job: BaseJob, *kept: Path) -> None:
+    for checkpoint in () if job.recipe.keep_checkpoints else {*job.folder.glob("checkpoint-*")} - {*kept}:
         shutil.rmtree(str(checkpoint))
 
 

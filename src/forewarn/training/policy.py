@@ -8,24 +8,25 @@ from transformers import set_seed
 
 from forewarn.models.loading import adapter_base, load_model
 from forewarn.training.recipe import BaseRecipe, Lora
-from forewarn.training.stage import BaseJob, processes
+from forewarn.training.stage import BaseJob, precision, processes
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
 def weight_type(recipe: BaseRecipe) -> torch.dtype:
     """Weights that train stay in float32, because bfloat16 would round small updates away."""
-    return torch.bfloat16 if recipe.lora and recipe.precision == "bfloat16" else torch.float32
+    return torch.bfloat16 if recipe.lora and precision(recipe) == "bfloat16" else torch.float32
 
 
 def with_lora(model: Any, lora: Lora) -> Any:
-    depth = model.config.num_hidden_layers
+    depth = min(whole := model.config.num_hidden_layers, lora.depth or whole)
     layers = list(range(max(0, depth - (lora.top_layers or depth)), depth))
     config = LoraConfig(
         r=lora.rank,
         lora_alpha=lora.alpha,
         target_modules=_PROJECTIONS,
         layers_to_transform=layers,
+        layer_replication=[(0, depth)] if depth < whole else None,
         task_type="CAUSAL_LM",
     )
     return get_peft_model(model, config)

@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from forewarn.auditor.folder import Promise
 from forewarn.base.configs import Section, load_config_file
@@ -18,7 +18,7 @@ StageName = Literal["bppo", "grpo"]
 
 ONLY_FOR = {
     "stream": "bppo.text_weight bppo.verdict_weight bppo.divergence_weight bppo.trail bppo.late_share "
-    "grpo.prompts grpo.survey grpo.answers".split(),
+    "bppo.outcome_weight bppo.teacher_share bppo.keep_best grpo.keep_best grpo.answers".split(),
     "think": ["bppo.samples", "bppo.temperature", "bppo.top_p"],
 }
 
@@ -39,7 +39,8 @@ class Shares(Section):
 class Data(Section):
     source: Literal["practice", "gsm8k", "runs"] | None = None
     """Unset, it is `runs` if there is a path and `practice` if not."""
-    path: str | None = None
+    path: str | dict[str, PositiveFloat] | None = None
+    """Several sources each have a weight in the loss."""
     pairs: str | None = None
     learned_labels: bool = False
     """Have the learned scorer name the step of each failed run with no label, and write the reasons."""
@@ -53,6 +54,8 @@ class Lora(Section):
     rank: int = Field(16, gt=0)
     alpha: int = Field(32, gt=0)
     top_layers: int | None = Field(None, gt=0)
+    depth: int | None = Field(None, gt=0)
+    """Keep only so many of the model's layers."""
 
 
 class Stage(Section):
@@ -63,6 +66,8 @@ class Stage(Section):
     max_steps: int | None = Field(None, gt=0)
     batch_size: int = Field(gt=0)
     save_every: int = Field(50, gt=0)
+    keep_best: bool = False
+    """Validate each checkpoint, and end with the best."""
     log_every: int = Field(10, gt=0)
 
     def updates(self, examples: int) -> int:
@@ -81,6 +86,8 @@ class Bppo(Stage):
     text_weight: float = Field(0.5, ge=0)
     verdict_weight: float = Field(1.0, ge=0)
     divergence_weight: float = Field(1.0, ge=0)
+    outcome_weight: float = Field(0, ge=0)
+    teacher_share: float = Field(0, ge=0, le=1)
     trail: int = Field(0, ge=0)
     late_share: float = Field(0.25, ge=0, le=1)
     samples: int = Field(4, ge=0)
@@ -96,10 +103,7 @@ class Grpo(Stage):
     samples: int = Field(8, ge=2)
     samples_per_pass: int | None = Field(None, gt=0)
     temperature: float = Field(1.0, gt=0)
-    prompts: Literal["any", "doubtful"] = "any"
-    survey: int | None = Field(None, gt=0)
-    """How many training runs are searched for doubtful prompts. Unset, all are."""
-    answers: Literal["whole", "verdict"] = "whole"
+    answers: Literal["whole", "first_alarm"] = "whole"
     loss_over: Literal["answers", "tokens"] = "answers"
     length_penalty_from: int | None = Field(None, gt=0)
     share_prompt: bool = True
@@ -112,13 +116,13 @@ class Grpo(Stage):
     def _whole_groups(self) -> Self:
         if self.samples % (self.samples_per_pass or self.samples):
             raise ValueError("samples_per_pass must divide samples")
-        if self.answers == "verdict" and (self.vllm or not self.share_prompt):
-            raise ValueError("answers=verdict needs share_prompt and no vllm")
+        if self.answers == "first_alarm" and self.vllm:
+            raise ValueError("answers=first_alarm generates no text, so leave out vllm")
         return self
 
     def updates(self, examples: int) -> int:
-        """TRL leaves out each epoch's last partial batch."""
-        return super().updates(examples - examples % self.batch_size)
+        """TRL's GRPOTrainer leaves out each epoch's last partial batch."""
+        return super().updates(examples - (examples % self.batch_size if self.answers == "whole" else 0))
 
 
 class Hardware(Section):
@@ -135,7 +139,7 @@ class BaseRecipe(Section):
     name: str = Field("custom", pattern=r"^\w[\w.-]*$")
     model: str = Field(min_length=1)
     seed: int = Field(0, ge=0, lt=2**31)
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["auto", "float32", "bfloat16"] = "float32"
     gradient_checkpointing: bool = False
     wandb_project: str | None = None
     keep_checkpoints: bool = True
@@ -155,6 +159,7 @@ class BaseRecipe(Section):
 class Recipe(BaseRecipe):
     format: FormatName = "stream"
     evidence: bool = False
+    signs: int = Field(0, ge=0, le=256)
     far: float = Field(0.05, gt=0, lt=1)
     promise: Promise = "bound"
     data: Data = Data()
@@ -164,10 +169,12 @@ class Recipe(BaseRecipe):
         other, usual = "think" if self.format == "stream" else "stream", BaseRecipe(model=self.model)
         defaults = {key: attrgetter(key)(usual) for key in ONLY_FOR[other]}
         if unfit := [key for key, value in defaults.items() if attrgetter(key)(self) != value]:
-            undone = " ".join(f"{key}={'null' if defaults[key] is None else defaults[key]}" for key in unfit)
+            undone = " ".join(f"{key}={str(defaults[key]).lower()}" for key in unfit)
             raise ValueError(
                 f"only the `{other}` format uses {', '.join(unfit)}; leave that out, or add {undone}"
             )
+        if self.grpo.answers == "whole" and self.grpo.keep_best:
+            raise ValueError("grpo.keep_best needs grpo.answers=first_alarm")
         return self
 
 

@@ -26,13 +26,19 @@ _LATER_SETTINGS = {
     "data.doubtful": 0,
     "bppo.wrong_step_pairs": True,
     "grpo.loss_over": "answers",
-    "grpo.prompts": "any",
+    "signs": 0,
+    "bppo.outcome_weight": 0,
+    "bppo.teacher_share": 0,
+    "bppo.keep_best": False,
+    "grpo.keep_best": False,
     "grpo.answers": "whole",
 }
 # A run that was begun before this was recorded has nothing to compare.
 _ALL_WEIGHTS = "starting model or its base"
 # These change no weight, so a resumed run may have others.
 _FREE_SETTINGS = ("hardware.", "keep_checkpoints", "grpo.vllm_seconds")
+# A setting that is gone, with the value that still describes how a run trains.
+_FORMER_SETTINGS = {"grpo.prompts": "any"}
 
 
 class Manifest(Versioned):
@@ -82,7 +88,9 @@ def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: b
             write_json(path, Manifest(config=config, hashes=hashes, versions=versions).model_dump())
         return
     stored = read_model(path, Manifest)
-    now = _flat(config)
+    now = {key: value for key, value in _FORMER_SETTINGS.items() if key in _flat(stored.config)} | _flat(
+        config
+    )
     before = {key: value for key, value in _LATER_SETTINGS.items() if key in now} | _flat(stored.config)
     # A run may have been begun with a setting that its format never used, and that is refused now.
     unused = [key for name, keys in ONLY_FOR.items() if name != now.get("format", name) for key in keys]

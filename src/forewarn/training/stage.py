@@ -1,10 +1,12 @@
 """What both stages do before their trainer: check the inputs and claim the folder."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from forewarn.training import run_folder
 from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.natural import MODEL_LABELLED, with_learned_labels
 from forewarn.training.recipe import BaseRecipe, Recipe, StageName
+from forewarn.training.trees.teaching import Teacher
 
 # Processes that sample `think` pairs can finish far apart.
 _LONGEST_WAIT = timedelta(hours=3)
@@ -59,6 +62,11 @@ class Job(BaseJob):
     form: PromptFormat
     splits: Splits
     runs: list[Run]
+    teacher: Teacher
+
+    def shown(self, run: Run) -> Run:
+        """With what the checks find in it, if the prompt has that."""
+        return noted_run(run, self.form.signs) if self.form.reads_checks else run
 
     def save_data(self) -> None:
         if not self.recipe.data.path:
@@ -83,17 +91,29 @@ def stage_format(recipe: Recipe, start: str) -> PromptFormat:
     return FORMATS[recipe.format](load_tokenizer(start), recipe.limits)
 
 
-def _prompt_of(recipe: Recipe, stage: StageName, earlier: Settings, folder: Path) -> tuple[int, bool]:
-    """Its version, and if it shows evidence. A resumed run keeps its own, and stage 2 keeps stage 1's."""
+def _prompt_settings(
+    recipe: Recipe, stage: StageName, earlier: Settings, folder: Path, form: PromptFormat, teacher: Teacher
+) -> dict[str, Any]:
+    """A resumed run keeps its own, and stage 2 keeps stage 1's."""
     checkpoint = folder if (folder / SETTINGS_FILE).is_file() else run_folder.last_checkpoint(folder)
     begun = read_settings(str(checkpoint)) if checkpoint else None
     if not (kept := begun or (earlier if stage == "grpo" and earlier.stages else None)):
-        return PromptFormat.version, recipe.evidence
+        # A model that is trained further has learned what its own signs mean, and may be unable to write.
+        signs = earlier.signs or (teacher.signs(_sign_words(form, recipe.signs)) if recipe.signs else [])
+        explains = earlier.explains and recipe.bppo.text_weight > 0
+        return {"evidence": recipe.evidence, "signs": signs, "explains": explains}
     if kept.evidence != recipe.evidence:
         log.warning(
             f"warning: evidence stays {str(kept.evidence).lower()}, as the model has been trained so far"
         )
-    return kept.prompt_version, kept.evidence
+    return {key: getattr(kept, key) for key in ("prompt_version", "evidence", "signs", "explains")}
+
+
+def _sign_words(form: PromptFormat, count: int) -> list[str]:
+    """Short codes of one token each, from the rare end of the vocabulary, where they mean little."""
+    spelt = (form.decode([token]) for token in reversed(range(form.tokenizer.vocab_size)))
+    words = (word for word in spelt if re.fullmatch(" [A-Za-z]{2,3}", word) and len(form.encode(word)) == 1)
+    return [word.strip() for word in islice(words, count)]
 
 
 def lineage(
@@ -112,31 +132,45 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     earlier = read_settings(start, recipe.format) or Settings(base_model=start)
     form, counts = stage_format(recipe, start), Counter[str]()
     splits = load_splits(recipe.data, recipe.seed, counts)
-    form.as_trained(*_prompt_of(recipe, stage, earlier, folder))
-    given = splits["train"]
-    runs = trainable_runs(with_learned_labels(given, counts) if recipe.data.learned_labels else given)
-    data = data_hash(given if recipe.data.learned_labels else runs)
-    runs = list(map(noted_run, runs)) if form.evidence else runs
+    given = with_learned_labels(splits["train"], counts) if recipe.data.learned_labels else splits["train"]
+    has_use_for_outcomes = (
+        recipe.bppo.outcome_weight > 0 if stage == "bppo" else recipe.grpo.answers != "whole"
+    )
+    teacher = Teacher(runs := trainable_runs(given, has_use_for_outcomes))
     counts["training runs"] = len(runs)
-    counts["training runs skipped for having no usable label or no step"] = len(splits["train"]) - len(runs)
+    counts["training runs skipped for having no usable label or no step"] = len(given) - len(runs)
     settings = Settings(
         prompt_format=recipe.format,
-        prompt_version=form.version,
-        evidence=form.evidence,
         limits=recipe.limits,
+        **_prompt_settings(recipe, stage, earlier, folder, form, teacher),
         **lineage(earlier, stage, [(run.source, run.task_hash) for run in runs]),
     )
     settings.checks = settings.current_checks
+    data = data_hash(splits["train"] if recipe.data.learned_labels else runs)
     hashes = {"training data": data} | run_folder.starting_hashes(start)
-    return Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs)
+    form = settings.build_format(form.tokenizer)
+    job = Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs, teacher)
+    job.runs = list(map(job.shown, runs))
+    return job
+
+
+def precision(recipe: BaseRecipe) -> str:
+    """`auto` is bfloat16 only where the hardware has it, since it is slower than float32 when emulated."""
+    if recipe.precision != "auto":
+        return recipe.precision
+    if torch.cuda.is_available():
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
 def processes() -> PartialState:
     return PartialState(cpu=not torch.cuda.is_available(), timeout=_LONGEST_WAIT)
 
 
-def _absolute(name: str | None) -> str | None:
+def _absolute(name: Any) -> Any:
     """So that evaluation finds it from any working folder. A hub name stays as it is."""
+    if isinstance(name, dict):
+        return {_absolute(source): weight for source, weight in name.items()}
     return str(Path(name).resolve()) if name and Path(name).exists() else name
 
 
@@ -149,6 +183,7 @@ def claimed(job: BaseJob, resume: bool) -> Iterator[None]:
     config = job.recipe.model_dump(exclude={other, "far", "promise", "wandb_project", "name"})
     config["data"] |= {key: _absolute(config["data"][key]) for key in {"path", "pairs"} & set(config["data"])}
     config |= {"stage": job.stage, "start": _absolute(job.start), "processes": state.num_processes}
+    config["precision"] = precision(job.recipe)
     with ExitStack() as stack:
         if state.is_main_process:
             stack.enter_context(exclusive_folder(job.folder))

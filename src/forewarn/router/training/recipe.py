@@ -45,8 +45,11 @@ class JudgeRecipe(BaseRecipe):
 
     @model_validator(mode="after")
     def _is_for_a_judge(self) -> Self:
-        if (self.grpo.prompts, self.grpo.survey, self.grpo.answers) != ("any", None, "whole"):
-            raise ValueError("grpo.prompts, grpo.survey and grpo.answers are for an auditor; leave them out")
+        for key in ("outcome_weight", "teacher_share", "keep_best"):
+            if getattr(self.bppo, key):
+                raise ValueError(f"bppo.{key} is for an auditor; leave it out")
+        if self.grpo.answers != "whole" or self.grpo.keep_best:
+            raise ValueError("grpo.answers and grpo.keep_best are for an auditor; leave them out")
         return self
 
 

@@ -4,16 +4,19 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from forewarn.base.files.plain import json_of
 from forewarn.base.files.records import unpacked
 from forewarn.checks.text import FILLERS, words_of
+from forewarn.runs import ToolCall
 from forewarn.runs.briefing import Tool
 from forewarn.runs.effects import Writes
 
 GAP = " [...] "
 _FIELD_CHARACTERS = (200, 80, 40)
+_ARGUMENT_CHARACTERS = (6400, 1600, 400, 200, 100, 40)
 _PIECE_END = re.compile(r"(?<=\n)|(?<=[.!?] )")
 _PIECE_CHARACTERS, _MOST_CUES = 400, 300
 
@@ -65,6 +68,41 @@ def excerpt(text: str, cues: Collection[str], size: int) -> str:
         if sum(len(piece) + 2 for piece in pieces) <= size:
             break
     return _best(pieces, cues, size, "; ")
+
+
+def table_excerpt(text: str, cues: Collection[str], size: int) -> str:
+    """Like `excerpt`, but a list of records keeps its count and a record however little room there is."""
+    rows = unpacked(text)
+    if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
+        return excerpt(text, cues, size)
+    names = f" ({', '.join(rows[0])})"
+    is_named = len(names) <= size // 4 and all(row.keys() == rows[0].keys() for row in rows)
+    if is_named and max(len(_plain(row, _FIELD_CHARACTERS[-1])) for row in rows) <= size // 2:
+        return excerpt(text, cues, size)
+    count = f"{len(rows)} record{'s' * (len(rows) > 1)}{names * is_named}"
+    for longest in _FIELD_CHARACTERS:
+        pieces = [", ".join(_plain(cell, longest) for cell in row.values()) for row in rows]
+        if sum(len(piece) + 2 for piece in pieces) <= size:
+            break
+    room = max(1, size - len(count) - 2 * len(GAP) - 1)
+    return _best([count, *(_plain(piece, room) for piece in pieces)], cues, size, "; ")
+
+
+def call_texts(calls: Sequence[ToolCall]) -> Iterator[str]:
+    """Whole, and then with ever shorter values. Each keeps the tools' and the arguments' names."""
+    yield " ".join(call.as_text() for call in calls)
+    for longest in _ARGUMENT_CHARACTERS:
+        yield " ".join(_shortened(call, longest).as_text() for call in calls)
+
+
+def _shortened(call: ToolCall, longest: int) -> ToolCall:
+    def ends(value: Any) -> Any:
+        text = value if isinstance(value, str) else json_of(value)
+        return value if len(text) <= longest else text[: longest // 2] + GAP + text[-longest // 2 :]
+
+    given = call.arguments
+    arguments = ends(given) if isinstance(given, str) else {key: ends(value) for key, value in given.items()}
+    return ToolCall(name=call.name, arguments=arguments)
 
 
 def _pieces(value: Any, longest: int, size: int) -> list[str]:

@@ -1,7 +1,9 @@
-"""The checks' evidence, attached to steps for a prompt to show."""
+"""The checks' evidence and measures, attached to steps for a prompt to show."""
 
 import re
 from collections.abc import Sequence
+
+from pydantic import BaseModel
 
 from forewarn.checks import Evidence
 from forewarn.checks.evidence import Findings
@@ -9,20 +11,42 @@ from forewarn.checks.runner import check_run
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import as_read
 
-_FIELD = "checked"
+_FIELD, _SIGNS_FIELD = "checked", "signs"
 _QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|`([^`]+)`|(?<!\w)\'([^\']+)\'(?!\w)')
 
 
-def noted(step: Step, found: Findings | None) -> Step:
-    step = as_read(step)
-    if not (found and found.evidence):
-        return step
-    return step.model_copy(update={_FIELD: [[item.kind, item.text] for item in found.evidence]})
+class Sign(BaseModel):
+    """One token that the prompt shows when one of the checks' measures lies on one side of a limit."""
+
+    word: str
+    measure: str
+    limit: float
+    above: bool
+
+    def holds(self, found: Findings) -> bool:
+        return (found.measures.get(self.measure, 0) > self.limit) == self.above
+
+    def __str__(self) -> str:
+        return f"{self.word}: {self.measure} is {'over' if self.above else 'at most'} {self.limit:.3g}"
 
 
-def noted_run(run: Run) -> Run:
-    steps = [noted(step, found) for step, found in zip(run.steps, check_run(run), strict=True)]
+def noted(step: Step, found: Findings | None, signs: Sequence[Sign] = ()) -> Step:
+    if found is None:
+        return as_read(step)
+    notes = {
+        _FIELD: [[item.kind, item.text] for item in found.evidence],
+        _SIGNS_FIELD: [sign.word for sign in signs if sign.holds(found)],
+    }
+    return as_read(step).model_copy(update={field: items for field, items in notes.items() if items})
+
+
+def noted_run(run: Run, signs: Sequence[Sign] = ()) -> Run:
+    steps = [noted(step, found, signs) for step, found in zip(run.steps, check_run(run), strict=True)]
     return run.model_copy(update={"steps": steps})
+
+
+def signs_of(step: Step) -> list[str]:
+    return (step.model_extra or {}).get(_SIGNS_FIELD, [])
 
 
 def notes_of(step: Step) -> tuple[Evidence, ...]:

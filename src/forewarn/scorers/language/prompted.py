@@ -18,6 +18,9 @@ _FENCE = re.compile(r"\A\s*```(?:json)?|```\s*\Z")
 
 
 class PromptedFormat(ThinkFormat):
+    # A hosted model's calibration records no version of the prompt, so this one stays as it is.
+    version = 2
+
     def __init__(self, tokenizer: Any, limits: Limits, template: str | None = None) -> None:
         if template is not None:
             slots = _SLOT.findall(template)

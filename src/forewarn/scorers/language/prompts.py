@@ -21,8 +21,8 @@ from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.schema import OUTSIDERS
 from forewarn.scorers.language.answers import Answer
-from forewarn.scorers.language.excerpts import GAP, cues_of, excerpt, tool_lists
-from forewarn.scorers.language.noting import notes_of
+from forewarn.scorers.language.excerpts import GAP, call_texts, cues_of, excerpt, table_excerpt, tool_lists
+from forewarn.scorers.language.noting import Sign, notes_of, signs_of
 
 FormatName = Literal["stream", "think"]
 
@@ -32,6 +32,8 @@ _SMALLEST_LINE = 16
 _NOTE_TOKENS = 32
 _KEPT_LINES = 128
 _NOTES_SHOWN = 3
+# A step's calls may take this many times `limits.step`.
+_CALL_ROOM = 4
 _EXCERPT_TRIES = 4
 _END_CHARACTERS, _LONG_TOKEN = 25_000, 16
 _SEARCHED_CHARACTERS = 200_000
@@ -57,6 +59,7 @@ class Line:
     ids: tuple[int, ...]
     tokens_cut: int = 0
     evidence: tuple[Evidence, ...] = field(default=(), compare=False)
+    is_scored: bool = True
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,12 @@ class _Interests:
     def is_result(self, step: Step) -> bool:
         people = ("user", "human", "system")
         return bool(step.tool_call_id) or step.agent in (self.tools | OUTSIDERS).difference(people)
+
+    def is_input(self, step: Step) -> bool:
+        """As `Run.input_steps` has it."""
+        return bool(step.tool_call_id) or step.agent in (
+            OUTSIDERS if step.tool_calls else OUTSIDERS | self.tools
+        )
 
     def after(self, step: Step) -> "_Interests":
         if step.tool_calls:
@@ -96,6 +105,10 @@ class Prompt:
     @property
     def step_count(self) -> int:
         return self.first_step + len(self.lines)
+
+    @property
+    def is_scored(self) -> bool:
+        return not self.lines or self.lines[-1].is_scored
 
     @property
     def body(self) -> list[int]:
@@ -124,9 +137,15 @@ class LineFormat(ABC):
 
     name: ClassVar[str]
     version: int
-    """The class has the newest. Version 1 shows no system prompt or tools, and cuts a result's middle."""
+    """The class has the newest. Version 1 shows no system prompt or tools, and cuts a result's middle.
+
+    Version 2 cuts a long step's middle, calls and all, and scores users' and tools' steps too.
+    """
     evidence = False
     """Whether an agent's step is followed by what the checks found in it."""
+    signs: Sequence[Sign] = ()
+    explains = True
+    """False if the model was taught no text after its verdict. The checks then give its reasons."""
     tags: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, tokenizer: Any, limits: Limits) -> None:
@@ -178,6 +197,10 @@ class LineFormat(ABC):
         encodable = text.encode("utf-8", "replace").decode("utf-8")
         return self._reserved.sub(r"\1 ", _LINE_BREAK.sub(r"\\n", encodable.strip()))
 
+    @property
+    def reads_checks(self) -> bool:
+        return self.evidence or bool(self.signs) or not self.explains
+
     def start(self, task: str, system: str = "", tools: Sequence[Tool] = ()) -> Prompt:
         line = self._line("Task:", task, min(self.limits.task, self._room // 2))
         if self.version == 1:
@@ -207,7 +230,7 @@ class LineFormat(ABC):
         return replace(prompt, note=note, lines=lines[dropped:], first_step=first_step, interests=interests)
 
     def walk(self, run: Run, step_count: int | None = None) -> Iterator[Prompt]:
-        """The prompt with no step, then after each step. With `evidence`, give it a `noted_run`."""
+        """The prompt with no step, then after each step. If it `reads_checks`, give it a `noted_run`."""
         briefing = Briefing.of(run)
         prompt = self.start(briefing.task, briefing.system, briefing.tools)
         yield prompt
@@ -220,23 +243,46 @@ class LineFormat(ABC):
         return last
 
     def _step_line(self, prompt: Prompt, step: Step, most: int) -> Line:
-        opening, text = f"{prompt.step_count} {self.plain(speaker_tag(step.agent))}:", step.as_text()
-        limit, interests = min(self.limits.step, most), prompt.interests
-        if self.evidence and (evidence := notes_of(step)) and most >= 2 * _SMALLEST_LINE:
+        """With what the checks found, on lines of their own, which no step's text can start."""
+        evidence, notes = notes_of(step) if self.reads_checks else (), []
+        if self.evidence and evidence and most >= 2 * _SMALLEST_LINE:
             found = " ".join(f"{item.text}." for item in evidence[:_NOTES_SHOWN])
-            # On a line of their own, which no step's text can start.
-            notes = self._line("Checks:", found, min(limit, most // 2))
-            own = self._line(opening, text, min(limit, most - len(notes.ids)))
-            return Line(own.ids + notes.ids, own.tokens_cut, evidence)
-        line = self._line(opening, text, limit)
-        if self.version == 1 or not line.tokens_cut or not interests.is_result(step):
+            notes.append(self._line("Checks:", found, min(self.limits.step, most // 2)))
+        if self.signs and (words := signs_of(step)) and most >= 4 * _SMALLEST_LINE:
+            notes.append(self._line("Signs:", " ".join(words), most // 4))
+        noted = _joined(notes).ids
+        own = self._own_line(prompt, step, most - len(noted), bool(noted))
+        is_scored = self.version < 3 or not prompt.interests.is_input(step)
+        return Line(own.ids + noted, own.tokens_cut, evidence, is_scored)
+
+    def _own_line(self, prompt: Prompt, step: Step, most: int, has_notes: bool) -> Line:
+        opening, text = f"{prompt.step_count} {self.plain(speaker_tag(step.agent))}:", step.as_text()
+        line = self._line(opening, text, limit := min(self.limits.step, most))
+        if self.version >= 3 and line.tokens_cut and step.tool_calls:
+            kept = self._calls_line(opening, step, limit, min(_CALL_ROOM * limit, most))
+            return Line(kept.ids, max(0, limit + line.tokens_cut - len(self._gap) - len(kept.ids)))
+        if self.version > 1 and line.tokens_cut and not has_notes and prompt.interests.is_result(step):
+            return self._result_line(opening, text, line, prompt.interests, limit)
+        return line
+
+    def _calls_line(self, opening: str, step: Step, limit: int, most: int) -> Line:
+        """The calls are what goes wrong, so the words before them get only the room that is left."""
+        for calls in call_texts(step.tool_calls):
+            if not (line := self._line(opening, calls, most)).tokens_cut:
+                break
+        said = " ".join(filter(None, (step.thought, step.content)))
+        bare = self._line("", calls, most)
+        if not said or limit - len(bare.ids) < _SMALLEST_LINE:
             return line
+        return Line(self._line(opening, said, limit - len(bare.ids)).ids[: -len(self._line_end)] + bare.ids)
+
+    def _result_line(self, opening: str, text: str, line: Line, interests: _Interests, limit: int) -> Line:
         whole = limit + line.tokens_cut
         size, cues = 3 * len(text) * limit // (2 * whole), interests.task | interests.request | interests.call
         if len(text) > _SEARCHED_CHARACTERS:
             text = text[: _SEARCHED_CHARACTERS // 2] + GAP + text[-_SEARCHED_CHARACTERS // 2 :]
         for _ in range(_EXCERPT_TRIES):
-            part = excerpt(text, cues, size)
+            part = (table_excerpt if self.version >= 3 else excerpt)(text, cues, size)
             if not (line := self._line(opening, part, limit)).tokens_cut:
                 break
             size = min(size, len(part)) * (limit - 4) // (limit + line.tokens_cut)
@@ -266,10 +312,12 @@ class PromptFormat(LineFormat):
     """An auditor's format, which also builds answers and parses replies."""
 
     name: ClassVar[FormatName]
-    version = 2
+    version = 3
 
-    def as_trained(self, version: int, evidence: bool) -> Self:
-        self.version, self.evidence = version, evidence
+    def as_trained(
+        self, version: int, evidence: bool, signs: Sequence[Sign] = (), explains: bool = True
+    ) -> Self:
+        self.version, self.evidence, self.signs, self.explains = version, evidence, signs, explains
         return self
 
     @abstractmethod

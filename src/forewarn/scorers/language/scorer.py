@@ -52,8 +52,9 @@ class PromptCache:
             known = next((self._prompts[key] for key in reversed(keys) if key in self._prompts), None)
         prompt = known or opening_prompt(self._form, briefing)
         new = steps[prompt.step_count :]
-        if new and self._form.evidence:
-            new = list(map(noted, new, self._runners.findings(briefing, steps, prompt.step_count)))
+        if new and self._form.reads_checks:
+            findings = self._runners.findings(briefing, steps, prompt.step_count)
+            new = [noted(step, found, self._form.signs) for step, found in zip(new, findings, strict=True)]
         for step in new:
             prompt = self._form.extend(prompt, step)
         with self._lock:
@@ -139,13 +140,13 @@ class PromptReading:
     def __init__(self, scorer: LanguageModelScorer, briefing: Briefing) -> None:
         self.session = scorer.model.session()
         self._scorer, self._prompt = scorer, opening_prompt(scorer.format, briefing)
-        self._runner = CheckRunner(briefing) if scorer.format.evidence else None
+        self._runner = CheckRunner(briefing) if scorer.format.reads_checks else None
 
     def score(self, step: Step, keep: bool) -> Score:
         return self._scorer.score_prompt(self.session, self.read(step, keep))
 
     def read(self, step: Step, keep: bool) -> Prompt:
-        shown = noted(step, self._runner.check(step)) if self._runner else step
+        shown = noted(step, self._runner.check(step), self._scorer.format.signs) if self._runner else step
         prompt = self._scorer.format.extend(self._prompt, shown)
         if keep:
             self._prompt = prompt

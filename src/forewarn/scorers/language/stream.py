@@ -29,6 +29,7 @@ _PROBE = Run(
     steps=[Step(agent="a", content=text) for text in ("add(2, 3)", "5", "", "It is 5.\n")],
 )
 NO_SCORE = "the model gave no finite score"
+_NO_FINDING = "the checks found nothing, but runs that reach a step like this one often fail"
 _STEP_NUMBER_TOKENS = 8
 
 
@@ -52,7 +53,7 @@ class StreamFormat(PromptFormat):
         """The start of an answer: its verdict and, for an alarm on a step that exists, which one."""
         if not answer.alarm:
             return [self.continue_token]
-        if answer.step >= prompt.step_count:
+        if answer.step >= prompt.step_count or not self.explains:
             return [self.alarm_token]
         where = "here" if answer.step == prompt.step_count - 1 else answer.step
         return [self.alarm_token, *self.encode(f" {where}"), *self.encode(SEPARATOR)]
@@ -104,12 +105,17 @@ class StreamScorer(LanguageModelScorer[StreamFormat]):
                 yield self._scored(session, prompt, size, risk, failure)
 
     def _ask(self, session: Session, prompt: Prompt) -> Score:
-        (risk,) = stream_risks(session, self.format, [prompt])
+        (risk,) = stream_risks(session, self.format, [prompt]) if prompt.is_scored else [0.0]
         return self._scored(session, prompt, len(self.format.prompt_ids(prompt)), risk, NO_SCORE)
 
     def _scored(self, session: Session, prompt: Prompt, size: int, risk: float | None, failure: str) -> Score:
+        if not prompt.is_scored:
+            return prompt_score(prompt, 0, 0.0)
         if risk is None:
             return prompt_score(prompt, size, None, failure)
+        if not self.format.explains:
+            found = "; ".join(item.text for item in prompt.lines[-1].evidence[:2])
+            return replace(prompt_score(prompt, size, risk, found or _NO_FINDING), generated_tokens=1)
         explain = partial(explained, session, self.format, prompt, risk)
         return replace(prompt_score(prompt, size, risk), generated_tokens=1, explain=explain)
 

@@ -1,30 +1,28 @@
 """Stage 1: boundary-pair preference optimisation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from accelerate.utils import gather_object
 from datasets import Dataset
-from trl import DPOConfig
 
 from forewarn.base.files.storage import data_hash, read_models, write_models
-from forewarn.base.progress import tracked
+from forewarn.base.progress import log, tracked
 from forewarn.labelling.pairs import Pair, Sampler, boundary_pairs
 from forewarn.labelling.sampling import sampler_for
 from forewarn.labelling.splits import by_task
 from forewarn.runs import Run
 from forewarn.scorers.language.answers import REASON_LENGTHS
-from forewarn.scorers.language.noting import noted_run
 from forewarn.scorers.language.prompts import PromptFormat
 from forewarn.scorers.language.stream import StreamFormat
 from forewarn.training import run_folder
-from forewarn.training.bppo.packing import pack_tasks
-from forewarn.training.bppo.trainer import PackedDPOTrainer, TokenDPOTrainer
+from forewarn.training.bppo.packing import Lessons, pack_tasks
+from forewarn.training.bppo.trainer import PackedDPOTrainer
 from forewarn.training.data import load_pairs
 from forewarn.training.estimate import dry_run_report
-from forewarn.training.fitting import passes_per_update, train_stage, trainer_arguments
-from forewarn.training.policy import load_policy
+from forewarn.training.fitting import passes_per_update, train_stage
+from forewarn.training.packed_trainer import TokenDPOTrainer, trainer_options, validation_options
 from forewarn.training.recipe import Recipe
 from forewarn.training.stage import BaseJob, Job, prepare, processes
 
@@ -39,7 +37,7 @@ def train_bppo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
 
 def plan_bppo(recipe: Recipe) -> dict[str, Any]:
     job, given = _prepare(recipe, recipe.default_folder("bppo"))
-    pairs = given or [pair for run in _paired_runs(job) for pair in _pairs_of(run, recipe)]
+    pairs = given or _pairs_of(job, _paired_runs(job))
     rows = _rows(job, pairs)
     if recipe.format == "stream":
         return plan_packs(job, rows)
@@ -55,13 +53,14 @@ def plan_packs(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 def build_trainer(job: Job, pairs: list[Pair]) -> TokenDPOTrainer:
     form, rows = job.form, _rows(job, pairs)
+    _show_examples(job)
     if isinstance(form, StreamFormat):
-        return packed_trainer(job, rows, (form.continue_token, form.alarm_token))
-    return TokenDPOTrainer(train_dataset=Dataset.from_list(rows), **_trainer_options(job))
+        return packed_trainer(job, rows, (form.continue_token, form.alarm_token), **validation_options(job))
+    return TokenDPOTrainer(train_dataset=Dataset.from_list(rows), **trainer_options(job))
 
 
 def packed_trainer(
-    job: BaseJob, rows: list[dict[str, Any]], verdict_tokens: Sequence[int]
+    job: BaseJob, rows: list[dict[str, Any]], verdict_tokens: Sequence[int], **options: Any
 ) -> PackedDPOTrainer:
     bppo = job.recipe.bppo
     weights = {
@@ -70,19 +69,7 @@ def packed_trainer(
         "verdicts": bppo.verdict_weight,
         "divergences": bppo.divergence_weight,
     }
-    return PackedDPOTrainer(rows, weights, verdict_tokens, **_trainer_options(job))
-
-
-def _trainer_options(job: BaseJob) -> dict[str, Any]:
-    arguments = DPOConfig(
-        **trainer_arguments(job),
-        beta=job.recipe.bppo.beta,
-        # The format has already fitted each prompt, and counted what it cut.
-        max_length=None,
-        per_device_train_batch_size=1,
-        gradient_accumulation_steps=passes_per_update(job.recipe, "bppo"),
-    )
-    return {"model": load_policy(job), "args": arguments, "processing_class": job.form.tokenizer}
+    return PackedDPOTrainer(rows, weights, verdict_tokens, **options, **trainer_options(job))
 
 
 def stock_row(form: PromptFormat, pair: Pair) -> dict[str, list[int]]:
@@ -103,9 +90,7 @@ def _prepare(recipe: Recipe, folder: Path) -> tuple[Job, list[Pair]]:
         {*job.settings.training_tasks, *(pair.run.task_hash for pair in given)}
     )
     job.hashes["pairs file"] = data_hash(given)
-    if job.form.evidence:
-        given = [pair.model_copy(update={"run": noted_run(pair.run)}) for pair in given]
-    return job, given
+    return job, [pair.model_copy(update={"run": job.shown(pair.run)}) for pair in given]
 
 
 def _rows(job: Job, pairs: list[Pair]) -> list[dict[str, Any]]:
@@ -115,7 +100,11 @@ def _rows(job: Job, pairs: list[Pair]) -> list[dict[str, Any]]:
         {pair.run.id for pair in pairs if len(pair.chosen.reason) == REASON_LENGTHS[-1]}
     )
     if isinstance(form, StreamFormat):
-        rows = pack_tasks(form, job.runs, pairs, job.recipe.bppo.late_share, counts, job.recipe.bppo.trail)
+        bppo = job.recipe.bppo
+        lessons = Lessons(
+            bppo.outcome_weight, bppo.teacher_share, job.teacher.risks if bppo.teacher_share else {}
+        )
+        rows = pack_tasks(form, job.runs, pairs, bppo.late_share, counts, bppo.trail, lessons)
     else:
         prompts = (form.prompt_for(pair.run, pair.step_count) for pair in pairs)
         counts["pairs with text cut or steps left out"] = sum(prompt.left_out for prompt in prompts)
@@ -132,15 +121,33 @@ def _paired_runs(job: Job) -> list[Run]:
     return paired
 
 
-def _pairs_of(run: Run, recipe: Recipe, sampler: Sampler | None = None) -> list[Pair]:
-    """The first two are those on either side of the decisive step."""
-    return boundary_pairs(run, recipe.format, sampler)[: None if recipe.bppo.wrong_step_pairs else 2]
+def _pairs_of(job: Job, runs: Iterable[Run], sampler: Sampler | None = None) -> list[Pair]:
+    tasks, names_steps = by_task(job.runs), job.recipe.bppo.wrong_step_pairs and job.form.explains
+    return [
+        pair
+        for run in runs
+        for pair in boundary_pairs(run, job.recipe.format, sampler, tasks[run.task_key])
+        if names_steps or not (pair.chosen.alarm and pair.rejected.alarm)
+    ]
+
+
+def _show_examples(job: Job) -> None:
+    """A failed run and a successful one, as the model sees them."""
+    for wanted in (False, True):
+        if run := next((run for run in job.runs if run.succeeded == wanted), None):
+            prompt = job.form.prompt_for(
+                run, len(run.steps) if run.fault_step is None else run.fault_step + 1
+            )
+            lines = job.form.decode(job.form.prompt_ids(prompt)).splitlines()
+            meanings = [sign for sign in job.form.signs if sign.word in lines[-1].split()]
+            log.info(f"Run {run.id!a}, which {'succeeded' if wanted else 'failed'}, as the model sees it:")
+            log.info("\n".join(f"  {line!r}" for line in (*lines, *map(str, meanings))))
 
 
 def _own_pairs(job: Job) -> list[Pair]:
     recipe, runs, state = job.recipe, _paired_runs(job), processes()
     if recipe.format == "stream" or not recipe.bppo.samples:
-        return [pair for run in runs for pair in _pairs_of(run, recipe)]
+        return _pairs_of(job, runs)
     # Sampling is slow, so each process does its share and a resumed run reads the result.
     saved = job.folder / "pairs.jsonl"
     if not saved.is_file():
@@ -149,7 +156,7 @@ def _own_pairs(job: Job) -> list[Pair]:
             job.start, recipe.limits, bppo.samples, bppo.temperature, bppo.top_p, recipe.seed
         )
         with state.split_between_processes(runs) as share:
-            pairs = [pair for run in tracked(share, "sampling") for pair in _pairs_of(run, recipe, sampler)]
+            pairs = _pairs_of(job, tracked(share, "sampling"), sampler)
         pairs = gather_object(pairs)
         if state.is_main_process:
             write_models(saved, pairs)

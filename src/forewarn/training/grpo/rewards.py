@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from forewarn.labelling.pairs import due_step
 from forewarn.runs import SAFE, Run
+from forewarn.runs.summary import agents_steps
 from forewarn.scorers.language.answers import REASON_LENGTHS, Answer, names_step_or_agent
 from forewarn.scorers.language.prompts import PromptFormat, speaker_tag
 
@@ -29,6 +31,14 @@ def steps_shown(run: Run, format_name: str, fault_steps: Sequence[int], draw: ra
     return draw.choice([fault, fault + 1]) or 1
 
 
+def _at_an_agents_step(run: Run, shown: int) -> int:
+    """The nearest cut that `stream` scores, on the same side of the fault."""
+    due, ends = due_step(run), [step + 1 for step in agents_steps(run)]
+    if due is not None and (run.fault_step or 0) < shown <= due:
+        return due + 1
+    return max((end for end in ends if end <= shown), default=min(ends, default=shown))
+
+
 def grpo_rows(
     form: PromptFormat, runs: Sequence[Run], seed: int, counts: Counter[str]
 ) -> list[dict[str, Any]]:
@@ -37,6 +47,8 @@ def grpo_rows(
     cuts = (
         (run, steps_shown(run, form.name, fault_steps, random.Random(f"{seed}/{run.id}"))) for run in runs
     )
+    if form.name == "stream" and form.version >= 3:
+        cuts = ((run, _at_an_agents_step(run, shown)) for run, shown in cuts)
     return [prompt_row(form, run, shown, counts) for run, shown in cuts]
 
 

@@ -9,17 +9,20 @@ from trl.rewards import get_soft_overlong_punishment
 
 from forewarn.auditor.folder import read_settings
 from forewarn.base.errors import InputError
-from forewarn.runs import SAFE
+from forewarn.base.progress import log
+from forewarn.scorers.language.stream import StreamFormat
 from forewarn.training import run_folder
 from forewarn.training.estimate import dry_run_report
 from forewarn.training.fitting import passes_per_update, train_stage, trainer_arguments
-from forewarn.training.grpo.doubts import doubtful_cuts
-from forewarn.training.grpo.rewards import grpo_rows, prompt_row
+from forewarn.training.grpo.first_alarm import LATE_STEPS, FirstAlarmTrainer
+from forewarn.training.grpo.rewards import grpo_rows
 from forewarn.training.grpo.rollout_server import check_server, server_root
-from forewarn.training.grpo.trainer import AuditorGRPOTrainer, VerdictGRPOTrainer
+from forewarn.training.grpo.trainer import AuditorGRPOTrainer
+from forewarn.training.packed_trainer import trainer_options, validation_options
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import BaseRecipe, Recipe
 from forewarn.training.stage import BaseJob, Job, prepare
+from forewarn.training.whole_runs import run_rows
 
 
 def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) -> Path:
@@ -27,9 +30,11 @@ def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
     run_folder.refuse_if_used(folder, resume)
     job = prepare(recipe, "grpo", starting_model(recipe), folder)
     check_grpo(recipe, len(job.runs))
-    rows = _doubtful_rows if recipe.grpo.prompts == "doubtful" else prompt_rows
-    kind = VerdictGRPOTrainer if recipe.grpo.answers == "verdict" else AuditorGRPOTrainer
-    return train_stage(job, resume, lambda: build_trainer(job, rows(job), kind))
+    if recipe.grpo.answers == "whole" and not job.form.explains:
+        log.warning(f"warning: {job.start} writes no answers, so this stage rewards its first alarms")
+    if recipe.grpo.answers == "first_alarm" or not job.form.explains:
+        return train_stage(job, resume, lambda: first_alarm_trainer(job))
+    return train_stage(job, resume, lambda: build_trainer(job, prompt_rows(job)))
 
 
 def plan_grpo(recipe: Recipe) -> dict[str, Any]:
@@ -40,7 +45,13 @@ def plan_grpo(recipe: Recipe) -> dict[str, Any]:
         starting_model(recipe) if recipe.grpo.start else recipe.model,
         recipe.default_folder("grpo"),
     )
-    return plan_rows(job, prompt_rows(job))
+    if recipe.grpo.answers == "whole":
+        return plan_rows(job, prompt_rows(job))
+    rows = run_rows(job.form, job.runs, LATE_STEPS)
+    lengths = [len(row["tokens"]) for row in rows]
+    return dry_run_report(
+        job, lengths, max(lengths), max(sum(len(run["nodes"]) for run in row["runs"]) for row in rows)
+    )
 
 
 def plan_rows(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -70,7 +81,7 @@ def starting_model(recipe: Recipe) -> str:
 
 def check_grpo(recipe: BaseRecipe, run_count: int) -> None:
     passes_per_update(recipe, "grpo")
-    if run_count < (size := recipe.grpo.batch_size):
+    if recipe.grpo.answers == "whole" and run_count < (size := recipe.grpo.batch_size):
         raise InputError(f"grpo.batch_size is {size}, but there are {run_count} training runs; lower it")
     if recipe.grpo.vllm == "server":
         check_server(recipe.grpo)
@@ -85,11 +96,13 @@ def prompt_rows(job: Job) -> list[dict[str, Any]]:
     return rows
 
 
-def _doubtful_rows(job: Job) -> list[dict[str, Any]]:
-    rows = [prompt_row(job.form, run, shown, job.counts) for run, shown in doubtful_cuts(job)]
-    job.counts["doubtful prompts"] = len(rows)
-    job.counts["doubtful prompts that end at an error"] = sum(row["true_step"] != SAFE for row in rows)
-    return rows
+def first_alarm_trainer(job: Job) -> FirstAlarmTrainer:
+    form = job.form
+    assert isinstance(form, StreamFormat)
+    rows, options = run_rows(form, job.runs, LATE_STEPS), {"far": job.recipe.far} | validation_options(job)
+    job.counts["examples not reached before the last update"] = job.recipe.grpo.unreached(len(rows))
+    verdicts = (form.continue_token, form.alarm_token)
+    return FirstAlarmTrainer(rows, job.recipe.grpo, verdicts, **options, **trainer_options(job))
 
 
 def grpo_arguments(job: BaseJob) -> dict[str, Any]:
@@ -111,7 +124,7 @@ def grpo_arguments(job: BaseJob) -> dict[str, Any]:
             "loss_type": "grpo" if grpo.loss_over == "answers" else "dapo",
             "num_generations": grpo.samples,
             "temperature": grpo.temperature,
-            "max_completion_length": 1 if grpo.answers == "verdict" else job.recipe.limits.answer,
+            "max_completion_length": job.recipe.limits.answer,
             "per_device_train_batch_size": together,
             "gradient_accumulation_steps": passes_per_update(job.recipe, "grpo") * grpo.samples // together,
             "disable_dropout": True,

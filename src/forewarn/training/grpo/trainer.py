@@ -11,7 +11,6 @@ from trl.models import unwrap_model_for_generation
 from trl.trainer.utils import split_tensor_dict
 
 from forewarn.models.local import sample, samples_at_once
-from forewarn.runs import SAFE
 from forewarn.training.grpo.rewards import Reward, reward
 from forewarn.training.token_tree import TokenTree, tree_logits
 
@@ -156,31 +155,3 @@ class AuditorGRPOTrainer(TokenGRPOTrainer):
     def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> Reward:
         parsed = None if answer is None else self._form.parse(answer, len(row["agents"]))
         return reward(parsed, row["true_step"], row["agents"], needs_reasoning=self._form.name == "think")
-
-
-class VerdictGRPOTrainer(TokenGRPOTrainer):
-    """An answer is its first token, so a reason's words get no blame or credit for the verdict."""
-
-    axes = Reward._fields
-
-    def _log_probs(self, logits: torch.Tensor) -> torch.Tensor:
-        """Over the two verdicts alone, as a risk is. A high temperature then samples no other word."""
-        others = logits.new_full(logits.shape[-1:], -1e4)
-        others[[self._form.continue_token, self._form.alarm_token]] = 0
-        return super()._log_probs(logits + others * self.temperature)
-
-    @torch.no_grad()
-    def _generate_single_turn(self, prompt_ids: list[list[int]], *args: Any, **kwargs: Any) -> Any:
-        answers = []
-        for ids in prompt_ids[:: self.num_generations]:
-            with self.accelerator.autocast():
-                output = self.model(
-                    torch.tensor([ids], device=self.accelerator.device), logits_to_keep=1, use_cache=False
-                )
-            chances = self._log_probs(output.logits[0, -1].float()).exp()
-            answers += chances.multinomial(self.num_generations, replacement=True)[:, None].tolist()
-        return answers, None, None
-
-    def _reward(self, prompt: str, completion: list[int]) -> Reward:
-        is_due = self._rows[int(prompt)]["true_step"] != SAFE
-        return Reward(step=1.0 if (completion[0] == self._form.alarm_token) == is_due else -1.0)

@@ -12,14 +12,17 @@ from forewarn.training.trees.examples import Examples
 class Blame:
     """Each array has a value for each row of the examples. `rows` are those that train."""
 
-    def __init__(self, examples: Examples, rows: np.ndarray, use_labels: bool) -> None:
+    def __init__(
+        self, examples: Examples, rows: np.ndarray, use_labels: bool, every_step: bool = False
+    ) -> None:
+        """With `every_step`, a failed run with no label blames all of its steps."""
         self._examples, self._rows, runs = examples, rows, examples.runs
         self._is_last = np.append(examples.run[1:] != examples.run[:-1], True)
         self.succeeded = np.array([run.succeeded for run in runs])[examples.run]
         faults = [-1 if run.fault_step is None or not use_labels else run.fault_step for run in runs]
         labelled = examples.step == np.array(faults)[examples.run]
         self._unlabelled = ~self.succeeded & (self._run_total(labelled) == 0)
-        suspected = self._unlabelled & self._suspects()
+        suspected = self._unlabelled & (every_step | self._suspects())
         self.blamed = labelled | suspected
         # After a run's decisive error, nothing is known of its steps.
         self.weight = (self._total_before(self.blamed) == 0).astype(float)

@@ -75,9 +75,10 @@ def fit_learned(
     use_labels: bool = True,
     far: float = 0.05,
     key: Callable[[Run], str] = lambda run: run.task_key,
+    every_step: bool = False,
 ) -> Fitted:
     """`chosen` are the places of the training runs. Runs with the same `key` stay in one fold."""
-    fitting = _Fitting(examples, examples.rows_of(chosen), use_labels)
+    fitting = _Fitting(examples, examples.rows_of(chosen), use_labels, every_step)
     folds = task_folds([key(examples.runs[index]) for index in chosen], FOLDS)
     ensemble, risks = fitting.best_ensemble(np.array([folds.get(key(run), -1) for run in examples.runs]), far)
     scorer = LearnedScorer(fitting.weights(ensemble), examples.rules)
@@ -85,8 +86,8 @@ def fit_learned(
 
 
 class _Fitting:
-    def __init__(self, examples: Examples, rows: np.ndarray, use_labels: bool) -> None:
-        self._examples, self._rows, self.blame = examples, rows, Blame(examples, rows, use_labels)
+    def __init__(self, examples: Examples, rows: np.ndarray, use_labels: bool, every_step: bool) -> None:
+        self._examples, self._rows, self.blame = examples, rows, Blame(examples, rows, use_labels, every_step)
         self._task = np.unique([run.task_key for run in examples.runs], return_inverse=True)[1][examples.run]
         rules = examples.rules.kinds if examples.rules else []
         self._rules = {kind: examples.features.index(kind) for kind in rules if kind in examples.features}
