@@ -115,3 +115,9 @@ def checker():
 
     with ScriptedServer(checking) as server:
         yield server
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"talking_model", "servable_adapter"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)

@@ -267,6 +267,7 @@ def test_an_edit_that_cannot_be_made_costs_no_call():
     assert (found.calls, experiment.controls) == (0, []) and "can only state" in experiment.conclusion
 
 
+@pytest.mark.slow
 def test_a_repair_after_the_true_fault_is_no_label_and_one_at_it_is():
     team, runs, labels, bounded = PracticeReplay(), simulate(practice_tasks(0), 40), 0, 0
     for sound, failed in zip(runs[::2], runs[1::2], strict=True):

@@ -6,6 +6,8 @@ from helpers import make_run, weights
 
 from forewarn import Auditor, write_runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", ["--merged", "--adapter"])
 def test_an_export_is_the_same_auditor(cli, servable_adapter, tmp_path, kind):
@@ -26,7 +28,6 @@ def test_export_refuses_what_it_cannot_do(cli, tiny_model, talking_model, tmp_pa
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.slow
 def test_bench_walks_every_step_on_both_sides_from_cold(cli, tiny_model, stream, tmp_path):
     runs = [make_run(name, task="the same task") for name in "ab"]
     write_runs(tmp_path / "runs.jsonl", [*runs, make_run("short", ["one"])])

@@ -271,6 +271,7 @@ def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path):
         assert auditor.audit(run).risks == pytest.approx(row.risks, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, tmp_path):
     write_runs(tmp_path / "data/tau2/runs.jsonl", RUNS)
     printed = cli("eval/real_errors.py", "data").out

@@ -35,6 +35,8 @@ from forewarn.scorers.language.prompts import Limits
 from forewarn.service.engines import load_fleet
 from forewarn.training.run_folder import read_metrics
 
+pytestmark = pytest.mark.slow
+
 DEBATES = [simulated_debate(scene) for scene in street_scenes(900, "tests")]
 
 
@@ -154,7 +156,6 @@ def trained(overrides, tmp_path_factory):
     return train_judge(load_judge_recipe("small", overrides), tmp_path_factory.mktemp("judge"))
 
 
-@pytest.mark.slow
 def test_both_stages_train_and_the_folder_loads_calibrated(trained, tmp_path):
     first, second = read_metrics(trained / "bppo"), read_metrics(trained / "grpo")
     assert first[-2]["loss/verdicts"] < first[0]["loss/verdicts"] and first[0]["loss/pairs"] > 0
@@ -168,7 +169,6 @@ def test_both_stages_train_and_the_folder_loads_calibrated(trained, tmp_path):
         Auditor.load(trained)
 
 
-@pytest.mark.slow
 def test_commands_plan_resume_recalibrate_and_evaluate(cli, overrides, trained, tmp_path):
     assert json.loads(cli("train", "judge", *overrides, "--dry-run").out)["bppo"]["examples"] == 8
     assert (
@@ -223,7 +223,6 @@ def test_measurements_that_miss_too_many_high_scenes_are_debated(
     assert router.route(make_scene(3), "Brake?").t_s == 0
 
 
-@pytest.mark.slow
 def test_scores_tell_a_fair_judge_from_one_who_sides_with_alpha():
     class Partisan(RuleJudge):
         def rule(self, scene, rounds):
@@ -280,7 +279,6 @@ def test_real_debates_are_labelled_by_truth_or_by_the_smallest_good_expert(cli, 
     assert len(server.bodies) == calls + 3, "the debate's replies were saved"
 
 
-@pytest.mark.slow
 def test_the_whole_router_is_scored_with_its_debates_cost(cli, live, tmp_path):
     policies = json.loads(cli("eval", "router", *live[1], "--json").out)["policies"]
     assert [policies[name]["rouge_l"] for name in ("router", "always_smallest")] == [100, 0]
@@ -309,7 +307,6 @@ def test_shipped_configs_load_and_agree_with_the_engines():
         assert (checker.model, checker.base_url) == (tier.model, tier.base_url)
 
 
-@pytest.mark.slow
 def test_dead_models_are_never_scored_in_silence(cli, live, tmp_path):
     server, options = live
     healthy = server.answer

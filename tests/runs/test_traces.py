@@ -170,6 +170,7 @@ def jaeger(spans):
     tool_spans=st.booleans(),
     order=st.integers(0, 9),
 )
+@pytest.mark.slow
 def test_repeated_history_gives_each_message_once(
     tmp_path_factory, turns, convention, envelope, tool_spans, order
 ):

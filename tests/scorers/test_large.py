@@ -37,6 +37,7 @@ def test_only_the_ends_are_tokenised(tokenizer, step):
     assert prompt.lines[0].tokens_cut == pytest.approx(len(encode(form.plain(step.as_text()))), rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_prompt_is_the_one_that_the_whole_text_gives(tokenizer, monkeypatch):
     def ids():
         form = StreamFormat(tokenizer, Limits())

@@ -222,6 +222,7 @@ print(sorted({"torch", "transformers"} & set(sys.modules)))
 """
 
 
+@pytest.mark.slow
 def test_its_folder_needs_no_torch(folder, tmp_path):
     printed = run_script("-c", WITHOUT_TORCH, cwd=tmp_path).stdout
     assert printed.count("expected FAR") == 3 and printed.endswith("[]\n")
