@@ -45,7 +45,9 @@ def test_both_stages_run_as_two_processes(cli, tiny_overrides, talking_model, tm
         port,
     ]
     settings = ["--config", "smoke", *tiny_overrides, f"model={talking_model}", "bppo.batch_size=2"]
-    for stage, extra in (("bppo", []), ("grpo", ["grpo.start=bppo"])):
+    # Every prompt, because few of them get mixed rewards.
+    second = ["grpo.start=bppo", "grpo.batch_size=6", "grpo.max_steps=3", "grpo.samples=8"]
+    for stage, extra in (("bppo", []), ("grpo", second)):
         run_script(
             *two,
             ROOT / f"train/{stage}.py",

@@ -236,3 +236,14 @@ def test_stage_two_raises_the_reward_from_its_anchor_and_resumes_exactly(real, t
         train_grpo(settings, tmp_path / "broken")
     resumed = train_grpo(settings, tmp_path / "broken", resume=True)
     assert largest_difference(weights(resumed), weights(unbroken)) < 1e-5
+
+
+@pytest.mark.slow
+def test_the_quickstart_runs_it_in_bfloat16_with_checkpointing(cli, tiny_model, tmp_path):
+    write_runs("runs.jsonl", map(by_outcome, library_runs(20)))
+    settings = [f"model={tiny_model}", "data.path={runs.jsonl: 2}", "far=0.3", "lora.top_layers=1"]
+    settings += ["precision=bfloat16", "gradient_checkpointing=true", "bppo.epochs=2", "grpo.max_steps=2"]
+    assert "sampling_cache" not in cli("train", "grpo", "--config", "real", "--dry-run", *settings).out
+    assert "as the model sees it" in cli("quickstart", "--config", "real", "--out", "q", *settings).err
+    assert Auditor.load(tmp_path / "q/auditor").settings.calibration.far == 0.3
+    assert largest_difference(*(weights(tmp_path / "q" / stage) for stage in ("bppo", "grpo"))) > 0
