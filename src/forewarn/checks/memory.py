@@ -13,7 +13,6 @@ from forewarn.checks.text import FILLERS, Phrases, agrees, numbers_of, stem, wor
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes, hands_off, is_empty, is_refusal, is_writing_verb
-from forewarn.runs.schema import OUTSIDERS
 
 RECENT = 12
 _PEOPLE = ("user", "human")
@@ -121,11 +120,11 @@ class Memory:
         self.done_stems: set[str] = set()
         self.numbers_used: Counter[float] = Counter()
         self._waiting: deque[Call] = deque(maxlen=_MOST_WAITING)
-        self._outsiders = set(OUTSIDERS)
+        self._tool_names = set[str]()
         self._hear(self._read(briefing.task), self.task)
 
     def is_input(self, step: Step) -> bool:
-        return bool(step.tool_call_id) or step.agent in (OUTSIDERS if step.tool_calls else self._outsiders)
+        return step.is_input(self._tool_names)
 
     def draft(self, step: Step) -> Draft:
         calls = [
@@ -182,7 +181,7 @@ class Memory:
             self.calls_made[draft.said] += 1
         for call in draft.calls:
             self._waiting.append(call)
-            self._outsiders.add(call.name)
+            self._tool_names.add(call.name)
             self.calls_made[call.signature] += 1
             self.tools_used[call.name] += 1
             self.counts["handoffs"] += hands_off(call.name)

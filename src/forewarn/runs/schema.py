@@ -1,6 +1,7 @@
 """The run format. Fields that this version does not know are kept."""
 
 import hashlib
+from collections.abc import Container
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -116,6 +117,15 @@ class Step(Record):
         fields = dump(self)
         return {"content": ""} | fields if self.unread_fields else fields
 
+    def is_input(self, called: Container[str]) -> bool:
+        """Whether a tool, the user or the system speaks. `called` names the tools called so far."""
+        # An agent may also be another's tool, and then its own calls are still an agent's steps.
+        return (
+            bool(self.tool_call_id)
+            or self.agent in OUTSIDERS
+            or (self.agent in called and not self.tool_calls)
+        )
+
     def as_text(self) -> str:
         """Everything that an auditor reads of this step."""
         parts = [self.thought, self.content, *(call.as_text() for call in self.tool_calls)]
@@ -184,11 +194,10 @@ class Run(Versioned):
 
     def input_steps(self) -> list[bool]:
         """For each step, whether it is not an agent's: a tool's result, the user or the system."""
-        outside, flags = set(OUTSIDERS), []
+        called, flags = set[str](), []
         for step in self.steps:
-            # An agent may also be another's tool, and then its own calls are still an agent's steps.
-            flags.append(bool(step.tool_call_id) or step.agent in (OUTSIDERS if step.tool_calls else outside))
-            outside |= {call.name for call in step.tool_calls}
+            flags.append(step.is_input(called))
+            called |= {call.name for call in step.tool_calls}
         return flags
 
     def label_problem(self) -> str | None:

@@ -7,7 +7,7 @@ from forewarn.base.progress import log
 from forewarn.runs import SAFE, Label, Run
 from forewarn.runs.references import LABELLED_BY
 from forewarn.training.trees.examples import Examples
-from forewarn.training.trees.fitting import FOLDS, fit_learned, has_failed
+from forewarn.training.trees.fitting import FOLDS, fit_learned, has_failed, tasks_by_outcome
 
 MODEL_LABELLED = "model-labelled, by the learned scorer"
 
@@ -15,11 +15,11 @@ MODEL_LABELLED = "model-labelled, by the learned scorer"
 def with_learned_labels(runs: Sequence[Run], counts: Counter[str]) -> list[Run]:
     """A label that a run has keeps its step. It keeps its reason too, unless a rule wrote that."""
     known = [run for run in runs if run.steps and (run.succeeded or has_failed(run))]
-    tasks = [{run.task_key for run in known if run.succeeded == wanted} for wanted in (True, False)]
-    if min(map(len, tasks)) < FOLDS:
+    tasks = tasks_by_outcome(known)
+    if min(tasks) < FOLDS:
         log.warning(
             f"warning: data.learned_labels does nothing: it needs {FOLDS} training tasks with a success "
-            f"and {FOLDS} with a failure, and there are {len(tasks[0])} and {len(tasks[1])}"
+            f"and {FOLDS} with a failure, and there are {tasks[0]} and {tasks[1]}"
         )
         return list(runs)
     fitted, labels = fit_learned(Examples.of(known), range(len(known))), {}

@@ -75,12 +75,6 @@ class _Interests:
         people = ("user", "human", "system")
         return bool(step.tool_call_id) or step.agent in (self.tools | OUTSIDERS).difference(people)
 
-    def is_input(self, step: Step) -> bool:
-        """As `Run.input_steps` has it."""
-        return bool(step.tool_call_id) or step.agent in (
-            OUTSIDERS if step.tool_calls else OUTSIDERS | self.tools
-        )
-
     def after(self, step: Step) -> "_Interests":
         if step.tool_calls:
             called = " ".join(call.as_text() for call in step.tool_calls)
@@ -252,7 +246,7 @@ class LineFormat(ABC):
             notes.append(self._line("Signs:", " ".join(words), most // 4))
         noted = _joined(notes).ids
         own = self._own_line(prompt, step, most - len(noted), bool(noted))
-        is_scored = self.version < 3 or not prompt.interests.is_input(step)
+        is_scored = self.version < 3 or not step.is_input(prompt.interests.tools)
         return Line(own.ids + noted, own.tokens_cut, evidence, is_scored)
 
     def _own_line(self, prompt: Prompt, step: Step, most: int, has_notes: bool) -> Line:

@@ -69,6 +69,11 @@ def has_failed(run: Run) -> bool:
     return run.outcome == "failure" or run.fault_step is not None
 
 
+def tasks_by_outcome(runs: Sequence[Run]) -> list[int]:
+    """How many tasks have a success, and how many a failure. Cross-fitting needs `FOLDS` of each."""
+    return [len({run.task_key for run in runs if run.succeeded == wanted}) for wanted in (True, False)]
+
+
 def fit_learned(
     examples: Examples,
     chosen: Sequence[int],

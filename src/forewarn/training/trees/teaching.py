@@ -13,7 +13,7 @@ from forewarn.runs import Run
 from forewarn.scorers.language.noting import Sign
 from forewarn.training.trees.blame import Blame
 from forewarn.training.trees.examples import MEASURE, Examples
-from forewarn.training.trees.fitting import FOLDS, fit_learned
+from forewarn.training.trees.fitting import FOLDS, fit_learned, tasks_by_outcome
 
 # With few bins, the trees return to the same few limits.
 _PARAMETERS = {
@@ -37,7 +37,7 @@ class Teacher:
 
     @cached_property
     def _examples(self) -> Examples:
-        tasks = [len({run.task_key for run in self._runs if run.succeeded == own}) for own in (True, False)]
+        tasks = tasks_by_outcome(self._runs)
         if min(tasks) < FOLDS:
             raise InputError(
                 f"the trees need {FOLDS} training tasks with a success and {FOLDS} with a failure, "
