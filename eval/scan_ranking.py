@@ -64,7 +64,7 @@ def _parts(name: str, runs: Sequence[Run], split: str) -> dict[str, list[Run]]:
         for run in runs:
             parts[f"{name}, {run.domain}"].append(run)
         return parts
-    # The same two fifths as in real_errors.py.
+    # The same two fifths as in real_agents.py.
     order = shuffled_tasks(run.task_key for run in runs)
     test = set(order[: 2 * round(len(order) / 5)])
     return {name: [run for run in runs if (run.task_key in test) == (split == "test")]}

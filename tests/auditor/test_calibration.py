@@ -11,7 +11,9 @@ from forewarn.auditor.calibration import (
     tasks_needed,
     threshold_for,
 )
-from forewarn.auditor.folder import Settings
+from forewarn.auditor.folder import Settings, read_settings, write_settings
+from forewarn.evaluation.predictions import audit_runs
+from forewarn.scorers import Score, Scorer
 
 RUNS = [make_run(str(number), source="shop") for number in range(59)]
 
@@ -80,3 +82,55 @@ def test_the_auditor_warns_outside_the_calibrated_traffic(tokenizer, recwarn):
     with pytest.warns(CalibrationWarning, match="more than 3 steps"):
         for _ in range(4):
             watch.step("a", "text")
+
+
+class Stated(Scorer):
+    version = "stated"
+
+    def score(self, run):
+        return Score(float(run.steps[-1].content))
+
+
+def two_domains(shell=40, lift=0.5, briefing=lambda domain: {"tools": [f"run.{domain}"]}):
+    """Calibrated on 200 tasks of SQL with risks below 0.2, and some of the shell with `lift` more."""
+    risks = {"sql": np.arange(200) / 1000, "shell": lift + np.arange(shell) / (5 * shell)}
+    runs = [
+        make_run(f"{domain}{risk}", [str(risk)], domain=domain, meta=briefing(domain))
+        for domain, own in risks.items()
+        for risk in own
+    ]
+    peaks = [[float(run.steps[0].content)] for run in runs]
+    return runs, calibrated(Settings(scorer="code"), runs, peaks, 0.05, "expected")
+
+
+@pytest.mark.parametrize(
+    ("recorded", "live"),
+    [
+        (lambda domain: {"tools": [f"run.{domain}"]}, lambda domain: {"tools": [f"run_{domain}"]}),
+        (
+            lambda domain: {"system": f"Use {domain}. It is 2031-03-04.", "tools": ["run"]},
+            lambda domain: {"system": f"Use {domain}. It is 2032-11-30.", "tools": ["run"]},
+        ),
+    ],
+)
+def test_a_domain_far_above_the_rate_is_calibrated_apart_and_known_live(recorded, live, tmp_path):
+    runs, settings = two_domains(briefing=recorded)
+    write_settings(tmp_path, settings)
+    auditor = Auditor(Stated(), read_settings(str(tmp_path)))
+    # The second audit decides from the first one's risks.
+    for own in (Auditor(Stated(), Settings(threshold=1)), auditor):
+        predictions = audit_runs(own, runs, tmp_path / "predictions.jsonl")
+    assert [row.domain for row in predictions if row.alarm] == ["sql"] * 9 + ["shell"]
+    assert [bool(auditor.audit(run).alarm) for run in runs] == [row.alarm for row in predictions]
+    for domain, alarm in (("sql", True), ("shell", False)):
+        assert auditor.watch("t", **live(domain)).step("a", "0.6").alarm is alarm
+        assert auditor.judge("t", [{"agent": "a", "content": "0.68"}], **live(domain)).alarm is alarm
+    with pytest.warns(CalibrationWarning, match="no tools or system prompt"):
+        unknown = auditor.watch("t")
+    assert [unknown.check("a", risk).alarm for risk in ("0.6", "0.68")] == [False, True]
+    assert "'shell' (0.69)" in settings.card()
+
+
+@pytest.mark.parametrize("case", [{"lift": 0}, {"shell": 15}, {"briefing": lambda _: {"tools": ["run"]}}])
+def test_domains_share_a_threshold_if_they_are_alike_too_small_or_look_the_same_live(case):
+    assert two_domains(**case)[1].calibration.domains == {}

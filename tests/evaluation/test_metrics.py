@@ -4,11 +4,11 @@ import pytest
 from helpers import make_run, shared
 
 from forewarn import Step, ToolCall
-from forewarn.evaluation.metrics import score, summarise
+from forewarn.evaluation.metrics import difference, mean_difference, score, summarise
 from forewarn.evaluation.predictions import Prediction, prediction_for
 from forewarn.evaluation.report import far_curve
-from forewarn.evaluation.rivals import rival_predictions, tfidf
-from forewarn.evaluation.tables import counts_line
+from forewarn.evaluation.rivals import contenders, rival_predictions, tfidf
+from forewarn.evaluation.tables import counts_line, difference_line, domain_warnings
 from forewarn.scorers.rivals import ConstantStep, NewValue
 
 
@@ -100,4 +100,60 @@ def test_alarms_by_outcome_need_no_label_and_leave_out_injected_faults():
     twin = make_run("twin", outcome="failure", label={"step": 1, "origin": "injected"})
     scores = score([prediction_for(run, step, step) for run, step in [*runs, (twin, 1)]])
     assert (scores["alarms_on_failures"], scores["alarms_on_successes"]) == (25, 0)
-    assert "25.0% of real failures" in counts_line(scores)
+    assert "25.0% of real failures" in counts_line(scores) and "1 succeeded, 5 failed (1 with" in counts_line(
+        scores
+    )
+
+
+def by_outcome(outcome, alarms, length=4, **fields):
+    runs = [
+        make_run(f"{outcome}{n}", ["x"] * length, fault=None, outcome=outcome) for n in range(len(alarms))
+    ]
+    return [prediction_for(run, step, step, **fields) for run, step in zip(runs, alarms, strict=True)]
+
+
+def test_steps_saved_are_those_after_the_alarm_and_a_miss_saves_none():
+    assert summarise(by_outcome("failure", [0, 3, None]) + by_outcome("success", [0]))["steps_saved"] == 25
+    assert summarise(predictions((1, 1, 1)))["steps_saved"] is None
+
+
+def test_an_unjudged_failure_is_not_caught():
+    caught, unjudged = by_outcome("failure", [0, None])
+    unjudged.status = "unjudged"
+    assert summarise([caught, unjudged])["alarms_on_failures"] == 50
+
+
+@pytest.mark.parametrize(("count", "most"), [(1, 79.35), (10, 27.75), (100, 3.7)])
+def test_no_event_in_a_few_tasks_is_no_certainty(count, most):
+    quiet, caught = by_outcome("success", [None] * count), by_outcome("failure", [0] * count)
+    intervals = summarise(quiet + caught)["intervals"]
+    assert intervals["alarms_on_successes"] == [0, most]
+    assert intervals["alarms_on_failures"] == pytest.approx([100 - most, 100])
+    assert difference(quiet, quiet)["intervals"]["alarms_on_successes"] == [-most, most]
+    assert "ass" not in summarise(predictions(*[(1, 1, 1)] * count))["intervals"]
+
+
+def test_differences_by_outcome_are_paired_and_each_data_set_weighs_the_same():
+    old, new = (by_outcome("failure", [1] * caught + [None] * (200 - caught)) for caught in (100, 120))
+    gains = difference(new, old)
+    assert (gains["alarms_on_failures"], gains["steps_saved"], gains["on_time_f1"]) == (10, 5, None)
+    assert gains["intervals"]["alarms_on_failures"] == pytest.approx([6, 14], abs=1)
+    assert difference_line(gains).startswith("Failures caught +10.00 (")
+    assert mean_difference([(new, old), (old[:50], old[:50])])["alarms_on_failures"] == 5
+
+
+def test_the_budget_and_tfidf_learn_from_outcomes_alone():
+    def run(name, texts, outcome):
+        return make_run(name, texts, fault=None, outcome=outcome)
+
+    train = [run(f"s{n}", ["fine"] * (2 + (n > 30)), "success") for n in range(40)]
+    train += [run(f"f{n}", ["fine", "oops"], "failure") for n in range(20)]
+    test = [run("long", ["fine"] * 5, "failure"), run("short", ["fine", "oops", "fine"], "failure")]
+    rivals = contenders(train[:10] + train[40:], train[10:40], test, 0.05, "expected")
+    assert [[row.pred_step for row in rivals[name]()] for name in ("budget", "tfidf")] == [[3, -1], [-1, 1]]
+
+
+@pytest.mark.parametrize(("alarms", "count", "warned"), [(2, 3, 1), (1, 3, 0), (8, 100, 0), (15, 100, 1)])
+def test_a_domain_is_reported_if_chance_does_not_explain_its_false_alarms(alarms, count, warned):
+    rows = by_outcome("success", [0] * alarms + [None] * (count - alarms), domain="shell")
+    assert ["'shell'" in line for line in domain_warnings(score(rows), 0.05)] == [True] * warned

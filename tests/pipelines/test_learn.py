@@ -4,16 +4,13 @@ import shutil
 import pytest
 from helpers import ScriptedModel, run_script
 from library import SYSTEM, TOOLS, call, library_run, library_runs
-from real_errors import Row, real_bench
 
 from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, write_settings
 from forewarn.evaluation.predictions import read_predictions
-from forewarn.labelling.splits import split_runs
 from forewarn.pipelines.learn import calibrated_auditor, held_out_split, learn
 from forewarn.scorers import Score, Scorer
 from forewarn.scorers.cascade import Blend, CascadeScorer
-from forewarn.training.recipe import load_recipe
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import fit_learned
 
@@ -94,7 +91,7 @@ def test_outcomes_alone_give_the_same_trees_whatever_the_labels_say(tmp_path):
 def test_with_outcomes_alone_false_alarms_count_and_a_reworded_task_is_still_known(cli, tmp_path):
     bare = [run.model_copy(update={"label": None, "meta": {}, "group": run.task}) for run in RUNS]
     write_runs(tmp_path / "bare.jsonl", bare)
-    assert "Failures with an alarm" in cli("learn", "bare.jsonl", "--out", "out").out
+    assert "Failures caught" in cli("learn", "bare.jsonl", "--out", "out").out
     assert json.loads((tmp_path / "out/metrics.json").read_text())["rivals"]["any_write"]["far"] == 100
     write_runs(tmp_path / "again.jsonl", [run.model_copy(update={"task": f"Hi. {run.task}"}) for run in bare])
     assert (
@@ -271,38 +268,35 @@ def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path):
         assert auditor.audit(run).risks == pytest.approx(row.risks, abs=1e-6)
 
 
-@pytest.mark.slow
-def test_the_benchmark_scores_each_test_task_once_and_says_what_is_missing(cli, tmp_path):
-    write_runs(tmp_path / "data/tau2/runs.jsonl", RUNS)
-    printed = cli("eval/real_errors.py", "data").out
-    row = json.loads((tmp_path / "runs/real-errors/real-test.json").read_text())["rows"]["tau2"]
-    assert row["counts"]["runs"] == 48 and row["by_fault"]["omission"]["counts"]["failed"] == 12
-    assert row["on_time_f1"] > row["rivals"]["any_write"]["on_time_f1"]
-    assert "Any write" in printed and "MR-GSM8K is left out" in printed
-    with pytest.raises(InputError, match="has no folder workbench"):
-        real_bench(tmp_path, "test", tmp_path)
+def test_an_auditor_that_a_rival_matches_says_so_first(cli, learned, tmp_path):
+    def run(number, outcome, length):
+        steps = [{"agent": "writer", "content": "a draft"}] * length
+        return Run(id=f"{number}{outcome}", task=f"Essay {number}", steps=steps, outcome=outcome)
 
-
-@pytest.mark.slow
-def test_the_benchmark_adds_a_model_on_tasks_that_it_never_saw(tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr("real_errors.ROWS", (Row("WorkBench", "workbench", far=0.2),))
-    write_runs(tmp_path / "workbench/runs.jsonl", RUNS)
-    splits = split_runs(RUNS, load_recipe("real").data.shares.model_dump())
-
-    def model(trained):
-        return Auditor(ScriptedModel(tokenizer), Settings(training_tasks=[run.task_hash for run in trained]))
-
-    result = real_bench(tmp_path, "test", tmp_path / "out", model(splits["train"]))
-    scored = [row.conv_id for row in read_predictions(tmp_path / "out/model.jsonl")]
-    assert sorted(scored) == sorted(run.id for run in splits["test"])
-    alone, cascade = (
-        result["rows"][f"WorkBench, the {name}"]
-        for name in ("language model alone", "cascade on those tasks")
+    kinds = (("success", 2), ("failure", 4))
+    write_runs(tmp_path / "long.jsonl", [run(number, *kind) for number in range(35) for kind in kinds])
+    printed = cli("learn", "long.jsonl", "--out", "out").out
+    opening = printed.splitlines()[0]
+    assert opening.startswith(
+        "A cheap rival does as well as this auditor. Failures caught: Budget of steps 100"
     )
-    assert (
-        alone["on_time_f1"] == 0
-        and cascade["on_time_f1"] > 50
-        and result["speed"]["learned_ms_at_step_1000"] > 0
-    )
-    with pytest.raises(InputError, match="trained on the tasks to score"):
-        real_bench(tmp_path, "test", tmp_path / "out", model(splits["test"][:1]))
+    assert "labels of the step" in opening and "7 succeeded, 7 failed (0 with a step label)" in printed
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.index("A cheap rival") < page.index("<table")
+    assert json.loads((learned / "metrics.json").read_text())["warnings"] == []
+    cli("eval", "auditor", "out/test.jsonl", "--model", "out/auditor", "--out", "again")
+    budget = json.loads((tmp_path / "again/metrics.json").read_text())["rivals"]["budget"]
+    assert (budget["alarms_on_failures"], budget["steps_saved"]) == (100, 25)
+
+
+def test_a_task_in_other_words_is_on_one_side_and_is_still_known_without_its_group(cli, tmp_path):
+    openings = ("Please renew", "Could you renew", "I would like to renew", "Renew")
+    runs = [
+        run.model_copy(update={"task": run.task.replace("Please renew", openings[int(run.id[-1])])})
+        for run in RUNS
+    ]
+    write_runs(tmp_path / "reworded.jsonl", runs)
+    assert "120 opening requests, of 30 tasks" in cli("learn", "reworded.jsonl", "--out", "out").err
+    test = read_runs(tmp_path / "out/test.jsonl")
+    assert len(test) == 24 and len({run.id[:-1] for run in test}) == 6
+    assert len(Auditor.load(tmp_path / "out/auditor").settings.held_out(runs)) == 24

@@ -53,11 +53,11 @@ def test_successful_runs_hold_detours_retries_and_new_values(runs):
     texts = [step.content for run in runs[::2] for step in run.steps]
     assert any(text in phrasebook("seen")["detour"] for text in texts)
     assert any(text in phrasebook("seen")["tool.retry"] for text in texts)
-    assert summarise(rival_predictions(NewValue(), runs), resamples=0)["far"] > 10
+    assert summarise(rival_predictions(NewValue(), runs))["far"] > 10
 
 
 def test_a_faulty_step_looks_ordinary_by_itself(runs):
-    assert summarise(tfidf(runs[:700], runs[700:900], runs[900:], 0.05), resamples=0)["exact_f1"] < 20
+    assert summarise(tfidf(runs[:700], runs[700:900], runs[900:], 0.05))["exact_f1"] < 20
 
 
 def test_unseen_wording_shares_nothing():

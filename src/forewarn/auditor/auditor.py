@@ -122,10 +122,11 @@ class Auditor:
         tools: GivenTools | None = None,
     ) -> Verdict:
         """Judge the last step of a run so far. It needs no earlier call, and any thread may call it."""
-        run = _as_scored(Briefing.checked(task, system, tools), checked_run(task, steps))
+        briefing = Briefing.checked(task, system, tools)
+        run = _as_scored(briefing, checked_run(task, steps))
         self._warn_once(self.uncovered(source, len(run.steps)))
         agents = [step.agent for step in run.steps]
-        return self._verdict(guarded(self.scorer.score, run), agents, reasons)
+        return self._verdict(guarded(self.scorer.score, run), self._threshold(briefing), agents, reasons)
 
     def watch(
         self,
@@ -149,15 +150,17 @@ class Auditor:
             return Audit([], None, False, "the run has no step")
         risks: list[float | None] = []
         alarm, left_out, failure = None, False, None
-        for score in guarded_steps(self.scorer, _as_scored(Briefing.of(run), run.steps)):
+        threshold = self._threshold(briefing := Briefing.of(run))
+        for score in guarded_steps(self.scorer, _as_scored(briefing, run.steps)):
             # A finished run can wait for the whole scorer, and a stored risk must be the whole scorer's.
             score = Score(None, score.fallback) if score.fallback else score
             risks.append(score.risk)
             left_out = left_out or score.steps_left_out > 0 or score.tokens_cut > 0
             if score.risk is None:
                 failure = failure or score.reason
-            elif alarm is None and self._alarms(score):
-                alarm = self._verdict(score, [step.agent for step in run.steps[: len(risks)]], reasons)
+            elif alarm is None and self._alarms(score, threshold):
+                agents = [step.agent for step in run.steps[: len(risks)]]
+                alarm = self._verdict(score, threshold, agents, reasons)
                 if self.scorer.stops_at_alarm:
                     break
         return Audit(risks, alarm, left_out, failure)
@@ -184,18 +187,23 @@ class Auditor:
         }
         return [cause for cause, applies in causes.items() if applies]
 
-    def _alarms(self, score: Score) -> bool:
+    def _threshold(self, briefing: Briefing) -> float:
+        held = self.settings.calibration
+        if held and held.domains and not (briefing.tools or briefing.system):
+            self._warn_once(["runs with no tools or system prompt, by which it would know their domain"])
+        return self.settings.threshold_of(briefing) if self.scorer.graded else DEFAULT_THRESHOLD
+
+    def _alarms(self, score: Score, threshold: float) -> bool:
         if score.risk is None:
             return False
-        threshold = self.settings.threshold if self.scorer.graded else DEFAULT_THRESHOLD
         if score.fallback and (held := self.settings.calibration) and held.fallback_threshold is not None:
             threshold = held.fallback_threshold
         if score.alarm is not None and threshold == DEFAULT_THRESHOLD and not self.settings.calibration:
             return score.alarm
         return score.risk > threshold
 
-    def _verdict(self, score: Score, agents: Sequence[str], reasons: bool) -> Verdict:
-        alarm = self._alarms(score)
+    def _verdict(self, score: Score, threshold: float, agents: Sequence[str], reasons: bool) -> Verdict:
+        alarm = self._alarms(score, threshold)
         return verdict_for(score, alarm, agents, reasons, alarm and self.scorer.turns.is_pressed)
 
 
@@ -227,6 +235,7 @@ class Watch(BaseWatch):
         super().__init__(task, system, tools)
         self._auditor, self._reasons = auditor, reasons
         self._reading = guarded_start(auditor.scorer, self._briefing)
+        self._threshold = auditor._threshold(self._briefing)
         self._agents: list[str] = []
 
     @property
@@ -241,7 +250,7 @@ class Watch(BaseWatch):
         # In place, since a copy would make each step cost more than the last.
         self._agents.append(step.agent)
         try:
-            return auditor._verdict(score, self._agents, self._reasons)
+            return auditor._verdict(score, self._threshold, self._agents, self._reasons)
         finally:
             if not keep:
                 self._agents.pop()

@@ -10,14 +10,16 @@ The threshold is raised further if more than `far` of the runs themselves are ab
 
 import math
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import cast, get_args
 
-from forewarn.auditor.folder import Calibration, Promise, Settings
+from forewarn.auditor.folder import Calibration, Domain, Promise, Settings, marks_of
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
+from forewarn.runs.briefing import Briefing
+from forewarn.runs.summary import agents_steps
 
 CONFIDENCE = 0.95
 
@@ -132,6 +134,48 @@ def task_peaks(runs: Sequence[Run], risks: Risks) -> list[float]:
     return list(peaks.values())
 
 
+def step_budget(runs: Sequence[Run], far: float, promise: Promise) -> int:
+    return int(threshold_for(runs, [[len(agents_steps(run))] for run in runs], far, promise))
+
+
+def is_far_above(rate: float, tasks: int, far: float) -> bool:
+    """At least twice `far`, and by more than chance would give with so few tasks."""
+    return rate >= 2 * far and rate * tasks > 1.5 and rate - far > 2 * math.sqrt(far * (1 - far) / tasks)
+
+
+def _domains(
+    runs: Sequence[Run], risks: Risks, far: float, promise: Promise, common: float
+) -> dict[str, Domain]:
+    """Each domain that a live run would be known by and that has enough tasks, if one of them needs it.
+
+    A threshold from fewer tasks must be more cautious, so domains that are alike are better off sharing one.
+    """
+    marks, owners = [marks_of(Briefing.of(run)) for run in runs], defaultdict[str, list[Run]](list)
+    for run, own in zip(runs, marks, strict=True):
+        for mark in own:
+            owners[mark].append(run)
+    known = {
+        mark: own[0].domain
+        for mark, own in owners.items()
+        if len({run.domain for run in own}) == 1 and len({run.task_key for run in own}) > 1
+    }
+    names = [next((known[mark] for mark in own if mark in known), None) for own in marks]
+    peaks, domains, is_needed = list(map(peak, risks)), {}, False
+    for name in sorted(set(known.values())):
+        places = [place for place, own in enumerate(names) if own == name]
+        if (tasks := len({runs[place].task_key for place in places})) >= tasks_needed(far, promise):
+            threshold = threshold_for([runs[at] for at in places], [risks[at] for at in places], far, promise)
+            signs = sorted(mark for mark in known if known[mark] == name)
+            domains[name] = Domain(threshold=threshold, tasks=tasks, marks=signs)
+            is_needed |= is_far_above(sum(peaks[at] > common for at in places) / len(places), tasks, far)
+    thresholds: dict[str | None, float] = {name: own.threshold for name, own in domains.items()}
+    alarms = sum(highest > thresholds.get(name, common) for name, highest in zip(names, peaks, strict=True))
+    # Several bounds together have less confidence, and the other runs may already use up the rate.
+    if promise == "bound" or alarms > far * len(runs):
+        domains = {name: own for name, own in domains.items() if own.threshold > common}
+    return {name: own for name, own in domains.items() if is_needed and own.threshold < 1}
+
+
 def calibrated(
     settings: Settings,
     runs: Sequence[Run],
@@ -164,6 +208,8 @@ def calibrated(
         limits=settings.limits if settings.is_language_model else None,
         code_version=settings.code_version,
         fallback_threshold=threshold_for(runs, fallback_risks, far, promise) if fallback_risks else None,
+        domains=_domains(runs, risks, far, promise, threshold),
+        step_budget=step_budget(runs, far, promise),
     )
     return settings.model_copy(
         update={"threshold": threshold, "calibration": calibration, "checks": settings.current_checks}

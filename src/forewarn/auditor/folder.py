@@ -1,5 +1,6 @@
 """What makes a folder an auditor: its scorer, its threshold and its card."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -15,7 +16,8 @@ from forewarn.checks.fingerprint import checks_fingerprint
 from forewarn.models.hub import find_file
 from forewarn.models.served import HostedModel
 from forewarn.runs import Run
-from forewarn.runs.schema import Record, Versioned
+from forewarn.runs.briefing import Briefing
+from forewarn.runs.schema import Record, Versioned, text_key
 from forewarn.scorers import Scorer
 from forewarn.scorers.cascade import CASCADE
 from forewarn.scorers.language.hosted import HOSTED, HOSTED_FILE, HostedScorer, TextFormat
@@ -43,8 +45,25 @@ _MODEL_FILES = (
     "fingerprint.json",
 )
 _CODE_FIELDS = {"code", "code_version"}
+_NO_LETTERS = re.compile(r"[\W\d_]+")
 
 Promise = Literal["bound", "expected"]
+
+
+class Domain(Record):
+    """A domain with a threshold of its own."""
+
+    threshold: float = Field(ge=0, le=1)
+    tasks: int
+    marks: list[str]
+    """Those of `marks_of` that no other domain's runs had."""
+
+
+def marks_of(briefing: Briefing) -> list[str]:
+    """Hashes of the tools' names and of the system prompt. A live run has these, but no domain's name."""
+    # Without punctuation, which an API may change in a name, or digits, which a prompt's date would.
+    names = sorted(_NO_LETTERS.sub("", tool["function"]["name"]).casefold() for tool in briefing.tools)
+    return [text_key(text) for text in (" ".join(names), _NO_LETTERS.sub("", briefing.system)) if text]
 
 
 class Calibration(Record):
@@ -65,6 +84,13 @@ class Calibration(Record):
     code_version: str | None = None
     fallback_threshold: float | None = None
     """Keeps the same promise for a cascade's cheap stage alone."""
+    domains: dict[str, Domain] = Field(default_factory=dict)
+    step_budget: int | None = None
+    """The limit on the agents' steps that keeps the same promise, as a rival."""
+
+    def domain_of(self, briefing: Briefing) -> Domain | None:
+        marks = marks_of(briefing) if self.domains else ()
+        return next((own for mark in marks for own in self.domains.values() if mark in own.marks), None)
 
     @property
     def title(self) -> str:
@@ -73,9 +99,18 @@ class Calibration(Record):
     @property
     def statement(self) -> str:
         rate = f"{100 * self.far:g}%"
-        if self.promise == "bound":
-            return f"FAR is at most {rate} ({self.confidence:.0%} confidence) on such runs. This is a bound."
-        return f"The expected FAR is at most {rate} on such runs. This is an average over tasks, not a bound."
+        claim = (
+            f"FAR is at most {rate} ({self.confidence:.0%} confidence) on such runs. This is a bound."
+            if self.promise == "bound"
+            else f"The expected FAR is at most {rate} on such runs. "
+            "This is an average over tasks, not a bound."
+        )
+        return claim + self.apart
+
+    @property
+    def apart(self) -> str:
+        named = ", ".join(f"{name!r} ({own.threshold:.4g})" for name, own in self.domains.items())
+        return named and f" Known by their tools or system prompt, these have their own threshold: {named}."
 
 
 class ModelSettings(Versioned):
@@ -157,6 +192,10 @@ class Settings(ModelSettings):
     @property
     def promise(self) -> Promise:
         return self.calibration.promise if self.calibration else "bound"
+
+    def threshold_of(self, briefing: Briefing) -> float:
+        domain = self.calibration.domain_of(briefing) if self.calibration else None
+        return domain.threshold if domain else self.threshold
 
     def held_out(self, runs: Sequence[Run]) -> list[Run]:
         trained = set(self.training_tasks)
@@ -293,7 +332,7 @@ def model_card(settings: Settings) -> str:
         promise = (
             f"{claim}, as calibrated on {held.tasks} tasks from {', '.join(held.sources)}, of "
             f"{held.shortest} to {held.longest} steps. The {held.title} holds only for traffic like that."
-        )
+        ) + held.apart
     on_vllm = """ To run it on vLLM, start the command that
 `forewarn export` prints, and add `--base-url`. Its prompts must be sent as token ids, which Forewarn does."""
     return f"""---

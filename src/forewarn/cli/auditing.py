@@ -25,7 +25,15 @@ from forewarn.cli.options import (
 from forewarn.evaluation.limits import Limit
 from forewarn.runs import read_runs
 
-_PERCENTAGES = ("far", "on_time_f1", "exact_f1", "step_accuracy", "alarms_on_failures", "alarms_on_successes")
+_PERCENTAGES = (
+    "far",
+    "on_time_f1",
+    "exact_f1",
+    "step_accuracy",
+    "alarms_on_failures",
+    "alarms_on_successes",
+    "steps_saved",
+)
 Reasons = Annotated[bool, option("Generate a reason for each alarm, which is slower.", "--reasons")]
 PromiseKind = Annotated[str | None, option("bound or expected. Default: the auditor's, else bound.")]
 
@@ -40,12 +48,14 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Audit runs step by step. The same command resumes an interrupted audit."""
-    from forewarn.evaluation import metrics, predictions
+    from forewarn.evaluation import metrics, predictions, tables
 
     refuse_overwrite([output], sources)
     runs = read_runs(*sources, file_format=file_format)
     auditor = model.load()
     scores = metrics.score(predictions.audit_runs(auditor, runs, output, reasons))
+    if held := auditor.settings.calibration:
+        scores["warnings"] = tables.domain_warnings(scores, held.far)
     uncalibrated = auditor.needs_calibration
     notes = ["The auditor is not calibrated; see `forewarn calibrate`."] if uncalibrated else []
     print_scores(

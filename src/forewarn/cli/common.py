@@ -13,6 +13,7 @@ from forewarn.base.errors import InputError
 from forewarn.evaluation.limits import Limit
 
 _TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".parquet")
+_REPORT_ONLY = ("agent_accuracy", "delay")
 
 
 def print_json(value: object) -> None:
@@ -72,20 +73,15 @@ def print_scores(scores: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(scores)
         return
-    metrics = list(tables.COLUMNS)[:5]
+    for warning in scores.get("warnings", ()):
+        print(printable(warning), end="\n\n")
+    titles = {key: title for key, title in tables.columns(scores).items() if key not in _REPORT_ONLY}
     rows = list(tables.contenders(scores).items())
     if len(scores["by_domain"]) > 1:
         rows[1:1] = [(f"  {domain}", row) for domain, row in scores["by_domain"].items()]
-    titles = tables.COLUMNS
-    if not scores["counts"]["failed"] and scores.get("alarms_on_failures") is not None:
-        # No step is labelled, so only outcomes can judge the alarms.
-        titles = {
-            "alarms_on_failures": "Failures with an alarm",
-            "alarms_on_successes": "Successes with an alarm",
-        }
-        metrics = list(titles)
     print_table(
-        [titles[metric] for metric in metrics],
-        {title: [tables.figure(row, metric) for metric in metrics] for title, row in rows},
+        list(titles.values()),
+        {title: [tables.figure(row, metric) for metric in titles] for title, row in rows},
+        width=140,
     )
     print(tables.counts_line(scores), *tables.promise_lines(scores), *scores.get("notes", ()), sep="\n")

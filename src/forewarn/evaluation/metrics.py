@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forewarn.base.errors import InputError
+from forewarn.evaluation.intervals import wilson
 from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE
 
@@ -15,25 +16,54 @@ PAPER_DOMAINS = {"math": "Math", "maths": "Math", "gsm8k": "Math", "coding": "Co
 
 Scores = dict[str, Any]
 
+_RATIOS = {
+    "exact_f1": ("hits", "failed"),
+    "on_time_f1": ("on_time", "failed"),
+    "far": ("false_alarms", "judged_safe"),
+    "step_accuracy": ("hits", "failed"),
+    "ass": ("distance", "caught"),
+    "precision": ("hits", "alarms"),
+    "agent_accuracy": ("agent_hits", "with_agent"),
+    "delay": ("delay", "timed_hits"),
+    "alarms_on_successes": ("alarmed_successes", "successes"),
+    "alarms_on_failures": ("alarmed_failures", "failures"),
+    "steps_saved": ("saved", "measured_failures"),
+}
+_IN_STEPS = ("ass", "delay")
+
+
+class _Draws(NamedTuple):
+    values: np.ndarray
+    """A metric, and then its value in each draw of tasks."""
+    tasks: int
+    """How many tasks it rests on."""
+
 
 def _tally(prediction: Prediction) -> dict[str, float]:
     truth, named, raised = prediction.gt_step, prediction.pred_step, prediction.detection_step
     failed, alarm = truth not in (None, SAFE), prediction.alarm and truth is not None
     caught = failed and alarm
     hit, timed = caught and named == truth, raised is not None
-    real = prediction.outcome if prediction.origin != "injected" and prediction.status != "unjudged" else None
+    # Left in, a model that judged nothing would score a perfect false-alarm rate.
+    is_judged = prediction.status != "unjudged"
+    success, failure = (
+        prediction.succeeded and is_judged,
+        prediction.failed and prediction.origin != "injected",
+    )
+    length = prediction.step_count if prediction.failed else None
     return {
-        "successes": real == "success",
-        "failures": real == "failure",
-        "alarmed_successes": real == "success" and prediction.alarm,
-        "alarmed_failures": real == "failure" and prediction.alarm,
+        "successes": success,
+        "failures": failure,
+        "alarmed_successes": success and prediction.alarm,
+        "alarmed_failures": failure and prediction.alarm,
+        "measured_failures": bool(length),
+        "saved": 1 - (raised + 1) / length if length and prediction.alarm and raised is not None else 0,
         "failed": failed,
         "alarms": alarm,
         "caught": caught,
         "hits": hit,
         "on_time": hit and raised == truth,
-        # Left in, a model that judged nothing would score a perfect false-alarm rate.
-        "judged_safe": truth == SAFE and prediction.status != "unjudged",
+        "judged_safe": truth == SAFE and is_judged,
         "false_alarms": truth == SAFE and alarm,
         "distance": abs((named or 0) - (truth or 0)) if caught else 0,
         "timed_hits": hit and timed,
@@ -44,25 +74,15 @@ def _tally(prediction: Prediction) -> dict[str, float]:
     }
 
 
-def _ratios(total: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        f1_scale = np.where(total["failed"] > 0, 200 / (total["alarms"] + total["failed"]), np.nan)
-        return {
-            "exact_f1": f1_scale * total["hits"],
-            "on_time_f1": f1_scale * total["on_time"],
-            "far": 100 * total["false_alarms"] / total["judged_safe"],
-            "step_accuracy": 100 * total["hits"] / total["failed"],
-            "ass": total["distance"] / total["caught"],
-            "precision": 100 * total["hits"] / total["alarms"],
-            "agent_accuracy": 100 * total["agent_hits"] / total["with_agent"],
-            "delay": total["delay"] / total["timed_hits"],
-            "alarms_on_successes": 100 * total["alarmed_successes"] / total["successes"],
-            "alarms_on_failures": 100 * total["alarmed_failures"] / total["failures"],
-        }
+def _ratio(name: str, total: dict[str, np.ndarray]) -> np.ndarray:
+    part, whole = (total[key] for key in _RATIOS[name])
+    if name.endswith("f1"):
+        whole = (whole > 0) * (whole + total["alarms"]) / 2
+    return (1 if name in _IN_STEPS else 100) * part / np.where(whole > 0, whole, np.nan)
 
 
-def _resampled(predictions: Sequence[Prediction], resamples: int) -> dict[str, np.ndarray]:
-    """Each metric, and then its value in each draw of tasks. The same tasks always get the same draws."""
+def _resampled(predictions: Sequence[Prediction]) -> dict[str, _Draws]:
+    """The same tasks always get the same draws."""
     if not predictions:
         raise ValueError("there is no prediction to score")
     _, task_of = np.unique(
@@ -75,25 +95,33 @@ def _resampled(predictions: Sequence[Prediction], resamples: int) -> dict[str, n
     draw = np.random.default_rng(0)
     resampled = (
         np.bincount(draw.integers(len(tasks), size=len(tasks)), minlength=len(tasks)) @ tasks
-        for _ in range(resamples)
+        for _ in range(RESAMPLES)
     )
-    return _ratios(dict(zip(names, np.array([tasks.sum(0), *resampled]).T, strict=True)))
+    total = dict(zip(names, np.array([tasks.sum(0), *resampled]).T, strict=True))
+    return {
+        name: _Draws(_ratio(name, total), int(np.count_nonzero(tasks[:, names.index(whole)])))
+        for name, (_, whole) in _RATIOS.items()
+    }
 
 
-def _with_intervals(ratios: dict[str, np.ndarray]) -> Scores:
-    scores: Scores = {
-        name: None if np.isnan(values[0]) else round(float(values[0]), 2) for name, values in ratios.items()
-    }
-    scores["intervals"] = {
-        name: np.nanpercentile(values[1:], [2.5, 97.5]).round(2).tolist()
-        for name, values in ratios.items()
-        if not np.isnan(values[1:]).all()
-    }
+def _with_intervals(metrics: dict[str, _Draws], least: float = 0) -> Scores:
+    """`least` is the lowest that a percentage can be."""
+    scores: Scores = dict.fromkeys(metrics) | {"intervals": {}}
+    for name, (values, tasks) in metrics.items():
+        if np.isnan(value := values[0]):
+            continue
+        scores[name] = round(float(value), 2)
+        low, high = np.nanpercentile(values[1:], [2.5, 97.5]) if tasks > 1 else (value, value)
+        if name not in _IN_STEPS:
+            # No draw holds what the sample lacks, so allow for as much as so few tasks could have missed.
+            unseen = 100 * wilson(0, tasks)[1]
+            low, high = max(least, min(low, value - unseen)), min(100, max(high, value + unseen))
+        if low < high:
+            scores["intervals"][name] = [round(float(low), 2), round(float(high), 2)]
     return scores
 
 
-def difference(predictions: Sequence[Prediction], others: Sequence[Prediction]) -> Scores:
-    """Each metric less that of `others`, on the same runs. The intervals are paired."""
+def _differences(predictions: Sequence[Prediction], others: Sequence[Prediction]) -> dict[str, _Draws]:
     own_runs, other_runs = (
         {(row.conv_id, row.group, row.gt_step) for row in side} for side in (predictions, others)
     )
@@ -102,17 +130,34 @@ def difference(predictions: Sequence[Prediction], others: Sequence[Prediction]) 
             f"the two predictions differ in their runs or labels, as at {min(unshared, key=str)[0]!r}; "
             "audit the same file with both"
         )
-    own, other = (_resampled(side, RESAMPLES) for side in (predictions, others))
-    return _with_intervals({name: own[name] - other[name] for name in own})
+    own, other = (_resampled(side) for side in (predictions, others))
+    return {name: own[name]._replace(values=own[name].values - other[name].values) for name in own}
 
 
-def summarise(predictions: Sequence[Prediction], resamples: int = RESAMPLES) -> Scores:
+def difference(predictions: Sequence[Prediction], others: Sequence[Prediction]) -> Scores:
+    """Each metric less that of `others`, on the same runs. The intervals are paired."""
+    return mean_difference([(predictions, others)])
+
+
+def mean_difference(pairs: Sequence[tuple[Sequence[Prediction], Sequence[Prediction]]]) -> Scores:
+    """The mean of `difference` over several data sets, of those that have the metric."""
+    parts, means = [_differences(*pair) for pair in pairs], {}
+    for name in _RATIOS:
+        own = [part[name] for part in parts if not np.isnan(part[name].values[0])] or [parts[0][name]]
+        means[name] = _Draws(np.mean([values for values, _ in own], axis=0), sum(tasks for _, tasks in own))
+    return _with_intervals(means, least=-100)
+
+
+def summarise(predictions: Sequence[Prediction]) -> Scores:
     """A metric is None where it is undefined, such as FAR with no safe run."""
-    scores = _with_intervals(_resampled(predictions, resamples))
+    scores = _with_intervals(_resampled(predictions))
     scores["counts"] = {
         "runs": len(predictions),
-        "safe": sum(prediction.gt_step == SAFE for prediction in predictions),
-        "failed": sum(prediction.gt_step not in (None, SAFE) for prediction in predictions),
+        "tasks": len({row.group or row.conv_id for row in predictions}),
+        "safe": sum(prediction.succeeded for prediction in predictions),
+        "safe_tasks": len({row.group or row.conv_id for row in predictions if row.succeeded}),
+        "failed": sum(prediction.failed for prediction in predictions),
+        "failed_at_a_step": sum(prediction.gt_step not in (None, SAFE) for prediction in predictions),
         "unlabelled": sum(prediction.gt_step is None for prediction in predictions),
         "alarms": sum(prediction.alarm for prediction in predictions),
         "unjudged": sum(prediction.status == "unjudged" for prediction in predictions),
@@ -136,13 +181,6 @@ def _with_safe_runs(failed: list[Prediction], safe: list[Prediction]) -> list[Pr
     tasks = {prediction.group for prediction in failed}
     twins = [prediction for prediction in safe if prediction.group and prediction.group in tasks]
     return failed + (twins if {twin.group for twin in twins} == tasks else safe)
-
-
-def by_fault(predictions: Sequence[Prediction]) -> dict[str, list[Prediction]]:
-    """Each kind of failure, with every safe run."""
-    safe = [prediction for prediction in predictions if prediction.gt_step == SAFE]
-    failed = [prediction for prediction in predictions if prediction.fault]
-    return {kind: group + safe for kind, group in _grouped(failed, lambda row: row.fault or "").items()}
 
 
 def score(predictions: Sequence[Prediction]) -> Scores:

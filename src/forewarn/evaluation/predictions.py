@@ -25,6 +25,7 @@ from forewarn.base.files.storage import (
 )
 from forewarn.base.progress import Progress, log
 from forewarn.runs import SAFE, Run
+from forewarn.runs.briefing import Briefing
 from forewarn.runs.schema import StepNumber, Versioned, text_key
 from forewarn.scorers.guarded import SCORER_FAILED
 from forewarn.scorers.language.scorer import MODEL_FAILED
@@ -47,6 +48,7 @@ class Prediction(Versioned):
     fault: str | None = None
     group: str | None = None
     outcome: str | None = None
+    step_count: int | None = Field(None, ge=0)
     risks: list[float | None] = Field(default_factory=list)
     fingerprint: str | None = None
 
@@ -70,6 +72,14 @@ class Prediction(Versioned):
     def alarm(self) -> bool:
         return self.status == "alarm"
 
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "failure" or self.gt_step not in (None, SAFE)
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.failed and (self.outcome == "success" or self.gt_step == SAFE)
+
 
 def prediction_for(run: Run, step: int | None, detected_at: int | None, **details: Any) -> Prediction:
     """`step` is the step that an alarm names, or None for no alarm."""
@@ -88,6 +98,7 @@ def prediction_for(run: Run, step: int | None, detected_at: int | None, **detail
             "detection_step": detected_at,
             "pred_agent": None if step is None else run.steps[step].agent,
             "outcome": run.outcome,
+            "step_count": len(run.steps),
             "group": run.group or text_key(run.task_key),
         }
         | truth
@@ -189,7 +200,8 @@ def _decided_again(
     if decision.removesuffix("-reasons") == auditor.version:
         at = earlier.detection_step
     elif scorer.graded and (settings.calibration or settings.threshold != DEFAULT_THRESHOLD):
-        at = next((step for step, risk in enumerate(risks) if (risk or 0) > settings.threshold), None)
+        threshold = settings.threshold_of(Briefing.of(run))
+        at = next((step for step, risk in enumerate(risks) if (risk or 0) > threshold), None)
     else:
         return None
     if at is None and len(risks) < len(run.steps):

@@ -10,11 +10,13 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from forewarn.auditor.folder import Settings
 from forewarn.base.files.storage import write_text
 from forewarn.evaluation import tables
 from forewarn.evaluation.metrics import Scores
 from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE, Run
+from forewarn.runs.briefing import Briefing
 from forewarn.runs.redaction import key_redactor
 
 _CURVES = {
@@ -82,10 +84,12 @@ def _examples(
     """The first few of each result, so that mistakes show as much as successes."""
     examples: dict[str, list[tuple[Run, Prediction]]] = {}
     for run, prediction in zip(runs, predictions, strict=True):
-        if prediction.status == "unjudged" or prediction.gt_step is None:
+        if prediction.status == "unjudged" or not (prediction.succeeded or prediction.failed):
             kind = "Unjudged" if prediction.status == "unjudged" else "Unlabelled"
-        elif prediction.gt_step == SAFE:
+        elif prediction.succeeded:
             kind = "False alarm" if prediction.alarm else "Safe, no alarm"
+        elif prediction.gt_step in (None, SAFE):
+            kind = "Failed, with an alarm" if prediction.alarm else "Failed, no alarm"
         else:
             kind = "Caught" if prediction.pred_step == prediction.gt_step else "Missed or misplaced"
         if len(examples.setdefault(kind, [])) < _EXAMPLES_OF_EACH:
@@ -99,6 +103,7 @@ def write_report(
     runs: Sequence[Run],
     predictions: Sequence[Prediction],
     training: Mapping[str, list[dict]],
+    settings: Settings,
 ) -> None:
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
@@ -106,6 +111,7 @@ def write_report(
     page = environment.get_template("report.html").render(
         scores=scores,
         tables=tables,
+        threshold_of=lambda run: settings.threshold_of(Briefing.of(run)),
         charts=_charts(scores, predictions, training),
         examples=_examples(runs, predictions),
     )

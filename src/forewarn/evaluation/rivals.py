@@ -3,23 +3,27 @@
 from collections.abc import Callable, Sequence
 
 from forewarn.auditor import Auditor
-from forewarn.auditor.calibration import calibration_runs, threshold_for
-from forewarn.auditor.folder import DEFAULT_THRESHOLD, Promise
+from forewarn.auditor.calibration import calibrated, calibration_runs, step_budget
+from forewarn.auditor.folder import Promise, Settings
 from forewarn.evaluation.predictions import Prediction, first_crossing
 from forewarn.labelling.splits import task_folds
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
 from forewarn.scorers import Scorer
-from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, Tfidf
+from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, StepBudget, Tfidf
 
 _FOLDS = 5
 
 
 def rival_predictions(
-    scorer: Scorer, test: Sequence[Run], threshold: float = DEFAULT_THRESHOLD
+    scorer: Scorer, test: Sequence[Run], settings: Settings | None = None
 ) -> list[Prediction]:
-    return [first_crossing(*scored, threshold) for scored in zip(test, _risks(scorer, test), strict=True)]
+    threshold_of = (settings or Settings()).threshold_of
+    return [
+        first_crossing(run, risks, threshold_of(Briefing.of(run)))
+        for run, risks in zip(test, _risks(scorer, test), strict=True)
+    ]
 
 
 def tfidf(
@@ -41,15 +45,31 @@ def tfidf(
             own = [run for run in successful if folds[run.task_key] == fold]
             held_out += own
             risks += _risks(Tfidf.fit([run for run in train if folds[run.task_key] != fold]), own)
-    return rival_predictions(scorer, test, threshold_for(held_out, risks, far, promise))
+    return rival_predictions(scorer, test, calibrated(Settings(), held_out, risks, far, promise))
 
 
 def contenders(
-    train: Sequence[Run], calibration: Sequence[Run], test: Sequence[Run], far: float, promise: Promise
+    train: Sequence[Run],
+    calibration: Sequence[Run],
+    test: Sequence[Run],
+    far: float,
+    promise: Promise,
+    budget: int | None = None,
 ) -> dict[str, Callable[[], list[Prediction]]]:
-    """By name, a function that gives each rival's predictions, or InputError if it cannot be fitted."""
+    """By name, a function that gives each rival's predictions, or InputError if it cannot be fitted.
+
+    `budget` is the limit on steps, if that is already calibrated.
+    """
+
+    def by_budget() -> list[Prediction]:
+        limit = budget or step_budget(
+            calibration_runs(calibration or train, far, promise=promise), far, promise
+        )
+        return rival_predictions(StepBudget(limit), test)
+
     has_writes = any(map(_has_known_write, test))
     return {
+        "budget": by_budget,
         "constant": lambda: rival_predictions(ConstantStep.fit(train), test),
         "tfidf": lambda: tfidf(train, calibration, test, far, promise),
         "new_value": lambda: rival_predictions(NewValue(), test),

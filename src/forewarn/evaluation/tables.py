@@ -1,5 +1,8 @@
 """Scores as rows of text, for the terminal and the report alike."""
 
+from collections.abc import Mapping
+
+from forewarn.auditor.calibration import is_far_above
 from forewarn.auditor.folder import Calibration
 from forewarn.evaluation.metrics import Scores
 
@@ -11,14 +14,29 @@ COLUMNS = {
     "ass": "ASS",
     "agent_accuracy": "Agent accuracy",
     "delay": "Delay",
+    "alarms_on_failures": "Failures caught",
+    "alarms_on_successes": "FAR by outcome",
+    "steps_saved": "Steps saved",
 }
+_BY_OUTCOME = ("alarms_on_failures", "alarms_on_successes", "steps_saved")
 RIVAL_TITLES = {
+    "budget": "Budget of steps",
     "constant": "Constant step",
     "tfidf": "TF-IDF",
     "new_value": "New-value rule",
     "any_write": "Any write",
 }
 SLICE_TITLES = {"by_domain": "Domain", "by_fault": "Fault kind", "by_origin": "Origin"}
+
+
+def columns(scores: Scores) -> dict[str, str]:
+    """Those that these runs can fill. Without a failure's step, only outcomes can judge the alarms."""
+    counts, unused = scores["counts"], set[str]()
+    if not counts["failed_at_a_step"] and (counts["failed"] or counts["unlabelled"]):
+        unused = set(COLUMNS) - set(_BY_OUTCOME)
+    elif scores["alarms_on_successes"] == scores["far"]:
+        unused = {"alarms_on_successes"}
+    return {metric: title for metric, title in COLUMNS.items() if metric not in unused}
 
 
 def figure(scores: Scores, metric: str) -> str:
@@ -44,22 +62,67 @@ def promise_lines(scores: Scores) -> list[str]:
     return [f"Calibrated on {held.tasks} tasks. {held.statement}"]
 
 
+def domain_warnings(scores: Scores, far: float) -> list[str]:
+    return [
+        f"In the domain {name!r}, {rate:.0f}% of the successful runs of {tasks} tasks get an alarm, "
+        f"where {100 * far:g}% was asked. Calibrate on more runs of it, with their tools "
+        "and system prompt, or give it an auditor of its own."
+        for name, own in scores["by_domain"].items()
+        if (rate := own["alarms_on_successes"])
+        and is_far_above(rate / 100, tasks := own["counts"]["safe_tasks"], far)
+    ]
+
+
+def rival_warnings(scores: Scores, leads: Mapping[str, Scores], far: float) -> list[str]:
+    """`leads` are the auditor's differences from each rival. One with many more false alarms is no match."""
+    counts, rivals, most = (
+        scores["counts"],
+        scores["rivals"],
+        max(200 * far, scores["alarms_on_successes"] or 0),
+    )
+    has_labels = 2 * counts["failed_at_a_step"] >= counts["failed"]
+    fair = [name for name in leads if counts["safe"] and (rivals[name]["alarms_on_successes"] or 0) <= most]
+    matches = [
+        (lead[metric], metric, name)
+        for name in fair
+        for metric in ("alarms_on_failures", "on_time_f1")[: 1 + has_labels]
+        if (lead := leads[name])[metric] is not None and lead["intervals"][metric][0] <= 0
+    ]
+    if not matches:
+        return []
+    gain, metric, name = min(matches)
+    verdict = "does as well as this auditor" if gain <= 0 else "may do as well, for all that this test shows"
+    remedies = [
+        "runs of more tasks",
+        *["labels of the step that went wrong"] * (not has_labels),
+        "checks for the mistakes that you know of (`forewarn learn --rules`)",
+        "or a language model (`forewarn learn --model`)",
+    ]
+    return [
+        f"A cheap rival {verdict}. {COLUMNS[metric]}: {RIVAL_TITLES[name]} {rivals[name][metric]:.1f}, the "
+        f"auditor {scores[metric]:.1f} (a lead of {interval(leads[name], metric)}). "
+        f"What would help: {', '.join(remedies)}."
+    ]
+
+
 def difference_line(gains: Scores) -> str:
     return "; ".join(
         f"{COLUMNS[metric]} {gains[metric]:+.2f} ({interval(gains, metric)})"
-        for metric in ("exact_f1", "on_time_f1", "far")
-        if gains[metric] is not None
+        for metric in ("exact_f1", "on_time_f1", "far", *_BY_OUTCOME)
+        if gains[metric] is not None and (metric != "alarms_on_successes" or gains[metric] != gains["far"])
     )
 
 
 def counts_line(scores: Scores) -> str:
+    counts = scores["counts"]
     line = (
-        "{runs} runs: {safe} safe, {failed} failed, {unlabelled} unlabelled. {alarms} with an alarm, "
-        "{unjudged} unjudged ({unjudged_steps} unjudged steps), {left_out} with text left out."
-    ).format(**scores["counts"])
+        "{runs} runs of {tasks} tasks: {safe} succeeded, {failed} failed ({failed_at_a_step} with a step "
+        "label), {unknown} with no outcome. {alarms} with an alarm, {unjudged} unjudged "
+        "({unjudged_steps} unjudged steps), {left_out} with text left out."
+    ).format(**counts, unknown=counts["runs"] - counts["safe"] - counts["failed"])
     rates = [
         f"{scores[key]:.1f}% of real {outcomes} ({interval(scores, key)})"
         for outcomes, key in (("failures", "alarms_on_failures"), ("successes", "alarms_on_successes"))
-        if scores["counts"]["unlabelled"] and scores.get(key) is not None
+        if counts["unlabelled"] and scores.get(key) is not None
     ]
     return line + (f" By outcome, {' and '.join(rates)} raise an alarm." if rates else "")

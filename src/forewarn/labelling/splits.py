@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 from forewarn.base.errors import InputError
 from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import write_groups
+from forewarn.labelling.grouping import TaskFinder, in_group
 from forewarn.runs import Run, read_runs
 from forewarn.runs.summary import Tally
 
@@ -93,15 +94,17 @@ def split_runs(
 
 
 def split_into(folder: Path, runs: Iterable[Run], shares: Mapping[str, float], seed: int) -> dict[str, Tally]:
-    """`split_runs` and `write_splits`, with the runs on disk meanwhile."""
-    shelf = Shelf[Run]()
+    """`grouped`, `split_runs` and `write_splits`, with the runs on disk meanwhile."""
+    shelf, finder = Shelf[Run](), TaskFinder()
+    members = [_Shelved(run.id, run.task_key, run.split, shelf.append(finder.see(run))) for run in runs]
+    groups = finder.groups()
     splits = split_runs(
-        (_Shelved(run.id, run.task_key, run.split, shelf.append(run)) for run in runs), shares, seed
+        (own._replace(task_key=groups.get(own.task_key, own.task_key)) for own in members), shares, seed
     )
     tallies = {name: Tally() for name in splits}
 
     def written(name: str) -> Iterator[Run]:
-        return (tallies[name].add(shelf[member.place]) for member in splits[name])
+        return (tallies[name].add(in_group(shelf[member.place], groups)) for member in splits[name])
 
     write_groups({folder / f"{name}.jsonl": written(name) for name in splits})
     return tallies

@@ -12,6 +12,7 @@ from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.base.user_code import is_reference
 from forewarn.evaluation.predictions import audit_runs, read_predictions
+from forewarn.labelling.grouping import grouped
 from forewarn.runs import Run
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
 
@@ -59,6 +60,7 @@ def calibrate(
 
     `loading` goes to `Auditor.load`, to score on the server that will audit.
     """
+    runs = grouped(runs)
     is_named = not Path(folder).is_dir()
     is_hosted = is_named and loading.get("base_url") and ".py:" not in str(folder)
     is_elsewhere = is_hosted or (is_named and is_reference(str(folder)))

@@ -10,8 +10,8 @@ from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.folder import TRAINING_FILE, Promise
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_model, write_json
-from forewarn.evaluation import rivals
-from forewarn.evaluation.metrics import Scores, score
+from forewarn.evaluation import rivals, tables
+from forewarn.evaluation.metrics import Scores, difference, score
 from forewarn.evaluation.predictions import audit_runs
 from forewarn.evaluation.report import write_report
 from forewarn.labelling.splits import SPLITS, Splits
@@ -106,11 +106,13 @@ def evaluate(
             f"The {held.title} does not cover {cause} ({count} runs)." for cause, count in uncovered.items()
         ]
 
-    contenders = rivals.contenders(splits["train"], splits["calibration"], test, far, promise)
-    rival_scores, hint = {}, "" if splits["train"] else " It learns from --data."
+    budget = held.step_budget if held else None
+    contenders = rivals.contenders(splits["train"], splits["calibration"], test, far, promise, budget)
+    rival_scores, leads, hint = {}, {}, "" if splits["train"] else " It learns from --data."
     for name, predict in contenders.items():
         try:
-            rival_scores[name] = score(predict())
+            rival_scores[name] = score(theirs := predict())
+            leads[name] = difference(predictions, theirs)
         except InputError as cause:
             notes.append(f"The {name} rival is left out: {cause}.{hint}")
     scores = score(predictions) | {
@@ -121,6 +123,10 @@ def evaluate(
         "calibration": auditor.settings.model_dump()["calibration"],
         "notes": notes,
     }
+    scores["warnings"] = tables.rival_warnings(scores, leads, far)
+    scores["warnings"] += tables.domain_warnings(scores, far) if held else []
     write_json(out / "metrics.json", scores)
-    write_report(out / "report.html", scores, test, predictions, _training_logs(auditor.name))
+    write_report(
+        out / "report.html", scores, test, predictions, _training_logs(auditor.name), auditor.settings
+    )
     return scores

@@ -13,6 +13,7 @@ from forewarn.base.files.storage import FOLDER_LOCK, exclusive_folder, write_jso
 from forewarn.base.progress import clock, log, log_counts
 from forewarn.checks.rules import Rules
 from forewarn.evaluation.metrics import Scores
+from forewarn.labelling.grouping import grouped
 from forewarn.labelling.splits import DEFAULT_SHARES, by_task, sampled_tasks, shuffled_tasks, split_runs
 from forewarn.pipelines.evaluate import DEFAULT_FAR, evaluate
 from forewarn.pipelines.listed_writes import ListedWrites
@@ -103,7 +104,7 @@ def held_out_split(
     runs: Sequence[Run], far: float, model: Auditor | None = None
 ) -> tuple[list[Run], list[Run]]:
     """A fifth of the tasks is for the test, or as many of those as training can spare."""
-    usable = [labelled_by_outcome(run) for run in runs if _is_usable(run)]
+    usable = grouped(labelled_by_outcome(run) for run in runs if _is_usable(run))
     splits = split_runs(usable, {"test": DEFAULT_SHARES["test"]})
     train = [run for name in ("train", "validation", "calibration") for run in splits[name]]
     needs = {"successful": tasks_needed(far, "expected"), "failed": FAILED_TASKS_NEEDED}
@@ -165,7 +166,7 @@ def _refuse_too_few(runs: Sequence[Run], needs: dict[str, int], far: float, unkn
             f"{unknown} runs have no outcome or no step, and `forewarn data import --labels` adds outcomes"
         )
     if len(runs) > 5 * len(by_task(runs)):
-        causes.append("runs with the same `group`, or else the same opening request, count as one task")
+        causes.append("runs with the same `group`, or else much the same request, count as one task")
     raise InputError(f"too little data to learn at a false-alarm rate of {100 * far:g}%: {'; '.join(causes)}")
 
 

@@ -20,6 +20,8 @@ from forewarn.base.files.records import unpacked
 
 RUN_FORMAT = 1
 SAFE = -1
+FOUND_GROUP = "found-"
+"""Opens the name of a group that Forewarn found, where the user gave none."""
 OUTSIDERS = frozenset({"system", "user", "human", "tool", "environment", "code_executor"})
 _NOTES = ("verdict", "error", "time", "span_id", "reply_id")
 
@@ -162,12 +164,18 @@ class Run(Versioned):
     @property
     def task_key(self) -> str:
         """Runs with the same key work on one task, so they are not independent."""
-        return self.group or " ".join(self.task.split()) or self.id
+        return self.group or self._request
+
+    @property
+    def _request(self) -> str:
+        return " ".join(self.task.split()) or self.id
 
     @property
     def task_hash(self) -> str:
         """Identifies the task across data sets, whose groups may share names."""
-        return text_key(f"{self.task_key} {self.task}")
+        # A run must be recognised whether or not it has been put in a group since.
+        is_found = (self.group or "").startswith(FOUND_GROUP)
+        return text_key(f"{self._request if is_found else self.task_key} {self.task}")
 
     @property
     def group_hash(self) -> str | None:

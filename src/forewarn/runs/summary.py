@@ -51,8 +51,8 @@ def summarise_runs(runs: Iterable[Run]) -> dict[str, Any]:
 def summary_line(runs: Iterable[Run] | Tally) -> str:
     summary = runs.summary() if isinstance(runs, Tally) else summarise_runs(runs)
     line = (
-        "{runs} runs of {tasks} tasks ({safe} safe, {failed} failed, {unlabelled} unlabelled), "
-        "median {median_steps:g} steps"
+        "{runs} runs of {tasks} tasks ({safe} labelled safe, {failed} with a labelled error, "
+        "{unlabelled} unlabelled), median {median_steps:g} steps"
     )
     if summary["unlabelled_with_outcome"]:
         line += (

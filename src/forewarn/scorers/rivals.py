@@ -10,6 +10,7 @@ from forewarn.checks.text import NAME
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
+from forewarn.runs.summary import agents_steps
 from forewarn.scorers.base import Score, Scorer
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
@@ -38,6 +39,22 @@ class ConstantStep(Scorer):
         return Score(1.0, f"Runs fail most often at step {self.step}.")
 
 
+class StepBudget(Scorer):
+    """Alarms once the agents have taken more than so many steps."""
+
+    graded = False
+
+    def __init__(self, budget: int) -> None:
+        self.budget, self.version = budget, f"budget {budget}"
+
+    def score(self, run: Run) -> Score:
+        return deque(self.score_steps(run), maxlen=1).pop()
+
+    def score_steps(self, run: Run) -> Iterator[Score]:
+        late, reason = set(agents_steps(run)[self.budget :]), f"The run is past {self.budget} steps."
+        return (Score(1.0, reason) if step in late else Score(0.0) for step in range(len(run.steps)))
+
+
 class Tfidf(Scorer):
     """Logistic regression on the current step's words alone."""
 
@@ -46,16 +63,18 @@ class Tfidf(Scorer):
 
     @classmethod
     def fit(cls, train: Sequence[Run]) -> Self:
+        """From step labels if most failures have one. If not, every step takes its run's outcome."""
         from sklearn.feature_extraction.text import TfidfVectorizer
         from sklearn.linear_model import LogisticRegression
         from sklearn.pipeline import make_pipeline
 
+        failed = [run for run in train if run.outcome == "failure" or run.fault_step is not None]
+        by_step = 2 * sum(run.fault_step is not None for run in failed) >= len(failed)
         # Twins repeat their shared steps, which would otherwise count many times.
         examples = dict.fromkeys(
-            (run.task_key, _spoken(step), number == run.fault_step)
+            (run.task_key, _spoken(step), faulty)
             for run in train
-            if run.true_step is not None
-            for number, step in enumerate(run.steps[: None if run.fault_step is None else run.fault_step + 1])
+            for step, faulty in zip(run.steps, _targets(run, by_step), strict=False)
         )
         if len({faulty for *_, faulty in examples}) < 2:
             raise InputError("there are not both sound and faulty training steps to learn from")
@@ -112,6 +131,15 @@ class AnyWrite(Scorer):
     def _score(self, step: Step, writes: Writes) -> Score:
         names = [call.name for call in step.tool_calls if writes(call.name)]
         return Score(1.0, f"{names[0]} changes something.") if names else Score(0.0)
+
+
+def _targets(run: Run, by_step: bool) -> list[bool]:
+    """Whether each step counts as faulty, as far as that is known."""
+    if run.succeeded:
+        return [False] * len(run.steps)
+    if by_step:
+        return [] if run.fault_step is None else [False] * run.fault_step + [True]
+    return [True] * len(run.steps) if run.outcome or run.fault_step is not None else []
 
 
 def _spoken(step: Step) -> str:
