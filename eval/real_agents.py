@@ -306,7 +306,7 @@ def _print_table(result: dict[str, Any]) -> None:
         lines += [(f"  {_TITLES[scorer]}", _cells(scores)) for scorer, scores in scorers.items()]
         if name in gains:
             lines.append(("  The cascade less the learned scorer", _cells(gains[name], "+")))
-    lines.append(("Mean over (so many) data sets", []))
+    lines.append(("Mean, with the number of data sets", []))
     lines += [(f"  {_TITLES[key]} ({own['data_sets']})", _cells(own)) for key, own in result["means"].items()]
     if gains:
         lines.append(

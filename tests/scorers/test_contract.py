@@ -26,7 +26,7 @@ from forewarn.pipelines.evaluate import evaluate
 from forewarn.rectifier import Gate
 from forewarn.scorers import Evidence, Score
 from forewarn.scorers.cascade import Blend, CascadeScorer
-from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, StepBudget, Tfidf
+from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, Tfidf
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import fit_learned
 
@@ -137,7 +137,6 @@ SCORERS = {
     ),
     "hosted": Row(hosted),
     "constant-step": Row(lambda kit: ConstantStep.fit(TRAIN), graded=False),
-    "budget": Row(lambda kit: StepBudget(1), graded=False),
     "tfidf": Row(lambda kit: Tfidf.fit(TRAIN)),
     "new-value": Row(lambda kit: NewValue(), graded=False),
     "any-write": Row(lambda kit: AnyWrite(), graded=False),

@@ -19,7 +19,6 @@ from forewarn.auditor.folder import Calibration, Domain, Promise, Settings, mark
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
-from forewarn.runs.summary import agents_steps
 
 CONFIDENCE = 0.95
 
@@ -135,7 +134,7 @@ def task_peaks(runs: Sequence[Run], risks: Risks) -> list[float]:
 
 
 def step_budget(runs: Sequence[Run], far: float, promise: Promise) -> int:
-    return int(threshold_for(runs, [[len(agents_steps(run))] for run in runs], far, promise))
+    return int(threshold_for(runs, [[len(run.steps)] for run in runs], far, promise))
 
 
 def is_far_above(rate: float, tasks: int, far: float) -> bool:

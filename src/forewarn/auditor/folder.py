@@ -86,7 +86,7 @@ class Calibration(Record):
     """Keeps the same promise for a cascade's cheap stage alone."""
     domains: dict[str, Domain] = Field(default_factory=dict)
     step_budget: int | None = None
-    """The limit on the agents' steps that keeps the same promise, as a rival."""
+    """The limit on a run's steps that keeps the same promise, as a rival."""
 
     def domain_of(self, briefing: Briefing) -> Domain | None:
         marks = marks_of(briefing) if self.domains else ()

@@ -207,7 +207,7 @@ def _decided_again(
     if at is None and len(risks) < len(run.steps):
         return None
     risks = risks[: at + 1] if at is not None and scorer.stops_at_alarm else risks
-    kept = {"risks": risks, "left_out": earlier.left_out, "fingerprint": key}
+    kept = {"risks": risks, "left_out": earlier.left_out, "fingerprint": key, "step_count": len(run.steps)}
     if at is None:
         return prediction_for(run, None, None, status="continue", **kept)
     if at == earlier.detection_step and reasons == decision.endswith("-reasons"):

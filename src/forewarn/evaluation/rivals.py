@@ -11,7 +11,7 @@ from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
 from forewarn.scorers import Scorer
-from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, StepBudget, Tfidf
+from forewarn.scorers.rivals import AnyWrite, ConstantStep, NewValue, Tfidf
 
 _FOLDS = 5
 
@@ -65,7 +65,7 @@ def contenders(
         limit = budget or step_budget(
             calibration_runs(calibration or train, far, promise=promise), far, promise
         )
-        return rival_predictions(StepBudget(limit), test)
+        return rival_predictions(ConstantStep(limit), test)
 
     has_writes = any(map(_has_known_write, test))
     return {

@@ -115,7 +115,7 @@ def evaluate(
             leads[name] = difference(predictions, theirs)
         except InputError as cause:
             notes.append(f"The {name} rival is left out: {cause}.{hint}")
-    scores = score(predictions) | {
+    scores: Scores = score(predictions) | {
         "rivals": rival_scores,
         "model": auditor.name,
         "sources": sources,

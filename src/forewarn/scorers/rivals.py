@@ -10,14 +10,13 @@ from forewarn.checks.text import NAME
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
-from forewarn.runs.summary import agents_steps
 from forewarn.scorers.base import Score, Scorer
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 
 
 class ConstantStep(Scorer):
-    """Alarms at one step of every run."""
+    """Alarms at one step of every run that gets so far, which also makes it a budget of steps."""
 
     graded = False
 
@@ -37,22 +36,6 @@ class ConstantStep(Scorer):
         if len(run.steps) - 1 != self.step:
             return Score(0.0)
         return Score(1.0, f"Runs fail most often at step {self.step}.")
-
-
-class StepBudget(Scorer):
-    """Alarms once the agents have taken more than so many steps."""
-
-    graded = False
-
-    def __init__(self, budget: int) -> None:
-        self.budget, self.version = budget, f"budget {budget}"
-
-    def score(self, run: Run) -> Score:
-        return deque(self.score_steps(run), maxlen=1).pop()
-
-    def score_steps(self, run: Run) -> Iterator[Score]:
-        late, reason = set(agents_steps(run)[self.budget :]), f"The run is past {self.budget} steps."
-        return (Score(1.0, reason) if step in late else Score(0.0) for step in range(len(run.steps)))
 
 
 class Tfidf(Scorer):
