@@ -8,10 +8,15 @@ MONTHS = "january february march april may june july august september october no
 WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()
 
 _MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in MONTHS) + "|sept"
-ISO_DATE = re.compile(r"(?<!\d)(\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d))?")
+ISO_DATE = re.compile(r"(?<!\d)(\d{4})-(\d\d)-(\d\d)(?:[Tt ](\d\d):(\d\d))?")
 NAMED_DATE = re.compile(
     rf"\b(?:(?P<month>{_MONTH})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?"
     rf"|(?P<day_first>\d\d?)(?:st|nd|rd|th)? (?:of )?(?P<month_last>{_MONTH}))\b(?:,? (?P<year>\d{{4}}))?",
+    re.IGNORECASE,
+)
+_SLASHED = re.compile(
+    r"(?<![\d/])(\d\d?|\d{4})/(\d\d?)/(\d{4}|\d\d?)(?![\d/])"
+    r"(?:,?[ T](\d\d?):(\d\d)(:\d\d)?(?: ?([AP])M)?)?",
     re.IGNORECASE,
 )
 _NUMERIC_DATE = re.compile(r"(?<![\d$])(\d\d?)(?:/|\.(?=\d\d?\.))(\d\d?)(?!\d)")
@@ -31,6 +36,34 @@ def moment_of(text: str) -> datetime | None:
         return None
 
 
+def written_moment(text: str) -> datetime | None:
+    return moment_of(iso_dates(text))
+
+
+def iso_dates(text: str, day_first: bool = False) -> str:
+    """With each full date in ISO form. 03/04/2031 is in March unless `day_first`."""
+
+    def slashed(found: re.Match[str]) -> str:
+        month, day, year, hour, minute, second, half = found.groups()
+        if len(month) == 4:
+            year, month, day = month, day, year
+        elif len(year) < 4:
+            return found[0]
+        elif int(month) > 12 or (day_first and int(day) <= 12):
+            month, day = day, month
+        hours = int(hour) % 12 + 12 * (half in "Pp") if half else hour
+        return f"{year}-{month:0>2}-{day:0>2}" + (f" {hours:0>2}:{minute}{second or ''}" if hour else "")
+
+    if ", 20" in text or ", 19" in text:
+        text = NAMED_DATE.sub(lambda found: str(named_date(found, 0) or found[0]), text)
+    return _SLASHED.sub(slashed, text) if "/20" in text or "/19" in text or text[4:5] == "/" else text
+
+
+def puts_day_first(text: str) -> bool:
+    dates = _SLASHED.findall(text) if "/20" in text else ()
+    return any(12 < int(first) <= 31 and len(year) == 4 for first, _, year, *_ in dates)
+
+
 def named_date(found: re.Match[str], year: int) -> date | None:
     name = (found["month"] or found["month_last"]).lower()[:3]
     month = 1 + [month[:3] for month in MONTHS].index(name)
@@ -43,7 +76,7 @@ def named_date(found: re.Match[str], year: int) -> date | None:
 def stated_today(text: str) -> date | None:
     """The date that closely follows words such as "today is"."""
     for cue in _NOW.finditer(text):
-        near = text[cue.end() : cue.end() + 50]
+        near = iso_dates(text[cue.end() : cue.end() + 50])
         if (found := ISO_DATE.search(near)) and (moment := moment_of(found[0])):
             return moment.date()
         if (found := NAMED_DATE.search(near)) and found["year"]:

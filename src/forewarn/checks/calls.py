@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from forewarn.base.files.plain import plain
 from forewarn.base.files.records import unpacked
-from forewarn.checks.calendar import ISO_DATE
-from forewarn.checks.text import quoted, stem, words_of
+from forewarn.checks.calendar import ISO_DATE, iso_dates
+from forewarn.checks.people import is_personal
+from forewarn.checks.text import quoted, stem, value_key, words_of
 from forewarn.runs import ToolCall
-from forewarn.runs.effects import name_words
+from forewarn.runs.effects import inferred_to_write, is_writing_verb, name_words
 
 Kind = Literal["blank", "flag", "number", "date", "address", "id", "word", "text"]
 
@@ -32,7 +33,7 @@ def kind_of(name: str, value: Any) -> Kind:
     if isinstance(value, bool):
         return "flag"
     text = str(value)
-    if ISO_DATE.match(text):
+    if ISO_DATE.match(iso_dates(text[:40])):
         return "date"
     if _ADDRESS.fullmatch(text):
         return "address"
@@ -52,6 +53,8 @@ class Argument:
     text: str
     kind: Kind
     words: list[str]
+    key: str
+    """The value, the same in every spelling."""
 
     @property
     def shown(self) -> str:
@@ -66,6 +69,15 @@ class Argument:
         """The opening of a sentence of evidence."""
         return f"{self.tool} uses {self.shown}"
 
+    @property
+    def discreet_use(self) -> str:
+        """For a pattern that is no fault in itself, and so must not be put down to someone's details."""
+        return f"{self.tool} uses a value for {self.name}" if self.is_personal else self.use
+
+    @property
+    def is_personal(self) -> bool:
+        return self.kind == "address" or is_personal(self.name)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -79,16 +91,16 @@ class Call:
     characters_cut: int = 0
 
     @classmethod
-    def of(cls, call: ToolCall, writes: bool) -> "Call":
+    def of(cls, call: ToolCall, writes: bool, day_first: bool = False) -> "Call":
         given = parsed if isinstance(parsed := unpacked(call.arguments), dict) else call.arguments
         try:
             text = json.dumps(given, sort_keys=True)
             values = list(islice(_values("input", given), _MOST_VALUES + 1))
         except (TypeError, ValueError, RecursionError):
             # Values that JSON cannot hold are read in the form in which they will be recorded.
-            return cls.of(call.model_copy(update={"arguments": plain(given)}), writes)
+            return cls.of(call.model_copy(update={"arguments": plain(given)}), writes, day_first)
         name = call.name[:_VALUE_CHARACTERS]
-        arguments = [_argument(name, *named) for named in values[:_MOST_VALUES]]
+        arguments = [_argument(name, *named, day_first) for named in values[:_MOST_VALUES]]
         cut = sum(max(0, len(value) - _VALUE_CHARACTERS) for _, value in values if isinstance(value, str))
         if len(values) > _MOST_VALUES:
             cut = max(1, len(text) - sum(len(argument.text) for argument in arguments))
@@ -96,8 +108,12 @@ class Call:
 
     @property
     def stems(self) -> list[str]:
-        """The stems of the tool's name, without any namespace. The verb is usually the first."""
-        return [stem(word) for word in name_words(self.name.rpartition(".")[2])] or [self.name]
+        """The stems of the tool's name from its verb on, since no spelling marks where a namespace ends."""
+        words = name_words(self.name)
+        verbs = [place for place, word in enumerate(words) if is_writing_verb(word)]
+        # A verb that is also a noun, as in "order status", counts only if there is no other.
+        sure = [place for place in verbs if inferred_to_write(f"{words[place]} status")]
+        return [stem(word) for word in words[(sure or verbs or [0])[0] :]] or [self.name]
 
     def of_kind(self, *kinds: Kind) -> list[Argument]:
         return [argument for argument in self.arguments if argument.kind in kinds]
@@ -114,8 +130,9 @@ def _values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _argument(tool: str, name: str, value: Any) -> Argument:
+def _argument(tool: str, name: str, value: Any, day_first: bool) -> Argument:
     text = "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
     name, text = name[:_VALUE_CHARACTERS], text[:_VALUE_CHARACTERS]
     kind = kind_of(name, text if isinstance(value, str) else value)
-    return Argument(tool, name, text, kind, words_of(text))
+    words = words_of(iso_dates(text) if kind == "date" else text)
+    return Argument(tool, name, text, kind, words, value_key(text, day_first))

@@ -2,9 +2,10 @@
 
 import re
 
+from forewarn.checks.calls import Call
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
-from forewarn.checks.text import ADMITS, quoted, stem
+from forewarn.checks.text import ADMITS, quoted, stem, words_of
 from forewarn.runs.effects import is_writing_verb
 
 _CLAIM = re.compile(
@@ -26,12 +27,18 @@ def _is_write(verb: str) -> bool:
     return any(is_writing_verb(root + ending) for ending in ("", "e", "y", root[-1]))
 
 
+def _fit(call: Call, said: set[str]) -> int:
+    """How much of the call a sentence names."""
+    ids = (word for item in call.of_kind("id", "address") for word in item.words)
+    return len(said & {*call.stems, *map(stem, ids)})
+
+
 def check_claims(draft: Draft, memory: Memory, found: Findings) -> None:
     if draft.calls:
         return
     found.measure("admissions", len(ADMITS.findall(draft.said)))
     found.measure("promises to act", sum(map(_is_write, _PROMISE.findall(draft.said))))
-    wrote = [result for result in memory.results if result.call.writes]
+    refused = [result.call for result in reversed(memory.results) if result.call.writes and result.refused]
     for claim in _CLAIM.finditer(draft.said):
         opening = re.split(r"[.!?\n]", draft.said[max(0, claim.start() - 80) : claim.start()])[-1]
         if not _is_write(claim[1]) or _HEDGE.search(opening):
@@ -41,9 +48,12 @@ def check_claims(draft: Draft, memory: Memory, found: Findings) -> None:
         # Where there are no tools, or a result says the same, the words report no action of the agent's.
         if not (memory.tools or memory.tools_used) or memory.result.holds([claim[1].lower()]):
             continue
-        if wrote and wrote[-1].refused:
-            found.flag(
-                "false claim", f"the reply says {quoted(claim[0])}, but {wrote[-1].call.name} was refused"
-            )
+        rest = re.split(r"[.!?]\s|\n", draft.said[claim.start() : claim.end() + 80])[0]
+        said = set(map(stem, words_of(opening + rest)))
+        # Beside a write that succeeded, the claim must be plainly about one that did not.
+        meant = max(refused, key=lambda call: _fit(call, said), default=None)
+        is_named = meant and stem(claim[1].lower()) in meant.stems
+        if meant and all(is_named and _fit(meant, said) > _fit(call, said) for call in memory.done):
+            found.flag("false claim", f"the reply says {quoted(claim[0])}, but {meant.name} was refused")
         elif not memory.done:
             found.flag("false claim", f"the reply says {quoted(claim[0])}, but no tool has changed anything")

@@ -18,10 +18,10 @@ _MOST_RECORDS = 100
 def check_dates(draft: Draft, memory: Memory, found: Findings) -> None:
     for call in draft.calls:
         for argument in call.of_kind("date"):
-            if not (moment := moment_of(argument.text)):
+            if not (moment := moment_of(argument.key)):
                 found.flag("wrong date", f"{argument.use}, which is no real date")
                 continue
-            if memory.today:
+            if memory.today and not argument.is_personal:
                 _describe_day(argument, (moment.date() - memory.today).days, found)
             if call.writes:
                 _check_written(argument, moment, memory, found)
@@ -29,7 +29,7 @@ def check_dates(draft: Draft, memory: Memory, found: Findings) -> None:
     if memory.user_days and not draft.only_reads:
         reads = [result.call for result in memory.results if not result.call.writes][-3:]
         for argument in (item for call in reads for item in call.of_kind("date")):
-            if moment := moment_of(argument.text):
+            if moment := moment_of(argument.key):
                 asked = (moment.month, moment.day) in memory.user_days or moment.date() == memory.today
                 found.count("reads of other dates", not asked)
 
@@ -43,6 +43,8 @@ def _describe_day(argument: Argument, days: int, found: Findings) -> None:
 
 def _check_written(argument: Argument, moment: datetime, memory: Memory, found: Findings) -> None:
     asked = (moment.month, moment.day) in memory.user_days
+    # Until a run shows which comes first, 03/04 may be either day.
+    asked = asked or ("/" in argument.text and (moment.day, moment.month) in memory.user_days)
     if memory.user_days and not asked and not memory.result.holds(argument.words[:3]):
         if moment.date() != memory.today:
             found.flag("other date", f"{argument.use}, which is not a date that the user gave")

@@ -3,15 +3,19 @@
 import json
 import re
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from forewarn.checks.calendar import days_meant, stated_today
-from forewarn.checks.calls import Call
+from forewarn.base.files.plain import json_of
+from forewarn.checks.calendar import days_meant, puts_day_first, stated_today
+from forewarn.checks.calls import Call, Kind
+from forewarn.checks.formats import read_result
+from forewarn.checks.people import is_personal, names_a_category
 from forewarn.checks.records import ReadResult, ShownRecord, contents_of
-from forewarn.checks.text import FILLERS, Phrases, agrees, numbers_of, stem, words_of
+from forewarn.checks.text import FILLERS, Phrases, agrees, numbers_of, stem, value_key, words_of
 from forewarn.runs import Step
-from forewarn.runs.briefing import Briefing
+from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.effects import Writes, hands_off, is_empty, is_refusal, is_writing_verb
 
 RECENT = 12
@@ -87,12 +91,13 @@ def _ends(text: str, size: int = MOST_CHARACTERS) -> str:
 
 
 class Memory:
-    def __init__(self, briefing: Briefing, writes: Writes) -> None:
+    def __init__(self, briefing: Briefing, writes: Writes, tools: Sequence[Tool]) -> None:
         self.briefing, self.writes = briefing, writes
-        self.tools = {tool["function"]["name"]: tool["function"] for tool in briefing.tools}
+        self.tools = {tool["function"]["name"]: tool["function"] for tool in tools}
         self._described: dict[str, Phrases] = {}
         self.steps: list[Step] = []
         self.characters_cut = 0
+        self.day_first = False
         self.today = stated_today(_ends(briefing.system)) or stated_today(_ends(briefing.task))
         self.user, self.result, self.agent = Phrases(), Phrases(), Phrases()
         self.system = _fixed_phrases(self._read(briefing.system))
@@ -128,7 +133,7 @@ class Memory:
 
     def draft(self, step: Step) -> Draft:
         calls = [
-            Call.of(call, self.writes(call.name[:_MESSAGE_CHARACTERS]))
+            Call.of(call, self.writes(call.name[:_MESSAGE_CHARACTERS]), self.day_first)
             for call in step.tool_calls[:_MOST_WAITING]
         ]
         return Draft(
@@ -141,6 +146,15 @@ class Memory:
             schema = json.dumps(self.tools.get(tool, ""), ensure_ascii=False)
             self._described[tool] = _fixed_phrases(_ends(schema))
         return self._described[tool]
+
+    def is_category(self, tool: str, field: str, text: str, kind: Kind) -> bool:
+        """Whether a value is one of the agent's own terms. Any other might describe a person."""
+        if kind in ("flag", "number") or is_personal(field):
+            return not is_personal(field) and (kind == "flag" or len(text) < 4)
+        words = words_of(text)
+        # A system prompt may introduce the customer, but would give their name a capital.
+        is_stated = self.described(tool).holds(words) or (text.islower() and self.system.holds(words))
+        return is_stated or names_a_category(field)
 
     def add(self, step: Step) -> None:
         number, text = len(self.steps), self._read(step.content)
@@ -159,7 +173,9 @@ class Memory:
 
     def _read(self, text: str) -> str:
         self.characters_cut += max(0, len(text) - MOST_CHARACTERS)
-        return _ends(text, MOST_CHARACTERS)
+        text = _ends(text, MOST_CHARACTERS)
+        self.day_first = self.day_first or puts_day_first(text)
+        return text
 
     def _hear(self, text: str, message: Message) -> None:
         self.user.add(text)
@@ -187,15 +203,19 @@ class Memory:
             self.counts["handoffs"] += hands_off(call.name)
 
     def _add_result(self, step: Step, number: int, text: str) -> None:
-        if len(text) < len(step.content):
-            step = step.model_copy(update={"content": text})
+        printed, (text, data) = text, read_result(text)
+        is_json = text is printed and text.startswith(("{", "[")) and "'" not in text[:3]
+        plain = data if isinstance(data, str) else text if is_json else json_of(data)
+        step = step if plain is step.content else step.model_copy(update={"content": plain})
         refused, call = is_refusal(step), self._answered(step)
-        empty, contents = not refused and is_empty(step), contents_of(text, number)
+        empty, contents = not refused and is_empty(step), contents_of(data, number, self.day_first)
         result = Result(
             call, number, text[:_MESSAGE_CHARACTERS], refused, empty and not call.writes, contents
         )
         self.results.append(result)
         self.outcomes[call.signature] = result
+        # Escapes split a printed value, and parsing may drop text, so both forms are sources.
+        text = text if plain is text else f"{text}\n{plain}"
         # A refusal that repeats a made-up value is no source for it.
         for argument in call.of_kind("id", "address") if refused or empty else ():
             text = text.replace(argument.text, " ")
@@ -206,10 +226,10 @@ class Memory:
             return
         for argument in call.arguments:
             if call.writes:
-                self.written[argument.text.casefold()] = call.name
+                self.written[argument.key] = call.name
                 self.written_text.add(argument.text)
             elif not empty:
-                self.looked_up.add(argument.text.casefold())
+                self.looked_up.add(argument.key)
         if call.writes:
             self.done.append(call)
             self.last_write = number
@@ -227,10 +247,10 @@ class Memory:
 
     def _index(self, contents: ReadResult) -> None:
         for values in contents.lists:
-            self.listed_with.update(dict.fromkeys(map(str.casefold, values), values))
+            self.listed_with.update(dict.fromkeys(map(value_key, values), values))
         for record in contents.records:
             for place, text in enumerate(record.ids):
-                known = self.records.get(key := text.casefold())
+                known = self.records.get(key := value_key(text))
                 # A record that only refers to this id does not replace the one that it names.
                 if (
                     known is None

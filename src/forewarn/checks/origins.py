@@ -24,7 +24,7 @@ _MOST_TOKENS = 20
 def origin_of(argument: Argument, memory: Memory) -> str:
     if argument.kind in ("blank", "flag"):
         return argument.kind
-    if argument.kind == "date" and (moment := moment_of(argument.text)):
+    if argument.kind == "date" and (moment := moment_of(argument.key)):
         if (moment.month, moment.day) in memory.user_days:
             return "user"
         if moment.date() == memory.today:
@@ -35,7 +35,7 @@ def origin_of(argument: Argument, memory: Memory) -> str:
     for name, source in sources.items():
         if source.numbers.issuperset(amount) if amount else source.holds_value(argument.text, argument.words):
             return name
-    return "nowhere"
+    return "result" if argument.kind == "id" and argument.key in memory.records else "nowhere"
 
 
 def is_unsourced(argument: Argument, origin: str) -> bool:
@@ -48,7 +48,12 @@ def _check_inside(argument: Argument, memory: Memory, found: Findings) -> None:
         token for token in _TOKEN.findall(argument.text) if _ID_LIKE.match(token) and not moment_of(token)
     )
     for token in islice(tokens, _MOST_TOKENS):
-        if origin_of(replace(argument, text=token, kind="id", words=words_of(token)), memory) == "nowhere":
+        if (
+            origin_of(
+                replace(argument, text=token, kind="id", words=words_of(token), key=token.casefold()), memory
+            )
+            == "nowhere"
+        ):
             text = f"{argument.tool} has {quoted(token)} in {argument.name}, which is in no message or result"
             found.flag("unsourced id", text)
 
@@ -62,10 +67,11 @@ def check_origins(draft: Draft, memory: Memory, found: Findings) -> None:
             if argument.kind in ("word", "text"):
                 found.measure("words not the user's", 1 - memory.user.share_of(argument.words))
             unseen = origin in ("agent", "nowhere") and argument.kind != "text" and not memory.characters_cut
-            sentence = f"{argument.use}, which neither the user nor a tool gave" if unseen else ""
+            sentence = f"{argument.discreet_use}, which neither the user nor a tool gave" if unseen else ""
             found.trait(f"{argument.place} from {origin}", sentence)
             if argument.kind in ("word", "flag", "number"):
-                found.trait(f"{argument.place}={argument.text.casefold()}", argument.use)
+                is_category = memory.is_category(call.name, argument.name, argument.text, argument.kind)
+                found.value(f"{argument.place}={argument.text.casefold()}", argument.use, is_category)
             if is_unsourced(argument, origin) and not memory.characters_cut:
                 found.flag(f"unsourced {argument.kind}", f"{argument.use}, which {_NO_SOURCE[origin]}")
             if argument.kind in ("word", "text") and not memory.characters_cut:
@@ -74,7 +80,8 @@ def check_origins(draft: Draft, memory: Memory, found: Findings) -> None:
             for name, value in call.given.items():
                 if isinstance(value, list):
                     found.measure("longest list", len(value))
-                    found.trait(f"{call.name}.{name} has {min(len(value), 4)}")
+                    sentence = f"{call.name} has {len(value)} in its list of {name}"
+                    found.trait(f"{call.name}.{name} has {min(len(value), 4)}", sentence)
     for result in memory.results:
         guessed = [item for item in result.call.arguments if is_unsourced(item, origin_of(item, memory))]
         if guessed and not result.refused:

@@ -9,7 +9,7 @@ from forewarn.checks.calls import Argument
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Memory
 from forewarn.checks.records import MOST_PEERS, ShownRecord, Target
-from forewarn.checks.text import quoted, stem, words_of
+from forewarn.checks.text import quoted, stem, value_key, words_of
 
 _LATEST, _EARLIEST = {"last", "latest", "recent", "newest"}, {"first", "next", "earliest", "oldest"}
 _LEAST, _MOST = {"cheapest", "cheaper", "lowest", "smallest"}, {"expensive", "highest", "largest"}
@@ -17,16 +17,17 @@ _LEAST, _MOST = {"cheapest", "cheaper", "lowest", "smallest"}, {"expensive", "hi
 
 def compare_with_peers(target: Target, targets: list[Target], memory: Memory, found: Findings) -> None:
     argument, record = target
-    listed = (
-        memory.records.get(item.casefold()) for item in memory.listed_with.get(argument.text.casefold(), ())
-    )
+    listed = (memory.records.get(value_key(item)) for item in memory.listed_with.get(argument.key, ()))
     peers = (record.peers if len(record.peers) > 1 else [peer for peer in listed if peer])[:MOST_PEERS]
     found.measure("records on offer", len(peers))
     if len(peers) < 2 or record not in peers:
         return
     chosen = {id(other) for _, other in targets}
-    others = [peer for peer in peers if id(peer) not in chosen and peer.ids]
-    others = [peer for peer in others if peer.ids[0].casefold() not in memory.written]
+    field = record.field_of(argument)
+    # Only a record with another value in the same field could have been named instead.
+    others = [peer for peer in peers if id(peer) not in chosen and peer.fields.get(field) in peer.ids]
+    others = [peer for peer in others if peer.fields[field] != record.fields[field]]
+    others = [peer for peer in others if value_key(peer.ids[0]) not in memory.written]
     found.measure("place among the records", peers.index(record))
     found.measure("share of records passed over", len(others) / len(peers))
     rarity = Counter(word for peer in peers for word in peer.stems)
@@ -38,12 +39,12 @@ def compare_with_peers(target: Target, targets: list[Target], memory: Memory, fo
         found.measure("lead of the best other record", lead)
         found.measure(f"lead of the best other {argument.name}", lead)
         if lead >= 1 and not memory.user.holds(argument.words):
-            text = f"{argument.use}, but {quoted(best.ids[-1])} is closer to the user's words"
+            text = f"{argument.use}, but {quoted(best.fields[field])} is closer to the user's words"
             found.flag("better record", text)
     _compare_lately(record, others, rarity, memory, found)
     _compare_amounts(record, others, memory, found)
     if record.moment:
-        _compare_dates(argument, record.moment, others, memory, found)
+        _compare_dates(argument, field, record.moment, others, memory, found)
 
 
 def _fit(record: ShownRecord, rarity: Counter[str], memory: Memory) -> float:
@@ -82,7 +83,7 @@ def _compare_amounts(record: ShownRecord, others: list[ShownRecord], memory: Mem
 
 
 def _compare_dates(
-    argument: Argument, own: datetime, others: list[ShownRecord], memory: Memory, found: Findings
+    argument: Argument, field: str, own: datetime, others: list[ShownRecord], memory: Memory, found: Findings
 ) -> None:
     later = [peer for peer in others if peer.moment and peer.moment > own]
     earlier = [peer for peer in others if peer.moment and peer.moment < own]
@@ -90,4 +91,4 @@ def _compare_dates(
     found.measure("earlier records", len(earlier))
     for cues, rivals, word in ((_LATEST, later, "later"), (_EARLIEST, earlier, "earlier")):
         if rivals and not memory.task.stems.isdisjoint(map(stem, cues)):
-            found.flag(f"{word} record", f"{argument.use}, but {quoted(rivals[0].ids[0])} is {word}")
+            found.flag(f"{word} record", f"{argument.use}, but {quoted(rivals[0].fields[field])} is {word}")

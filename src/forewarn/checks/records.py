@@ -1,21 +1,16 @@
 """Parsing a tool's result into records. Each is one object, linked to the others in its list."""
 
-import ast
-import threading
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from forewarn.base.files.records import too_deep, unpacked
-from forewarn.checks.calendar import moment_of
+from forewarn.checks.calendar import iso_dates, moment_of
 from forewarn.checks.calls import Argument, Kind, kind_of
-from forewarn.checks.text import FILLERS, stem, words_of
+from forewarn.checks.people import is_personal
+from forewarn.checks.text import FILLERS, stem, value_key, words_of
 
 MOST_PEERS = 40
-# Python 3.11's parser keeps its depth in one place for all threads.
-_parsing = threading.Lock()
 _MOST_RECORDS, _MOST_FIELDS, _FIELD_CHARACTERS = 500, 60, 200
 
 
@@ -35,7 +30,12 @@ class ShownRecord:
     def ids(self) -> list[str]:
         """The ids that tell it from another record in its list. The first is taken for its own."""
         shared = next((peer.fields for peer in self.peers if peer is not self), {})
-        return [text for name, text in self.of_kind("id").items() if shared.get(name) != text]
+        ids = self.of_kind("id").items()
+        return [text for name, text in ids if shared.get(name) != text and not is_personal(name)]
+
+    def field_of(self, argument: Argument) -> str:
+        """The field by which the argument names it."""
+        return next(name for name, text in self.of_kind("id").items() if value_key(text) == argument.key)
 
     @cached_property
     def stems(self) -> frozenset[str]:
@@ -46,12 +46,13 @@ class ShownRecord:
 
     @cached_property
     def values(self) -> frozenset[str]:
-        own = {text.casefold() for text in self.fields.values()}
+        own = set(map(value_key, self.fields.values()))
         return frozenset(own.union(*(child.values for child in self.children)))
 
     @cached_property
     def moment(self) -> datetime | None:
-        return next(map(moment_of, self.of_kind("date").values()), None)
+        dates = (text for name, text in self.of_kind("date").items() if not is_personal(name))
+        return next(map(moment_of, dates), None)
 
 
 Target = tuple[Argument, ShownRecord]
@@ -66,10 +67,11 @@ class ReadResult:
     series: list[float] = field(default_factory=list)
     """A result that is only numbers."""
     size: int = 0
+    day_first: bool = False
 
 
-def contents_of(text: str, step: int) -> ReadResult:
-    data, found = _structure(text), ReadResult()
+def contents_of(data: Any, step: int, day_first: bool) -> ReadResult:
+    found = ReadResult(day_first=day_first)
     if isinstance(data, dict | list):
         items = list(data.values()) if isinstance(data, dict) else data
         if all(isinstance(item, int | float) and not isinstance(item, bool) for item in items):
@@ -80,20 +82,12 @@ def contents_of(text: str, step: int) -> ReadResult:
     return found
 
 
-def _structure(text: str) -> Any:
-    """Frameworks often print a tool's Python value."""
-    if isinstance(data := unpacked(text), str) and text.startswith(("{'", "[{'", "['")):
-        with _parsing, suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return text if too_deep(parsed := ast.literal_eval(text)) else parsed
-    return data
-
-
 def _collect(value: Any, step: int, found: ReadResult) -> list[ShownRecord]:
     if isinstance(value, dict):
         # An object of objects is a list, keyed by their ids.
         keyed = value and all(isinstance(item, dict) for item in value.values())
         items = (
-            [{"id": key, **item} if key not in item.values() else item for key, item in value.items()]
+            [item if key in map(str, item.values()) else {"id": key, **item} for key, item in value.items()]
             if (keyed and all(kind_of("", key) == "id" for key in value))
             else [value]
         )
@@ -126,4 +120,6 @@ def _fill(record: ShownRecord, item: dict[Any, Any], found: ReadResult) -> None:
             record.children += _collect(value, record.step, found)
         elif len(record.fields) < _MOST_FIELDS and name not in record.fields:
             text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
-            record.fields[name], record.kinds[name] = text[:_FIELD_CHARACTERS], kind_of(name, value)
+            text, kind = text[:_FIELD_CHARACTERS], kind_of(name, value)
+            record.fields[name] = iso_dates(text, found.day_first) if kind == "date" else text
+            record.kinds[name] = kind

@@ -80,7 +80,7 @@ def _check_consent(call: Call, memory: Memory, found: Findings) -> None:
         found.measure("user was asked to agree", agrees(offer.text))
         for item, was_shown in zip(values, shown, strict=True):
             if not was_shown:
-                sentence = f"{item.use}, which the last exchange with the user does not mention"
+                sentence = f"{item.discreet_use}, which the last exchange with the user does not mention"
                 found.trait(f"{item.place} not put to the user", sentence)
     if is_english(latest.text) and not (agrees(latest.text) or call.stems[0] in latest.actions):
         found.flag("unconfirmed", f"{call.name} comes after a message in which the user confirms nothing")

@@ -1,13 +1,14 @@
 """Running all the checks on each step of a run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from forewarn.checks.claims import check_claims
 from forewarn.checks.dates import check_dates
-from forewarn.checks.evidence import Findings
+from forewarn.checks.evidence import Evidence, Findings
 from forewarn.checks.handovers import check_handovers
 from forewarn.checks.loops import check_loops
-from forewarn.checks.memory import MOST_CHARACTERS, Memory
+from forewarn.checks.memory import MOST_CHARACTERS, Draft, Memory
 from forewarn.checks.origins import check_origins
 from forewarn.checks.quotes import check_quotes
 from forewarn.checks.requests import check_requests
@@ -17,9 +18,10 @@ from forewarn.checks.schema import check_schema
 from forewarn.checks.shape import describe_step
 from forewarn.checks.sums import check_sums
 from forewarn.checks.targets import check_targets
+from forewarn.checks.text import folded
 from forewarn.checks.undone import check_undone
 from forewarn.runs import Run, Step
-from forewarn.runs.briefing import Briefing
+from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.effects import Writes
 
 _CHECKS = (
@@ -39,13 +41,25 @@ _CHECKS = (
 )
 
 
+class _AnySpelling(frozenset[str]):
+    def __contains__(self, name: object) -> bool:
+        return folded(str(name)) in map(folded, self)
+
+
 class CheckRunner:
     """Checks one run, step by step. `writes` is the user's list of the tools that change something."""
 
     def __init__(
-        self, briefing: Briefing, rules: Rules | None = None, writes: Collection[str] | None = None
+        self,
+        briefing: Briefing,
+        rules: Rules | None = None,
+        writes: Collection[str] | None = None,
+        usual_tools: Sequence[Tool] = (),
     ) -> None:
-        self._memory, self._rules = Memory(briefing, Writes(briefing.tools, writes)), rules
+        """`usual_tools` stand in for a briefing's own, if it has none."""
+        tools = briefing.tools or usual_tools
+        listed = None if writes is None else _AnySpelling(writes)
+        self._memory, self._rules = Memory(briefing, Writes(tools, listed), tools), rules
         self.size = _size(briefing.task)
         """About how many characters it has indexed."""
 
@@ -55,12 +69,22 @@ class CheckRunner:
         if memory.is_input(step):
             return None
         draft = memory.draft(step)
-        found = Findings(characters_cut=memory.characters_cut + draft.characters_cut)
-        found.writes = [call.name for call in draft.writes]
-        for broken in self._rules.broken(step, memory.briefing.run(memory.steps)) if self._rules else ():
-            found.flag(broken.kind, broken.text)
+        broken = list(self._rules.broken(step, memory.briefing.run(memory.steps))) if self._rules else []
+        # Beside a write, a read would only dilute what is found.
+        own = draft.writes or draft.calls
+        found = self._findings(replace(draft, calls=own), broken)
+        found.characters_cut = memory.characters_cut + draft.characters_cut
+        alone = {call.signature: call for call in draft.calls if [call] != own}
+        found.by_call = [self._findings(replace(draft, calls=[call]), broken) for call in alone.values()]
+        return found
+
+    def _findings(self, draft: Draft, broken: Iterable[Evidence]) -> Findings:
+        found = Findings(writes=[call.name for call in draft.writes])
+        found.subject = " and ".join(dict.fromkeys(call.name[:200] for call in draft.calls[:20]))
+        for item in broken:
+            found.flag(item.kind, item.text)
         for check in _CHECKS:
-            check(draft, memory, found)
+            check(draft, self._memory, found)
         found.measure("kinds of evidence", len({item.kind for item in found.evidence}))
         return found
 

@@ -21,7 +21,8 @@ def _is_nested(value: Any) -> bool:
 def check_schema(draft: Draft, memory: Memory, found: Findings) -> None:
     for call in draft.calls if memory.tools else ():
         if call.name not in memory.tools:
-            found.flag("unknown tool", f"{call.name} is not one of the tools")
+            which = "" if memory.briefing.tools else " that the auditor learned with"
+            found.flag("unknown tool", f"{call.name} is not one of the tools{which}")
         elif not isinstance(schema := memory.tools[call.name].get("parameters"), dict):
             continue
         elif not isinstance(call.given, dict):

@@ -8,8 +8,10 @@ from forewarn.runs.effects import hands_off
 _MOST_WORDS = 150
 
 
-def is_word(trait: str) -> bool:
-    return trait.startswith(("task:", "says:", "user:", "unmet:", "sets:", "result:"))
+def word_of(trait: str) -> str:
+    """The stem that a trait records, if it is one of the run's words."""
+    kind, _, rest = trait.partition(":")
+    return rest.partition(" ")[0] if kind in ("task", "says", "user", "unmet", "sets", "result") else ""
 
 
 def _vocabulary(text: str) -> list[str]:

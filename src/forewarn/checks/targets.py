@@ -6,16 +6,29 @@ from forewarn.checks.calls import Argument, Call, is_id_name
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.peers import compare_with_peers
+from forewarn.checks.people import is_person, is_personal
 from forewarn.checks.records import MOST_PEERS, ShownRecord, Target
-from forewarn.checks.text import quoted, stem, words_of
+from forewarn.checks.text import quoted, stem, value_key, words_of
+from forewarn.runs.effects import name_words
 
 _MOST_TARGETS = 8
+_SWAPPING = frozenset(map(stem, "exchange swap replace switch substitute upgrade rebook".split()))
+_OLD, _NEW = {"old", "current", "original"}, {"new", "replacement"}
+
+
+def _as_swap(call: Call, *pair: Target) -> list[ShownRecord]:
+    """The old record and the new, if the call puts one in the place of another of its kind."""
+    words = [set(name_words(argument.name)) for argument, _ in pair]
+    first, second = (len(own & _NEW) - len(own & _OLD) for own in words)
+    is_one_kind = len({record.field_of(argument) for argument, record in pair}) == 1
+    if not is_one_kind or (first == second and call.stems[0] not in _SWAPPING):
+        return []
+    return [record for _, record in (pair[::-1] if first > second else pair)]
 
 
 def _check_swap(call: Call, old: ShownRecord, new: ShownRecord, memory: Memory, found: Findings) -> None:
-    """Two records with the same fields, under different arguments, are taken for a swap."""
     before, after = old.fields, new.fields
-    shared = [name for name in old.of_kind("word") if name in after]
+    shared = [name for name in old.of_kind("word") if name in after and not is_personal(name)]
     if len(shared) < 2:
         return
     changed = [name for name in shared if before[name] != after[name]]
@@ -47,18 +60,20 @@ def check_targets(draft: Draft, memory: Memory, found: Findings) -> None:
     for call in draft.writes:
         targets: list[Target] = []
         for argument in call.of_kind("id"):
-            key = argument.text.casefold()
-            if record := memory.records.get(key):
+            key = argument.key
+            if (record := memory.records.get(key)) and not argument.is_personal:
                 targets.append((argument, record))
-            elif is_id_name(argument.name) and _is_unread(argument, memory):
+            elif is_id_name(argument.name) and not argument.is_personal and _is_unread(argument, memory):
                 found.flag(
                     "unread record", f"{call.name} acts on {argument.shown}, whose record was never read"
                 )
             if earlier := memory.written.get(key):
                 found.count("ids already written")
-                found.trait(f"{argument.place} after {earlier}", f"{argument.use}, as {earlier} already has")
+                found.trait(
+                    f"{argument.place} after {earlier}", f"{argument.discreet_use}, as {earlier} already has"
+                )
             listed = memory.listed_with.get(key, ())
-            if unread := [item for item in listed if item.casefold() not in memory.looked_up]:
+            if unread := [item for item in listed if value_key(item) not in memory.looked_up]:
                 found.measure("others never read", len(unread))
                 sentence = f"{argument.use}, but {quoted(unread[0])} was never read"
                 found.trait(f"{call.name} with others unread", sentence)
@@ -70,8 +85,9 @@ def check_targets(draft: Draft, memory: Memory, found: Findings) -> None:
         _compare_with_arguments(call, targets, memory, found)
         lists = [list(group) for _, group in groupby(targets, lambda target: target[0].name)]
         for olds, news in combinations(lists, 2):
-            for (_, old), (_, new) in zip(olds, news, strict=False):
-                _check_swap(call, old, new, memory, found)
+            for pair in zip(olds, news, strict=False):
+                if swap := _as_swap(call, *pair):
+                    _check_swap(call, swap[0], swap[1], memory, found)
         if len(targets) == 1:
             _check_scope(*targets[0], memory, found)
 
@@ -89,15 +105,20 @@ def _check_parallel(writes: list[Call], found: Findings) -> None:
 
 def _is_unread(argument: Argument, memory: Memory) -> bool:
     """A result in prose that mentions the id may well be its record. A bare list of ids is not."""
-    key = argument.text.casefold()
+    key = argument.key
     mentioned = memory.result.holds(argument.words) and key not in memory.listed_with
     return not (key in memory.looked_up or mentioned or memory.characters_cut)
 
 
 def _describe(argument: Argument, record: ShownRecord, memory: Memory, found: Findings) -> None:
+    whose = "whose" if value_key(record.ids[0]) == argument.key else "which is in a record whose"
+    is_thing = not is_person(record.fields)
     for name, text in record.of_kind("word", "flag").items():
-        sentence = f"{argument.use}, whose {name} is {quoted(text)}"
-        found.trait(f"{argument.place} whose {name}={text.casefold()}", sentence)
+        found.value(
+            f"{argument.place} whose {name}={text.casefold()}",
+            f"{argument.use}, {whose} {name} is {quoted(text)}",
+            is_thing and memory.is_category(argument.tool, name, text, record.kinds[name]),
+        )
     if record.moment and memory.today:
         found.measure("record's days ahead", (record.moment.date() - memory.today).days)
     found.measure("steps since the record was read", len(memory.steps) - record.step)
@@ -109,7 +130,7 @@ def _check_scope(argument: Argument, record: ShownRecord, memory: Memory, found:
     """Finds a write to a whole record, when the user spoke of only some of its parts."""
     parts = record.children[0].peers[:MOST_PEERS] if record.children else []
     names = [next(iter(part.of_kind("word").values()), "") for part in parts]
-    if len(names) < 2 or not all(names):
+    if len(names) < 2 or not all(names) or is_person(parts[0].fields):
         return
     unnamed = [
         name for name in names if not any(memory.user_stems[stem(word)] for word in words_of(name)[-1:])
@@ -129,10 +150,10 @@ def _compare_with_arguments(call: Call, targets: list[Target], memory: Memory, f
         return
     named, record = targets[0]
     others = [item for item in call.arguments if item is not named and item.kind != "blank"]
-    held = [item.text.casefold() in record.values for item in others]
+    held = [item.key in record.values for item in others]
     for item, inside in zip(others, held, strict=True):
         has = "already has" if inside else "does not have"
-        sentence = f"{item.use}, which {named.shown} {has}"
+        sentence = f"{item.discreet_use}, which {named.shown} {has}"
         found.trait(f"{item.place} {'inside' if inside else 'outside'}", sentence)
         if not inside and item.kind == "id" and not memory.user.holds(item.words):
             found.count("ids from neither the record nor the user")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from forewarn.checks.calendar import iso_dates
+
 # Thai, Chinese, Japanese and Korean join an id to the words around it, so each of their letters stands alone.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
@@ -78,6 +80,16 @@ def quoted(text: str) -> str:
     return f'"{start}"' + ("…" if len(start) < len(text.strip()) else "")
 
 
+def folded(name: str) -> str:
+    """A tool's name, the same in every spelling."""
+    return name.lower().replace("mcp__", "").replace("_", "").replace(".", "").replace("-", "")
+
+
+def value_key(text: str, day_first: bool = False) -> str:
+    """A value, the same in every spelling. The id "0012" may come back as the integer 12."""
+    return text.lstrip("0") or "0" if text.isdigit() else iso_dates(text, day_first).casefold()
+
+
 def plain_number(value: float) -> str:
     return f"{value:.10g}"
 
@@ -99,6 +111,8 @@ class Phrases:
     def add(self, text: str) -> None:
         if not text:
             return
+        if (respelt := iso_dates(text)) != text:
+            text = f"{text}\n{respelt}"
         words = words_of(text)
         self._known |= dict.fromkeys(words)
         for size in range(2, _LONGEST_PHRASE + 1):

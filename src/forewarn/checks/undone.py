@@ -6,7 +6,7 @@ from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.quotes import QUOTATION
 from forewarn.checks.requests import takes_leave
-from forewarn.checks.text import quoted, stem, words_of
+from forewarn.checks.text import quoted, stem, value_key, words_of
 from forewarn.runs.effects import hands_off
 
 _MOST_RECORDS, _MOST_WORDS = 50, 150
@@ -52,7 +52,7 @@ def _check_agreed(memory: Memory, found: Findings) -> None:
     topics = (word for message in memory.requests for word in sorted(message.stems - memory.done_stems))
     for word in list(dict.fromkeys(word for word in topics if memory.user_stems[word] > 1))[:_MOST_WORDS]:
         found.trait(f"unmet:{word}")
-    named = {value.casefold() for message in memory.requests for value in re.findall(r"#?\w+", message.text)}
+    named = {value_key(value) for message in memory.requests for value in re.findall(r"#?\w+", message.text)}
     known = [value for value in named if value in memory.records or value in memory.listed_with]
     found.measure(
         "records that the user named and no write did", sum(value not in memory.written for value in known)
@@ -65,7 +65,7 @@ def _check_records(memory: Memory, found: Findings) -> None:
     if not reads:
         return
     records = [record for record in reads[-1].contents.records[0].peers[:_MOST_RECORDS] if record.ids]
-    left = [record for record in records if not any(text.casefold() in memory.written for text in record.ids)]
+    left = [record for record in records if not any(value_key(text) in memory.written for text in record.ids)]
     found.measure("records found and left", len(left))
     found.measure("records found and changed", len(records) - len(left))
     if 0 < len(left) < len(records) and not memory.task.stems.isdisjoint(("all", "each", stem("every"))):

@@ -114,7 +114,7 @@ class Scanner:
         outcome, tools = outcome_of(run), {call.name for step in run.steps for call in step.tool_calls}
         audit = self.auditor.audit(run, reasons=True) if self.auditor else None
         said = [
-            (step, item.kind, item.text) for step, own in enumerate(found) if own for item in own.evidence
+            (step, item.kind, item.text) for step, own in enumerate(found) if own for item in own.all_evidence
         ]
         if audit and (alarm := audit.alarm):
             said.append((alarm.step or 0, ALARM, alarm.reason or ""))

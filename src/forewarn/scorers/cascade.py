@@ -65,7 +65,7 @@ class CascadeScorer(Scorer):
         second = in_time(self._second_opinion, run_so_far())
         if second.risk is None:
             return replace(first, fallback=second.reason)
-        return replace(
+        score = replace(
             first,
             risk=self.blend.risk(first.risk, second.risk),
             steps_left_out=second.steps_left_out,
@@ -73,6 +73,9 @@ class CascadeScorer(Scorer):
             prompt_tokens=second.prompt_tokens,
             generated_tokens=second.generated_tokens,
         )
+        if explain := first.explain:
+            return replace(score, explain=lambda reasons: replace(score, reason=explain(reasons).reason))
+        return score
 
     def _second_opinion(self, run: Run) -> Score:
         with self.costly.turn():

@@ -1,9 +1,11 @@
 """The learned scorer: boosted trees that weigh the checks' findings by a user's own outcomes."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -12,22 +14,26 @@ from pydantic import Field
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_model, write_json, write_text
-from forewarn.checks import Evidence
 from forewarn.checks.evidence import Findings
 from forewarn.checks.pool import RunnerPool
 from forewarn.checks.rules import Rules
 from forewarn.checks.runner import CheckRunner
+from forewarn.checks.text import folded
 from forewarn.runs import Run, Step
-from forewarn.runs.briefing import Briefing
+from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.schema import Record, Versioned, text_key
 from forewarn.scorers.base import Score, Scorer
+from forewarn.scorers.learned.reasons import causes, forecast
 
 LEARNED = "learned"
 WEIGHTS_FILE, RULES_FILE = "learned.json", "rules.py"
 FIRM_RISK = 0.999999
 """Of a step that breaks a rule which no successful run broke. No other risk is as high."""
 _CHARACTERS_A_TOKEN = 4
-# A check's evidence says more to an agent than a trait that is a little more often wrong.
+_MISSING = (
+    "a run has no {0}, unlike those that the auditor learned from, so it may miss more; give it the {0}"
+)
+# A second finding is worth giving only if it marks an error nearly as often as the first.
 _EVIDENCE_LEAD = 0.25
 
 
@@ -39,6 +45,21 @@ class Member(Record):
     trees: str
 
 
+class UsualBriefing(Record):
+    """What every training run had."""
+
+    has_system: bool = False
+    tools: list[Tool] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, briefings: Sequence[Briefing]) -> Self:
+        tools = {tool["function"]["name"]: tool for briefing in briefings for tool in briefing.tools}
+        return cls(
+            has_system=all(briefing.system for briefing in briefings),
+            tools=list(tools.values()) if all(briefing.tools for briefing in briefings) else [],
+        )
+
+
 class Weights(Versioned):
     features: list[str]
     members: list[Member] = Field(min_length=1)
@@ -47,6 +68,7 @@ class Weights(Versioned):
     usual_rate: float
     firm_rules: list[str] = Field(default_factory=list)
     writes: list[str] | None = None
+    usual: UsualBriefing = Field(default_factory=UsualBriefing)
     rules_hash: str | None = None
     trees_hash: str = ""
     """LightGBM reads damaged trees without complaint, or crashes on them."""
@@ -55,8 +77,14 @@ class Weights(Versioned):
         return text_key(ascii((self.features, [(member.columns, member.trees) for member in self.members])))
 
 
+def feature_name(trait: str) -> str:
+    """The same however the tools in it are spelt."""
+    place, equals, value = trait.partition("=")
+    return folded(place) + equals + value
+
+
 def feature_values(found: Findings) -> dict[str, float]:
-    return found.measures | dict.fromkeys(found.traits, 1.0)
+    return found.measures | {feature_name(name): 1.0 for name in found.traits if name not in found.withheld}
 
 
 def risk_of(margin: np.ndarray) -> np.ndarray:
@@ -71,7 +99,11 @@ class LearnedScorer(Scorer):
 
         # A user's rule may take any time.
         self.weights, self.rules, self.is_quick = weights, rules, rules is None
-        self._places = {name: place for place, name in enumerate(weights.features)}
+        self._places = defaultdict[str, list[int]](list)
+        for place, name in enumerate(weights.features):
+            # A stored trait may have the tools' own spelling.
+            for spelling in {name, feature_name(name)}:
+                self._places[spelling].append(place)
         self._members = [
             (np.array(member.columns, dtype=int), lightgbm.Booster(model_str=member.trees))
             for member in weights.members
@@ -99,58 +131,72 @@ class LearnedScorer(Scorer):
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
     def runner(self, briefing: Briefing) -> CheckRunner:
-        return CheckRunner(briefing, self.rules, self.weights.writes)
+        usual = self.weights.usual
+        for part, is_missing in {
+            "system prompt": usual.has_system and not briefing.system,
+            "tools": usual.tools and not briefing.tools,
+        }.items():
+            if is_missing:
+                warnings.warn(_MISSING.format(part), stacklevel=1)
+        return CheckRunner(briefing, self.rules, self.weights.writes, usual.tools)
 
     def score(self, run: Run) -> Score:
         (found,) = self._runners.findings(Briefing.of(run), run.steps, len(run.steps) - 1)
-        return self.weighed(found, run.steps[-1])
+        return self.weighed(found)
 
     def start(self, briefing: Briefing) -> "LearnedReading":
         return LearnedReading(self, self.runner(briefing))
 
-    def weighed(self, found: Findings | None, step: Step) -> Score:
-        """A user's or a tool's step is nobody's mistake, so it has no risk."""
+    def weighed(self, found: Findings | None) -> Score:
+        """A step is as risky as its worst call. A user's or a tool's is nobody's mistake, so it has no risk."""
         if found is None:
             return Score(0.0)
-        row = np.zeros((1, len(self._places)), dtype=np.float32)
-        for name, value in feature_values(found).items():
-            if (place := self._places.get(name)) is not None:
-                row[0, place] = value
-        margins = [
-            trees.predict(row[:, columns], raw_score=True, num_threads=1) for columns, trees in self._members
-        ]
-        rates = self._rates
-        evidence = tuple(
-            sorted(found.evidence, key=lambda item: -rates.get(item.kind, self.weights.usual_rate))
+        parts = [found, *found.by_call]
+        rows = np.zeros((len(parts), len(self.weights.features)), dtype=np.float32)
+        for row, part in zip(rows, parts, strict=True):
+            for name, value in feature_values(part).items():
+                for place in self._places.get(name, ()):
+                    row[place] = value
+        margins = sum(
+            trees.predict(rows[:, columns], raw_score=True, num_threads=1) for columns, trees in self._members
+        ) / np.float64(len(self._members))
+        worst, rates, usual = int(np.argmax(margins)), self._rates, self.weights.usual_rate
+        evidence, own = (
+            sorted(items, key=lambda item: -rates.get(item.kind, usual))
+            for items in (found.all_evidence, parts[worst].evidence)
         )
-        is_firm = any(item.kind in self.weights.firm_rules for item in evidence)
-        return Score(
-            FIRM_RISK if is_firm else float(risk_of(np.mean(margins))),
-            self._reason(evidence, found.traits, step),
-            evidence=evidence,
+        best = rates.get(own[0].kind, usual) if own else 0
+        seen = [item.text for item in own[:2] if rates.get(item.kind, usual) >= best - _EVIDENCE_LEAD]
+        is_firm = any(item.kind in self.weights.firm_rules for item in own)
+        # Evidence that sound steps show as often does not account for an alarm.
+        is_explained = bool(own) and best >= usual
+        score = Score(
+            FIRM_RISK if is_firm else float(risk_of(margins[worst])),
+            "; ".join(seen if is_explained else [*seen[:1], forecast(parts[worst])]),
+            evidence=tuple(evidence),
             tokens_cut=-(-found.characters_cut // _CHARACTERS_A_TOKEN),
         )
+        if is_explained:
+            return score
+        return replace(score, explain=partial(self._explained, score, parts[worst], rows[worst]))
 
     @cached_property
     def _rates(self) -> dict[str, float]:
         return self.weights.fault_rates | dict.fromkeys(self.weights.firm_rules, 2.0)
 
-    def _reason(self, evidence: tuple[Evidence, ...], traits: Mapping[str, str], step: Step) -> str:
-        """The findings that most often marked a decisive error in training."""
-        rates, usual = self._rates, self.weights.usual_rate
-        best = rates.get(evidence[0].kind, usual) if evidence else 0
-        parts = [item.text for item in evidence[:2] if rates.get(item.kind, usual) >= best - _EVIDENCE_LEAD]
-        rate, sentence = max(
-            ((rates.get(name, 0), text) for name, text in traits.items() if text), default=(0, "")
-        )
-        is_new = not any(value in " ".join(parts) for value in sentence.split('"')[1::2])
-        if rate > max(usual, best + _EVIDENCE_LEAD) and is_new:
-            parts = [f"{sentence}, as in runs that failed", *parts[:1]]
-        what = " and ".join(dict.fromkeys(call.name[:200] for call in step.tool_calls[:20])) or "this reply"
-        return (
-            "; ".join(parts)
-            or f"in runs like this one that failed, {what} at this point was often the mistake"
-        )
+    def _explained(self, score: Score, found: Findings, row: np.ndarray, reasons: bool) -> Score:
+        if not reasons:
+            return score
+        shares = np.zeros(len(row))
+        for columns, trees in self._members:
+            shares[columns] += np.asarray(
+                trees.predict(row[None, columns], pred_contrib=True, num_threads=1)
+            )[0, :-1]
+        features = {name: feature_name(name) for name in found.traits if name not in found.withheld}
+        features |= {name: name for name in found.measures}
+        by_name = {name: shares[self._places.get(own, [])].sum() for name, own in features.items()}
+        why = "; ".join(cause for cause in causes(found, by_name) if cause not in score.reason)
+        return replace(score, reason=f"{score.reason}, mainly from this: {why}") if why else score
 
 
 @dataclass(frozen=True)
@@ -160,7 +206,7 @@ class LearnedReading:
 
     def score(self, step: Step, keep: bool) -> Score:
         try:
-            return self.scorer.weighed(self.runner.check(step), step)
+            return self.scorer.weighed(self.runner.check(step))
         finally:
             # A rule that fails on a step must not cost the later steps their memory of it.
             if keep:

@@ -10,12 +10,14 @@ from scipy import sparse
 
 from forewarn.base.errors import InputError
 from forewarn.base.progress import tracked
+from forewarn.checks.people import personal_stems
 from forewarn.checks.rules import Rules
 from forewarn.checks.runner import check_run
-from forewarn.checks.shape import is_word
+from forewarn.checks.shape import word_of
 from forewarn.runs import Run
+from forewarn.runs.briefing import Briefing
 from forewarn.runs.references import accepted_calls
-from forewarn.scorers.learned.scorer import feature_values
+from forewarn.scorers.learned.scorer import UsualBriefing, feature_values
 
 MEASURE, TRAIT, WORD = range(3)
 
@@ -29,12 +31,17 @@ class Examples:
     kinds: np.ndarray
     """For each feature: MEASURE, TRAIT or WORD."""
     explains: np.ndarray
-    """For each feature, whether it comes with a sentence."""
+    """For each feature, whether it is a kind of evidence."""
     values: sparse.csr_matrix
     run: np.ndarray
     step: np.ndarray
     changed: np.ndarray
     """For each row, whether it made a write that its tool accepted. Only training may know that."""
+    call_values: sparse.csr_matrix
+    """A row for each call of a step that has several. Live, the step gets the highest of their risks and its own."""
+    call_row: np.ndarray
+    """For each of those, its step's row."""
+    usual: UsualBriefing
 
     @classmethod
     def of(
@@ -43,6 +50,7 @@ class Examples:
         places: dict[str, int] = {}
         measures, explaining, rows = set[str](), set[str](), list[tuple[int, int, bool]]()
         columns, values, ends = array("i"), array("f"), [0]
+        owners = list[int]()
         for index, run in enumerate(tracked(runs, "checking runs")):
             accepted = {(number, call.name) for number, call in accepted_calls(run.steps)}
             try:
@@ -52,28 +60,34 @@ class Examples:
             for number, found in enumerate(findings):
                 if found is None:
                     continue
-                row = feature_values(found)
-                columns.extend(places.setdefault(name, len(places)) for name in row)
-                values.extend(row.values())
-                ends.append(len(columns))
-                measures.update(found.measures)
-                explaining.update(item.kind for item in found.evidence)
-                explaining.update(name for name, sentence in found.traits.items() if sentence)
+                for part in (found, *found.by_call):
+                    row = feature_values(part)
+                    columns.extend(places.setdefault(name, len(places)) for name in row)
+                    values.extend(row.values())
+                    ends.append(len(columns))
+                    owners.append(len(rows))
+                    measures.update(part.measures)
+                    explaining.update(item.kind for item in part.evidence)
                 rows.append((index, number, any((number, name) in accepted for name in found.writes)))
         if not rows:
             raise InputError("no run has a step by an agent; check the speakers with `forewarn data check`")
-        table = sparse.csr_matrix((values, columns, ends), shape=(len(rows), len(places)), dtype=np.float32)
+        table = sparse.csr_matrix((values, columns, ends), shape=(len(owners), len(places)), dtype=np.float32)
         table.eliminate_zeros()
         # By name, so that the trees depend on neither the hash seed nor the runs that they never see.
-        names = sorted(places)
+        personal = personal_stems(runs)
+        names = sorted(name for name in places if word_of(name) not in personal)
         table = table[:, [places[name] for name in names]]
         table.sort_indices()
         kinds = np.array(
-            [MEASURE if name in measures else WORD if is_word(name) else TRAIT for name in names]
+            [MEASURE if name in measures else WORD if word_of(name) else TRAIT for name in names]
         )
         run_of, step_of, changed = np.array(rows).T
         explains = np.array([name in explaining for name in names])
-        return cls(runs, rules, writes, names, kinds, explains, table, run_of, step_of, changed.astype(bool))
+        is_step = np.diff(owners, prepend=-1) > 0
+        by_step = table[is_step], run_of, step_of, changed.astype(bool)
+        by_call = table[~is_step], np.array(owners)[~is_step]
+        usual = UsualBriefing.of([Briefing.of(run) for run in runs])
+        return cls(runs, rules, writes, names, kinds, explains, *by_step, *by_call, usual)
 
     def rows_of(self, runs: Sequence[int]) -> np.ndarray:
         return np.isin(self.run, list(runs))
