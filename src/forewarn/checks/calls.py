@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
@@ -106,7 +107,7 @@ class Call:
             cut = max(1, len(text) - sum(len(argument.text) for argument in arguments))
         return cls(name, call.id, writes, given, arguments, f"{name} {text}", cut)
 
-    @property
+    @cached_property
     def stems(self) -> list[str]:
         """The stems of the tool's name from its verb on, since no spelling marks where a namespace ends."""
         words = name_words(self.name)

@@ -41,12 +41,14 @@ def check_claims(draft: Draft, memory: Memory, found: Findings) -> None:
     refused = [result.call for result in reversed(memory.results) if result.call.writes and result.refused]
     for claim in _CLAIM.finditer(draft.said):
         opening = re.split(r"[.!?\n]", draft.said[max(0, claim.start() - 80) : claim.start()])[-1]
-        if not _is_write(claim[1]) or _HEDGE.search(opening):
+        if not _is_write(claim[1]) or _HEDGE.search(opening + claim[0]):
             continue
         found.count("claims")
         found.count("claims that name no tool used", stem(claim[1].lower()) not in memory.done_stems)
         # Where there are no tools, or a result says the same, the words report no action of the agent's.
         if not (memory.tools or memory.tools_used) or memory.result.holds([claim[1].lower()]):
+            continue
+        if memory.counts["handoffs"] and claim[1].lower() in ("transferred", "escalated"):
             continue
         rest = re.split(r"[.!?]\s|\n", draft.said[claim.start() : claim.end() + 80])[0]
         said = set(map(stem, words_of(opening + rest)))

@@ -46,10 +46,12 @@ def _check_written(argument: Argument, moment: datetime, memory: Memory, found: 
     # Until a run shows which comes first, 03/04 may be either day.
     asked = asked or ("/" in argument.text and (moment.day, moment.month) in memory.user_days)
     if memory.user_days and not asked and not memory.result.holds(argument.words[:3]):
-        if moment.date() != memory.today:
-            found.flag("other date", f"{argument.use}, which is not a date that the user gave")
-        elif len(argument.words) == 3 and any(result.contents.series for result in memory.results):
+        has_series = len(argument.words) == 3 and any(result.contents.series for result in memory.results)
+        # With no date in the briefing, any day might be today.
+        if has_series and memory.today in (None, moment.date()):
             found.flag("date with no data", f"{argument.use}, but the results hold nothing for that day")
+        elif moment.date() != memory.today:
+            found.flag("other date", f"{argument.use}, which is not a date that the user gave")
     if moment.hour or moment.minute:
         found.measure("hour", moment.hour + moment.minute / 60)
         _check_time(argument.use, moment, memory, found)

@@ -19,6 +19,7 @@ from forewarn.runs.effects import is_refusal
 # Python 3.11's parser keeps its depth in one place for all threads.
 _parsing = threading.Lock()
 _FENCE = re.compile(r"```[\w-]*\r?\n(.*)```", re.DOTALL)
+_HEADING = re.compile(r"[^\n]{1,100}[:.]\s++(?<=\n)(?=```|[|{\[])")
 _NAME = r"[\w#][\w./#()-]{0,60}+(?: [\w./#()-]{1,60}+){0,2}"
 _HEADER = re.compile(rf'"?{_NAME}"?(?:([,;\t])"?{_NAME}"?)+\r?\n')
 _RULED = re.compile(r"[^\n|]*+\|[^\n]*+\n[ :|]*+-[ :|-]*+\r?(?:\n|$)")
@@ -54,7 +55,17 @@ def _literal(text: str) -> Any:
     return data
 
 
+def _is_refusal(text: str) -> bool:
+    return is_refusal(Step(agent="tool", content=text))
+
+
 def _data(text: str) -> Any:
+    if (heading := _HEADING.match(text)) and not _is_refusal(heading[0]):
+        return text if isinstance(data := _bare_data(text[heading.end() :]), str) else data
+    return _bare_data(text)
+
+
+def _bare_data(text: str) -> Any:
     text = fenced[1] if (fenced := _FENCE.fullmatch(text.strip())) else text
     if not isinstance(data := _literal(text), str):
         return data
@@ -108,8 +119,11 @@ def _xml(text: str) -> Any:
     # A declared entity could expand without end, and a page is no record.
     if not text.startswith("<") or re.search("<!DOCTYPE|<html", text, re.IGNORECASE):
         return None
-    data = _element(ElementTree.fromstring(text))
-    return [] if data is None else data if isinstance(data, dict | list) else None
+    data = _element(root := ElementTree.fromstring(text))
+    if isinstance(data, dict | list | None):
+        return data or []
+    # Another tag, such as `error`, is part of the message.
+    return root.text if root.tag in ("result", "response", "output") else None
 
 
 def _element(element: ElementTree.Element) -> Any:
@@ -132,7 +146,7 @@ def _element(element: ElementTree.Element) -> Any:
 def _yaml(text: str) -> Any:
     """Built from the parser's events, since a loader expands aliases and reads the id 0012 as 10."""
     is_sentence = "\n" not in text and text[:1].isupper()
-    if not _YAML.match(text) or is_sentence or (text[0] != "-" and is_refusal(Step(agent="?", content=text))):
+    if not _YAML.match(text) or is_sentence or (text[0] != "-" and _is_refusal(text)):
         return None
     nests: list[list[Any]] = [[]]
     for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -13,7 +13,7 @@ from forewarn.checks.calls import Call, Kind
 from forewarn.checks.formats import read_result
 from forewarn.checks.people import is_personal, names_a_category
 from forewarn.checks.records import ReadResult, ShownRecord, contents_of
-from forewarn.checks.text import FILLERS, Phrases, agrees, numbers_of, stem, value_key, words_of
+from forewarn.checks.text import FILLERS, Phrases, agrees, folded, numbers_of, stem, value_key, words_of
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.effects import Writes, hands_off, is_empty, is_refusal, is_writing_verb
@@ -90,10 +90,20 @@ def _ends(text: str, size: int = MOST_CHARACTERS) -> str:
     return text if len(text) <= size else f"{text[: size // 2]}\n{text[-size // 2 :]}"
 
 
+class _AnySpelling(frozenset[str]):
+    def __contains__(self, name: object) -> bool:
+        return folded(str(name)) in map(folded, self)
+
+
 class Memory:
-    def __init__(self, briefing: Briefing, writes: Writes, tools: Sequence[Tool]) -> None:
-        self.briefing, self.writes = briefing, writes
-        self.tools = {tool["function"]["name"]: tool["function"] for tool in tools}
+    def __init__(
+        self, briefing: Briefing, writes: Collection[str] | None, usual_tools: Sequence[Tool]
+    ) -> None:
+        self.briefing, self._listed = briefing, None if writes is None else _AnySpelling(writes)
+        self._usual = (
+            {} if briefing.tools else {folded(tool["function"]["name"]): tool for tool in usual_tools}
+        )
+        self._use_tools(briefing.tools or usual_tools)
         self._described: dict[str, Phrases] = {}
         self.steps: list[Step] = []
         self.characters_cut = 0
@@ -131,7 +141,16 @@ class Memory:
     def is_input(self, step: Step) -> bool:
         return step.is_input(self._tool_names)
 
+    def _use_tools(self, tools: Sequence[Tool]) -> None:
+        self.writes = Writes(tools, self._listed)
+        self.tools = {tool["function"]["name"]: tool["function"] for tool in tools}
+
     def draft(self, step: Step) -> Draft:
+        # The tools that stand in take this run's spelling.
+        for name in (call.name for call in step.tool_calls[:_MOST_WAITING] if call.name not in self.tools):
+            if tool := self._usual.get(folded(name)):
+                self._usual[folded(name)] = tool | {"function": tool["function"] | {"name": name}}
+                self._use_tools(list(self._usual.values()))
         calls = [
             Call.of(call, self.writes(call.name[:_MESSAGE_CHARACTERS]), self.day_first)
             for call in step.tool_calls[:_MOST_WAITING]

@@ -48,12 +48,8 @@ def _check_inside(argument: Argument, memory: Memory, found: Findings) -> None:
         token for token in _TOKEN.findall(argument.text) if _ID_LIKE.match(token) and not moment_of(token)
     )
     for token in islice(tokens, _MOST_TOKENS):
-        if (
-            origin_of(
-                replace(argument, text=token, kind="id", words=words_of(token), key=token.casefold()), memory
-            )
-            == "nowhere"
-        ):
+        inner = replace(argument, text=token, kind="id", words=words_of(token), key=token.casefold())
+        if origin_of(inner, memory) == "nowhere":
             text = f"{argument.tool} has {quoted(token)} in {argument.name}, which is in no message or result"
             found.flag("unsourced id", text)
 

@@ -18,11 +18,9 @@ from forewarn.checks.schema import check_schema
 from forewarn.checks.shape import describe_step
 from forewarn.checks.sums import check_sums
 from forewarn.checks.targets import check_targets
-from forewarn.checks.text import folded
 from forewarn.checks.undone import check_undone
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
-from forewarn.runs.effects import Writes
 
 _CHECKS = (
     describe_step,
@@ -41,11 +39,6 @@ _CHECKS = (
 )
 
 
-class _AnySpelling(frozenset[str]):
-    def __contains__(self, name: object) -> bool:
-        return folded(str(name)) in map(folded, self)
-
-
 class CheckRunner:
     """Checks one run, step by step. `writes` is the user's list of the tools that change something."""
 
@@ -57,9 +50,7 @@ class CheckRunner:
         usual_tools: Sequence[Tool] = (),
     ) -> None:
         """`usual_tools` stand in for a briefing's own, if it has none."""
-        tools = briefing.tools or usual_tools
-        listed = None if writes is None else _AnySpelling(writes)
-        self._memory, self._rules = Memory(briefing, Writes(tools, listed), tools), rules
+        self._memory, self._rules = Memory(briefing, writes, usual_tools), rules
         self.size = _size(briefing.task)
         """About how many characters it has indexed."""
 

@@ -22,6 +22,10 @@ _WORDING = {
     "seems to end": "the run seems to end here",
     "admissions": "apologies or refusals in the reply",
     "earlier admissions": "recent replies that apologise or refuse",
+    "lead of the best other record": "how much better another record fits the user's words",
+    "parts that the user never named": "parts of the record that the user never named",
+    "share of values from system": "share of its values that only the system prompt gave",
+    "user is let down": "messages in which the user is let down",
     "claims": "claims that something was done",
 }
 

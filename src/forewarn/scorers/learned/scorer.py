@@ -31,7 +31,7 @@ FIRM_RISK = 0.999999
 """Of a step that breaks a rule which no successful run broke. No other risk is as high."""
 _CHARACTERS_A_TOKEN = 4
 _MISSING = (
-    "a run has no {0}, unlike those that the auditor learned from, so it may miss more; give it the {0}"
+    "a run has no {0}, unlike the runs that the auditor learned from, so it may miss errors; pass the {0}"
 )
 # A second finding is worth giving only if it marks an error nearly as often as the first.
 _EVIDENCE_LEAD = 0.25
@@ -148,7 +148,7 @@ class LearnedScorer(Scorer):
         return LearnedReading(self, self.runner(briefing))
 
     def weighed(self, found: Findings | None) -> Score:
-        """A step is as risky as its worst call. A user's or a tool's is nobody's mistake, so it has no risk."""
+        """A step is as risky as its worst call. A user's or a tool's is nobody's mistake."""
         if found is None:
             return Score(0.0)
         parts = [found, *found.by_call]
@@ -189,14 +189,15 @@ class LearnedScorer(Scorer):
             return score
         shares = np.zeros(len(row))
         for columns, trees in self._members:
-            shares[columns] += np.asarray(
-                trees.predict(row[None, columns], pred_contrib=True, num_threads=1)
-            )[0, :-1]
+            own_shares = trees.predict(row[None, columns], pred_contrib=True, num_threads=1)
+            shares[columns] += np.asarray(own_shares)[0, :-1]
         features = {name: feature_name(name) for name in found.traits if name not in found.withheld}
         features |= {name: name for name in found.measures}
         by_name = {name: shares[self._places.get(own, [])].sum() for name, own in features.items()}
         why = "; ".join(cause for cause in causes(found, by_name) if cause not in score.reason)
-        return replace(score, reason=f"{score.reason}, mainly from this: {why}") if why else score
+        return (
+            replace(score, reason=f"{score.reason}, mostly because of these facts: {why}") if why else score
+        )
 
 
 @dataclass(frozen=True)

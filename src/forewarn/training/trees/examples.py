@@ -38,7 +38,7 @@ class Examples:
     changed: np.ndarray
     """For each row, whether it made a write that its tool accepted. Only training may know that."""
     call_values: sparse.csr_matrix
-    """A row for each call of a step that has several. Live, the step gets the highest of their risks and its own."""
+    """A row for each call of a step with several. Live, a step is as risky as its riskiest row."""
     call_row: np.ndarray
     """For each of those, its step's row."""
     usual: UsualBriefing
