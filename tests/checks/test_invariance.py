@@ -257,7 +257,7 @@ def test_results_are_read_as_data(text, data):
     [
         "Error: too many renewals",
         "fatal: bad revision\nhint: fetch first",
-        'Request failed:\n{"id": "A1"}',
+        'Error in the request:\n{"id": "A1"}',
         "Note: the desk shuts at five",
         "- buy some milk\n- call the bank",
         "one,two\nand then some prose",

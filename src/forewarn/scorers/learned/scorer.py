@@ -157,9 +157,10 @@ class LearnedScorer(Scorer):
             for name, value in feature_values(part).items():
                 for place in self._places.get(name, ()):
                     row[place] = value
-        margins = sum(
+        by_member = [
             trees.predict(rows[:, columns], raw_score=True, num_threads=1) for columns, trees in self._members
-        ) / np.float64(len(self._members))
+        ]
+        margins = np.mean(np.array(by_member), axis=0)
         worst, rates, usual = int(np.argmax(margins)), self._rates, self.weights.usual_rate
         evidence, own = (
             sorted(items, key=lambda item: -rates.get(item.kind, usual))
