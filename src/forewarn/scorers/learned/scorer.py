@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -77,6 +77,7 @@ class Weights(Versioned):
         return text_key(ascii((self.features, [(member.columns, member.trees) for member in self.members])))
 
 
+@lru_cache(8192)
 def feature_name(trait: str) -> str:
     """The same however the tools in it are spelt."""
     place, equals, value = trait.partition("=")
