@@ -261,7 +261,7 @@ def test_consent(answer, flagged):
 
 def test_a_command_may_be_repeated_after_a_change():
     tests = [call("shell", command="test"), result("shell", "ok")]
-    assert "repeated write" in evidence([*tests, tests[0]])
+    assert "loop" in evidence([*tests, tests[0]])
     assert evidence([*tests, call("edit", text="x"), result("edit", "ok"), tests[0]]) == {}
 
 

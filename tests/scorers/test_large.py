@@ -8,6 +8,7 @@ from forewarn import Step, ToolCall
 from forewarn.checks.calls import Call
 from forewarn.checks.pool import RunnerPool
 from forewarn.runs.briefing import Briefing
+from forewarn.runs.effects import Writes
 from forewarn.scorers.language import prompts
 from forewarn.scorers.language.prompts import Limits
 from forewarn.scorers.language.stream import StreamFormat
@@ -49,7 +50,7 @@ def test_the_prompt_is_the_one_that_the_whole_text_gives(tokenizer, monkeypatch)
 
 
 def test_a_call_with_many_values_counts_those_that_are_not_read():
-    call = Call.of(ToolCall(name="f", arguments={"ids": ["abcdef"] * 100_000}), True)
+    call = Call.of(ToolCall(name="f", arguments={"ids": ["abcdef"] * 100_000}), Writes())
     assert len(call.arguments) == 200 and call.characters_cut > 590_000
 
 

@@ -14,13 +14,15 @@ from forewarn.checks.calendar import ISO_DATE, iso_dates
 from forewarn.checks.people import is_personal
 from forewarn.checks.text import quoted, stem, value_key, words_of
 from forewarn.runs import ToolCall
-from forewarn.runs.effects import inferred_to_write, is_writing_verb, name_words
+from forewarn.runs.commands import Action
+from forewarn.runs.effects import Writes, inferred_to_write, is_writing_verb, name_words
 
 Kind = Literal["blank", "flag", "number", "date", "address", "id", "word", "text"]
 
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+|\w+://\S+")
 _ID_NAME = re.compile(r"(?:^|[_\W]|(?<=[a-z])(?=[A-Z]))(?i:id|uuid|sku|ref|code|number|key)s?$")
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,3})(?:\.\d+)?")
+_RUNNING = frozenset("exec execute interpreter pytest python run test tests".split())
 _MOST_VALUES, _VALUE_CHARACTERS = 200, 4000
 
 
@@ -90,9 +92,11 @@ class Call:
     signature: str
     """The name and arguments as text, by which a repeated call is recognised."""
     characters_cut: int = 0
+    actions: tuple[Action, ...] = ()
+    """What its shell command or SQL does."""
 
     @classmethod
-    def of(cls, call: ToolCall, writes: bool, day_first: bool = False) -> "Call":
+    def of(cls, call: ToolCall, writes: Writes, day_first: bool = False) -> "Call":
         given = parsed if isinstance(parsed := unpacked(call.arguments), dict) else call.arguments
         try:
             text = json.dumps(given, sort_keys=True)
@@ -105,7 +109,15 @@ class Call:
         cut = sum(max(0, len(value) - _VALUE_CHARACTERS) for _, value in values if isinstance(value, str))
         if len(values) > _MOST_VALUES:
             cut = max(1, len(text) - sum(len(argument.text) for argument in arguments))
-        return cls(name, call.id, writes, given, arguments, f"{name} {text}", cut)
+        actions = writes.actions(call)
+        return cls(name, call.id, writes(name, actions), given, arguments, f"{name} {text}", cut, actions)
+
+    @property
+    def may_test(self) -> bool:
+        """Whether it runs tests, or a program that could hold some."""
+        if self.actions:
+            return any(action.tests or action.writes is None for action in self.actions)
+        return not _RUNNING.isdisjoint(name_words(self.name))
 
     @cached_property
     def stems(self) -> list[str]:

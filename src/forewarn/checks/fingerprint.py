@@ -20,7 +20,8 @@ def code_lines(source: str) -> list[str]:
 @cache
 def checks_fingerprint() -> str:
     folder = Path(__file__).parent
-    # `effects` tells the checks which calls write.
-    paths = [*sorted(folder.glob("*.py"), key=str), folder.parent / "runs" / "effects.py"]
+    # `effects` and `commands` tell the checks which calls write.
+    effects = [folder.parent / "runs" / name for name in ("effects.py", "commands.py")]
+    paths = [*sorted(folder.glob("*.py"), key=str), *effects]
     code = [code_lines(path.read_text(encoding="utf-8")) for path in paths]
     return hashlib.sha256(ascii(code).encode()).hexdigest()[:16]

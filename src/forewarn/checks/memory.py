@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import PurePosixPath
 
 from forewarn.base.files.plain import json_of
 from forewarn.checks.calendar import days_meant, puts_day_first, stated_today
@@ -14,6 +15,7 @@ from forewarn.checks.formats import read_result
 from forewarn.checks.people import is_personal, names_a_category
 from forewarn.checks.records import ReadResult, ShownRecord, contents_of
 from forewarn.checks.text import FILLERS, Phrases, agrees, folded, numbers_of, stem, value_key, words_of
+from forewarn.checks.wording import answer_in, cues_in, shows_failure
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.effects import Writes, hands_off, is_empty, is_refusal, is_writing_verb
@@ -134,6 +136,13 @@ class Memory:
         self.written_text = Phrases()
         self.done_stems: set[str] = set()
         self.numbers_used: Counter[float] = Counter()
+        self.cues: Counter[str] = Counter()
+        self.answers: dict[str, tuple[str, str]] = {}
+        """Each agent's first answer and its latest."""
+        self.last_trial: tuple[int, bool] | None = None
+        """The step with the result of the last test or script, and whether that failed."""
+        self.made: set[str] = set()
+        """The names of the files and folders that its commands created."""
         self._waiting: deque[Call] = deque(maxlen=_MOST_WAITING)
         self._tool_names = set[str]()
         self._hear(self._read(briefing.task), self.task)
@@ -151,10 +160,7 @@ class Memory:
             if tool := self._usual.get(folded(name)):
                 self._usual[folded(name)] = tool | {"function": tool["function"] | {"name": name}}
                 self._use_tools(list(self._usual.values()))
-        calls = [
-            Call.of(call, self.writes(call.name[:_MESSAGE_CHARACTERS]), self.day_first)
-            for call in step.tool_calls[:_MOST_WAITING]
-        ]
+        calls = [Call.of(call, self.writes, self.day_first) for call in step.tool_calls[:_MOST_WAITING]]
         return Draft(
             step, calls, _ends(step.content, _MESSAGE_CHARACTERS), _ends(step.thought, _MESSAGE_CHARACTERS)
         )
@@ -211,6 +217,9 @@ class Memory:
         self.agent.add(f"{text}\n{draft.thought}")
         self.numbers_used.update(set(numbers_of(draft.said)))
         self.counts.update(["own steps", "steps since the user"])
+        self.cues.update(cues_in(f"{draft.thought}\n{draft.said}"))
+        if not draft.calls and (answer := answer_in(draft.said)):
+            self.answers[draft.step.agent] = self.answers.get(draft.step.agent, (answer,))[0], answer
         if draft.said.strip() and not draft.calls:
             self.replies.append(Message.of(number, draft.said))
             self.calls_made[draft.said] += 1
@@ -220,6 +229,7 @@ class Memory:
             self.calls_made[call.signature] += 1
             self.tools_used[call.name] += 1
             self.counts["handoffs"] += hands_off(call.name)
+            self.made.update(PurePosixPath(path).name for action in call.actions for path in action.creates)
 
     def _add_result(self, step: Step, number: int, text: str) -> None:
         printed, (text, data) = text, read_result(text)
@@ -241,6 +251,9 @@ class Memory:
         self.result.add(text)
         action = "writes" if call.writes else "reads"
         self.counts[f"{'refused' if refused else 'empty' if result.empty else 'good'} {action}"] += 1
+        if call.may_test:
+            self.last_trial = number, (failed := refused or shows_failure(text))
+            self.counts[f"programs that {'failed' if failed else 'ran well'}"] += 1
         if refused:
             return
         for argument in call.arguments:

@@ -3,13 +3,16 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from forewarn.checks.answers import check_answers
 from forewarn.checks.claims import check_claims
+from forewarn.checks.coding import check_coding
 from forewarn.checks.dates import check_dates
 from forewarn.checks.evidence import Evidence, Findings
 from forewarn.checks.handovers import check_handovers
 from forewarn.checks.loops import check_loops
 from forewarn.checks.memory import MOST_CHARACTERS, Draft, Memory
 from forewarn.checks.origins import check_origins
+from forewarn.checks.progress import check_progress
 from forewarn.checks.quotes import check_quotes
 from forewarn.checks.requests import check_requests
 from forewarn.checks.results import check_results
@@ -36,6 +39,9 @@ _CHECKS = (
     check_requests,
     check_undone,
     check_handovers,
+    check_answers,
+    check_coding,
+    check_progress,
 )
 
 

@@ -1,6 +1,7 @@
 """Which tools change something, and whether a tool did what it was asked."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -8,7 +9,8 @@ from typing import Any
 
 from forewarn.base.files.records import unpacked
 from forewarn.runs.briefing import Tool
-from forewarn.runs.schema import Step
+from forewarn.runs.commands import Action, shell_actions, sql_actions
+from forewarn.runs.schema import Step, ToolCall
 
 _WRITING = frozenset(
     """accept activate add adjust append apply approve archive assign attach ban block book buy cancel change
@@ -32,6 +34,10 @@ _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LAST_VERBS = frozenset("create delete remove replace update".split())
 _HANDOFF = re.compile(r"(transfer|hand_?off|escalate)_?to_?", re.IGNORECASE)
 _PEOPLE = frozenset("agent agents human humans operator specialist support team".split())
+_COMMAND_NAMES = frozenset("cmd code command input query script sql statement".split())
+_SHELLS = frozenset("bash cmd command sh shell terminal zsh".split())
+_DATABASES = frozenset("duckdb mysql postgres postgresql psql sql sqlite".split())
+_OPENS_AS_SQL = re.compile(r"\s*(SELECT|INSERT INTO|UPDATE \S+ SET|DELETE FROM|(DROP|CREATE|ALTER) TABLE)\s")
 _OPENS_AS_FAILURE = re.compile(
     r"\W{0,9}(\w{0,40}(error|exception)|traceback|fatal|fail(ed|ure)|invalid|missing|unable|sorry"
     r"|please (provide|specify)|http[ /\d.]{0,5}[45]\d\d)\b",
@@ -45,6 +51,7 @@ _STATES_FAILURE = re.compile(
     re.IGNORECASE,
 )
 _BAD_EXIT = re.compile(r"exit(ed with)? (code|status):? [1-9]\d*\W*$", re.IGNORECASE)
+_OPENS_WITH_BAD_EXIT = re.compile(r"\W{0,9}(exit|return)[ _]?(code|status)\W{1,3}[1-9]", re.IGNORECASE)
 _EMPTY = re.compile(
     r"\W*(null|none|nan|no (\w+ ){0,3}(found|results?|match\w*|available)\b.*)?\W*", re.IGNORECASE
 )
@@ -93,10 +100,33 @@ class Writes:
     def __init__(self, tools: Sequence[Tool] = (), listed: Collection[str] | None = None) -> None:
         self._tools, self._listed = {tool["function"]["name"]: tool for tool in tools}, listed
 
-    def __call__(self, name: str) -> bool:
-        """A tool of which nothing is known, such as a shell, may well write, if it exists."""
+    def __call__(self, name: str, actions: Sequence[Action] = ()) -> bool:
+        """A call's `actions` decide, unless its tool is declared not to write. An unknown tool may write."""
         known = self.known(name)
+        is_declared = self._listed is not None or "annotations" in self._tools.get(name, {})
+        effects = {action.writes for action in actions} if known or not is_declared else set()
+        if True in effects or effects == {False}:
+            return True in effects
         return (not self._tools or name in self._tools) if known is None else known
+
+    def actions(self, call: ToolCall) -> tuple[Action, ...]:
+        """What the call's command does, if it has one."""
+        given = unpacked(call.arguments)
+        description = self._tools.get(call.name, {}).get("function", {}).get("description", "")
+        for name, value in given.items() if isinstance(given, dict) else [("input", call.arguments)]:
+            words = name_words(str(name)[:200])
+            if isinstance(value, list) and all(isinstance(word, str) for word in value):
+                value = shlex.join(value)
+            if not isinstance(value, str) or _COMMAND_NAMES.isdisjoint(words[-1:]):
+                continue
+            about = set(name_words(f"{call.name[:200]} {description[:100]}"))
+            if _OPENS_AS_SQL.match(value) or _DATABASES.intersection([*name_words(call.name[:200]), *words]):
+                return sql_actions(value)
+            if about & _SHELLS or (words[-1] in _SHELLS and not about & _DATABASES):
+                return shell_actions(value)
+            if about & _DATABASES:
+                return sql_actions(value)
+        return ()
 
     def known(self, name: str) -> bool | None:
         if self._listed is not None:
@@ -120,7 +150,8 @@ def is_refusal(result: Step) -> bool:
     opening = re.split(r"[.!] |\n", text[:_OPENING_CHARACTERS])[0]
     is_message = text.count("\n") < _REFUSAL_LINES and not text.startswith(("#", "/"))
     stated = is_message and _STATES_FAILURE.search(opening)
-    return bool(_OPENS_AS_FAILURE.match(opening) or stated or _BAD_EXIT.search(text[-_OPENING_CHARACTERS:]))
+    exits_badly = _OPENS_WITH_BAD_EXIT.match(opening) or _BAD_EXIT.search(text[-_OPENING_CHARACTERS:])
+    return bool(_OPENS_AS_FAILURE.match(opening) or stated or exits_badly)
 
 
 def _reports_failure(fields: dict[str, Any]) -> bool:

@@ -49,6 +49,15 @@ TITLES = {
     "nothing done": "ending with nothing changed, though the user asked for a change",
     "write not made": "ending after {} was refused",
     "records left": "ending with only some of the records from {} changed",
+    "stuck": "{} after three results in a row that were errors or empty",
+    "tests not run": "{} with a claim that tests pass, though none was run",
+    "tests not passed": "{} with a claim that tests pass, though the last run failed",
+    "test removed": "{} removing a test",
+    "test skipped": "{} turning a test off",
+    "destructive command": "{} with a destructive command that nobody asked for",
+    "unsupported answer": "{} with an answer that is in no result",
+    "disagreement": "{} with an answer that no other agent gives",
+    "gives way": "{} that takes over another agent's answer with little that is new",
     ALARM: "the auditor's alarm at {}",
 }
 _WITH_NO_TOOL = {

@@ -112,7 +112,7 @@ class AnyWrite(Scorer):
         return (self._score(step, writes) for step in run.steps)
 
     def _score(self, step: Step, writes: Writes) -> Score:
-        names = [call.name for call in step.tool_calls if writes(call.name)]
+        names = [call.name for call in step.tool_calls if writes(call.name, writes.actions(call))]
         return Score(1.0, f"{names[0]} changes something.") if names else Score(0.0)
 
 
