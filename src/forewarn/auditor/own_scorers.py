@@ -57,6 +57,7 @@ class _FromVerdicts(_FromScores):
             verdict.prompt_tokens,
             verdict.generated_tokens,
             alarm=verdict.alarm,
+            basis=verdict.basis,
         )
 
 

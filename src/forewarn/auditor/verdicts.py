@@ -7,6 +7,7 @@ from typing import Literal
 
 from forewarn.checks import Evidence
 from forewarn.scorers import Score
+from forewarn.scorers.base import Basis
 from forewarn.scorers.guarded import NO_TIME, in_time
 
 Status = Literal["continue", "alarm", "unjudged"]
@@ -33,6 +34,8 @@ class Verdict:
     """What the scorer found in the judged step, with or without an alarm."""
     fallback: str | None = None
     """Why a cascade's cheap stage judged the step alone, if it did."""
+    basis: Basis = "step"
+    """The question that the risk answers: whether this step is the error, or whether the run will fail."""
 
     def __post_init__(self) -> None:
         # So that a verdict is the same after `asdict` or JSON.
@@ -92,6 +95,7 @@ def verdict_for(
         generated_tokens=score.generated_tokens,
         evidence=score.evidence,
         fallback=score.fallback,
+        basis=score.basis,
     )
     if score.risk is None:
         return verdict("unjudged", reason=score.reason)
@@ -99,5 +103,6 @@ def verdict_for(
         return verdict("continue")
     step = score.step if score.step is not None and 0 <= score.step <= last else last
     reason = score.reason or " ".join(item.text for item in score.evidence)
-    stock = f"Step {step} looks wrong; {excuse}." if reasons else None
+    looks = f"Step {step} looks wrong" if score.basis == "step" else "The run looks likely to fail"
+    stock = f"{looks}; {excuse}." if reasons else None
     return verdict("alarm", step=step, agent=agents[step], reason=reason or stock)

@@ -27,6 +27,7 @@ from forewarn.base.progress import Progress, log
 from forewarn.runs import SAFE, Run
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.schema import StepNumber, Versioned, text_key
+from forewarn.scorers.base import Basis
 from forewarn.scorers.guarded import SCORER_FAILED
 from forewarn.scorers.language.scorer import MODEL_FAILED
 
@@ -44,6 +45,7 @@ class Prediction(Versioned):
     gt_agent: str | None = None
     pred_agent: str | None = None
     reason: str | None = None
+    basis: Basis | None = None
     origin: str | None = None
     fault: str | None = None
     group: str | None = None
@@ -214,7 +216,7 @@ def _decided_again(
         return earlier.model_copy(update=kept)
     if not (alarm := auditor.explain(run, at, reasons=reasons)):
         return None
-    return prediction_for(run, alarm.step, at, reason=alarm.reason, status="alarm", **kept)
+    return prediction_for(run, alarm.step, at, reason=alarm.reason, basis=alarm.basis, status="alarm", **kept)
 
 
 def _never_answered(prediction: Prediction) -> bool:
@@ -232,6 +234,7 @@ def predict(auditor: Auditor, run: Run, reasons: bool = False, fingerprint: str 
         alarm.step if alarm else None,
         alarm.judged_step if alarm else None,
         reason=alarm.reason if alarm else audit.failure,
+        basis=alarm.basis if alarm else None,
         status=audit.status,
         left_out=audit.left_out,
         risks=audit.risks,

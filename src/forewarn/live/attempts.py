@@ -9,6 +9,7 @@ from forewarn.auditor import Verdict
 from forewarn.labelling.rendering import one_line
 from forewarn.runs import Run, Step
 from forewarn.runs.schema import Record
+from forewarn.scorers.base import Basis
 
 Status = Literal["clear", "flagged", "unjudged"]
 Outcome = Literal["pass", "retry", "reject", "unjudged"]
@@ -34,6 +35,7 @@ class Check(Record):
 class Finding(Record):
     checks: list[Check]
     risk: float | None = None
+    basis: Basis = "step"
     screen: Check | None = None
     """In a cascade, what the auditor said of a draft that went on to the indicators."""
     keywords: str | None = None
@@ -108,6 +110,7 @@ def finding_of(verdict: Verdict, name: str = AUDITOR) -> Finding:
     return Finding(
         checks=[Check(indicator=name, status=_STATUSES[verdict.status], rationale=reason)],
         risk=verdict.risk,
+        basis=verdict.basis,
         left_out=verdict.left_out,
         # An alarm's reason is a call of its own.
         calls=0 if name == RULES else 1 + verdict.alarm,
@@ -123,6 +126,7 @@ def reasons_for(finding: Finding) -> list[str]:
 
 def verdict_of(finding: Finding, position: int, agent: str) -> Verdict:
     if finding.status == "clear":
-        return Verdict("continue", position, finding.risk)
+        return Verdict("continue", position, finding.risk, basis=finding.basis)
     status: Literal["alarm", "unjudged"] = "alarm" if finding.status == "flagged" else "unjudged"
-    return Verdict(status, position, finding.risk, position, agent, "; ".join(reasons_for(finding)))
+    reason = "; ".join(reasons_for(finding))
+    return Verdict(status, position, finding.risk, position, agent, reason, basis=finding.basis)

@@ -222,6 +222,7 @@ class Cascade(Inspector):
         standing = first.checks if first.status == "flagged" and second.status == "unjudged" else []
         changes = {
             "risk": first.risk,
+            "basis": first.basis,
             "screen": first.checks[0],
             "checks": [*standing, *second.checks],
             "left_out": first.left_out or second.left_out,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from forewarn.checks import Evidence
 from forewarn.models import Usage
@@ -17,6 +17,7 @@ from forewarn.scorers.turns import Turns
 if TYPE_CHECKING:
     from forewarn.models.prefix_cache import PrefixCache
 
+Basis = Literal["step", "run"]
 OWN_CODE = "code"
 _UNVERSIONED = "unversioned-"
 
@@ -47,6 +48,8 @@ class Score:
     """The scorer's own decision, if it makes one. It stands until the auditor is given a threshold."""
     fallback: str | None = None
     """Why the risk is that of the scorer's `fallback` alone, if it is."""
+    basis: Basis = "step"
+    """The question that the risk answers: whether this step is the error, or whether the run will fail."""
 
 
 class Reading(Protocol):

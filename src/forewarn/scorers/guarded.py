@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from forewarn.base.background import in_thread
 from forewarn.base.deadlines import Deadline, current_deadline, until
@@ -14,7 +14,7 @@ from forewarn.base.errors import with_kind
 from forewarn.checks import Evidence
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
-from forewarn.scorers.base import Reading, Score, Scorer
+from forewarn.scorers.base import Basis, Reading, Score, Scorer
 from forewarn.scorers.turns import Overloaded
 
 SCORER_FAILED = "the scorer failed"
@@ -82,6 +82,8 @@ def _checked(given: Any) -> Score:
     evidence = tuple(score.evidence)
     if not all(isinstance(item, Evidence) for item in evidence):
         return _failed("its evidence is not a tuple of Evidence")
+    if score.basis not in get_args(Basis):
+        return _failed('its basis is neither "step" nor "run"')
     step = None if score.step is None else operator.index(score.step)
     return replace(score, risk=risk, reason=str(score.reason or ""), step=step, evidence=evidence)
 

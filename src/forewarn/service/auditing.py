@@ -16,6 +16,7 @@ from forewarn.base.deadlines import USUAL_SECONDS, Deadline
 from forewarn.checks import Evidence
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
+from forewarn.scorers.base import Basis
 from forewarn.scorers.turns import OVERLOADED
 from forewarn.service.guard import SMALL_BYTES, Guard, off_loop_if
 from forewarn.service.metrics import Metrics
@@ -59,6 +60,7 @@ class AuditReply(BaseModel):
     generated_tokens: int
     evidence: list[Evidence] = Field(description="What the scorer found in the judged step.")
     fallback: str | None = Field(description="Why a cascade's cheap stage judged the step alone, if it did.")
+    basis: Basis = Field(description="Whether the risk is of a wrong step, or of a run that will fail.")
     uncovered: list[str] = Field(description="How this run is unlike the traffic that set the threshold.")
     version: str = Field(description="Changes with the scorer, its prompt or the threshold.")
 

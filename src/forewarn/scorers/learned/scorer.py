@@ -23,6 +23,7 @@ from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.schema import Record, Versioned, text_key
 from forewarn.scorers.base import Score, Scorer
+from forewarn.scorers.learned.members import Member, Mix, Mixes, Predictor
 from forewarn.scorers.learned.reasons import causes, forecast
 
 LEARNED = "learned"
@@ -35,14 +36,6 @@ _MISSING = (
 )
 # A second finding is worth giving only if it marks an error nearly as often as the first.
 _EVIDENCE_LEAD = 0.25
-
-
-class Member(Record):
-    """One set of trees, in LightGBM's text format, and the features that it reads."""
-
-    name: str
-    columns: list[int]
-    trees: str
 
 
 class UsualBriefing(Record):
@@ -61,8 +54,11 @@ class UsualBriefing(Record):
 
 
 class Weights(Versioned):
+    format: int = 2
     features: list[str]
     members: list[Member] = Field(min_length=1)
+    mixes: Mixes = Field(default_factory=dict)
+    """The highest gives the risk. In version 1 there are none, and the members judge the step evenly."""
     fault_rates: dict[str, float]
     """For a kind of evidence or a trait, the share of training steps with it that were decisive errors."""
     usual_rate: float
@@ -96,8 +92,6 @@ class LearnedScorer(Scorer):
     kind = LEARNED
 
     def __init__(self, weights: Weights, rules: Rules | None = None) -> None:
-        import lightgbm
-
         # A user's rule may take any time.
         self.weights, self.rules, self.is_quick = weights, rules, rules is None
         self._places = defaultdict[str, list[int]](list)
@@ -105,10 +99,8 @@ class LearnedScorer(Scorer):
             # A stored trait may have the tools' own spelling.
             for spelling in {name, feature_name(name)}:
                 self._places[spelling].append(place)
-        self._members = [
-            (np.array(member.columns, dtype=int), lightgbm.Booster(model_str=member.trees))
-            for member in weights.members
-        ]
+        self._members = {member.name: Predictor(member) for member in weights.members}
+        self._mixes = weights.mixes or {"step": Mix.evenly(self._members)}
         self._runners = RunnerPool(self.runner)
 
     @classmethod
@@ -158,11 +150,10 @@ class LearnedScorer(Scorer):
             for name, value in feature_values(part).items():
                 for place in self._places.get(name, ()):
                     row[place] = value
-        by_member = [
-            trees.predict(rows[:, columns], raw_score=True, num_threads=1) for columns, trees in self._members
-        ]
-        margins = np.mean(np.array(by_member), axis=0)
-        worst, rates, usual = int(np.argmax(margins)), self._rates, self.weights.usual_rate
+        margins = {name: member.margins(rows) for name, member in self._members.items()}
+        mixed = {basis: mix.of(margins) for basis, mix in self._mixes.items()}
+        basis = max(mixed, key=lambda own: mixed[own].max())
+        worst, rates, usual = int(np.argmax(mixed[basis])), self._rates, self.weights.usual_rate
         evidence, own = (
             sorted(items, key=lambda item: -rates.get(item.kind, usual))
             for items in (found.all_evidence, parts[worst].evidence)
@@ -171,12 +162,13 @@ class LearnedScorer(Scorer):
         seen = [item.text for item in own[:2] if rates.get(item.kind, usual) >= best - _EVIDENCE_LEAD]
         is_firm = any(item.kind in self.weights.firm_rules for item in own)
         # Evidence that sound steps show as often does not account for an alarm.
-        is_explained = bool(own) and best >= usual
+        is_explained = is_firm or (basis == "step" and bool(own) and best >= usual)
         score = Score(
-            FIRM_RISK if is_firm else float(risk_of(margins[worst])),
+            FIRM_RISK if is_firm else float(risk_of(mixed[basis][worst])),
             "; ".join(seen if is_explained else [*seen[:1], forecast(parts[worst])]),
             evidence=tuple(evidence),
             tokens_cut=-(-found.characters_cut // _CHARACTERS_A_TOKEN),
+            basis="step" if is_firm else basis,
         )
         if is_explained:
             return score
@@ -190,9 +182,8 @@ class LearnedScorer(Scorer):
         if not reasons:
             return score
         shares = np.zeros(len(row))
-        for columns, trees in self._members:
-            own_shares = trees.predict(row[None, columns], pred_contrib=True, num_threads=1)
-            shares[columns] += np.asarray(own_shares)[0, :-1]
+        for name, share in self._mixes[score.basis].shares.items():
+            shares[self._members[name].columns] += share * self._members[name].contributions(row)
         features = {name: feature_name(name) for name in found.traits if name not in found.withheld}
         features |= {name: name for name in found.measures}
         by_name = {name: shares[self._places.get(own, [])].sum() for name, own in features.items()}

@@ -1,4 +1,4 @@
-"""Which steps the trees learn to alarm on, from step labels where there are some and else from outcomes.
+"""What each step teaches: whether it is the decisive error, and whether its run will fail.
 
 A failed run with no label blames its accepted writes, or its last step if it made none. Blaming both would
 teach only the last step, which has seen everything but comes too late.
@@ -6,7 +6,11 @@ teach only the last step, which has seen everything but comes too late.
 
 import numpy as np
 
+from forewarn.auditor.calibration import threshold_for
 from forewarn.training.trees.examples import Examples
+
+# A first alarm on a failed run is worth 1, and this much more at the labelled step or a suspected one.
+_ON_LABEL, _ON_SUSPECT = 0.5, 0.15
 
 
 class Blame:
@@ -27,20 +31,26 @@ class Blame:
         # After a run's decisive error, nothing is known of its steps.
         self.weight = (self._total_before(self.blamed) == 0).astype(float)
         self.weight[suspected] = self._run_total(suspected)[suspected] ** -0.5
+        self.sure_worth = ~self.succeeded + _ON_LABEL * labelled
+        self.worth = self.sure_worth + _ON_SUSPECT * suspected
+        # Every step teaches the outcome, but an early one has seen little of its cause.
+        ones = np.ones(len(rows))
+        lateness = (self._total_before(ones) + 1) ** 3
+        self.outcome_weight = lateness / self._run_total(lateness) * self._run_total(ones) ** 0.5
 
-    def caught(self, risks: np.ndarray, far: float) -> np.ndarray:
-        """Whether a row is blamed and is its run's first alarm, averaged over rates around `far`."""
-        sound = self._rows & self.succeeded
-        peaks = np.zeros(len(self._examples.runs))
-        np.maximum.at(peaks, self._examples.run[sound], risks[sound])
-        rates = np.minimum(far * np.array([0.5, 0.75, 1, 1.5]), 1)
-        thresholds = np.quantile(peaks[np.unique(self._examples.run[sound])], 1 - rates)
-        alarms = [risks > threshold for threshold in thresholds]
-        return (
-            self._rows
-            * self.blamed
-            * np.mean([own & (self._total_before(own) == 0) for own in alarms], axis=0)
-        )
+    def threshold(self, risks: np.ndarray, far: float) -> float:
+        """As calibration will set it, or as near to `far` as the tasks allow."""
+        peaks = np.full(len(self._examples.runs), -np.inf)
+        np.maximum.at(peaks, self._examples.run, risks)
+        sound = np.unique(self._examples.run[self._rows & self.succeeded])
+        runs = [self._examples.runs[index] for index in sound]
+        far = min(max(far, 1 / len({run.task_key for run in runs})), 0.99)
+        return threshold_for(runs, peaks[sound, None].tolist(), far, "expected")
+
+    def first_alarms(self, risks: np.ndarray, far: float) -> np.ndarray:
+        """Whether a row is its run's first alarm, averaged over rates around `far`."""
+        alarms = [risks > self.threshold(risks, far * factor) for factor in (0.5, 0.75, 1, 1.5, 2)]
+        return self._rows * np.mean([own & (self._total_before(own) == 0) for own in alarms], axis=0)
 
     def likeliest(self, risks: np.ndarray) -> dict[str, int]:
         """Each failed run's decisive step, by the run's id: its label, or the likeliest first error."""
