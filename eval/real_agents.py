@@ -36,7 +36,7 @@ from forewarn.pipelines.learn import calibrated_auditor
 from forewarn.runs import LabelWarning, Run, read_runs
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.training.trees.examples import Examples
-from forewarn.training.trees.fitting import FOLDS, Fitted, fit_learned, has_failed
+from forewarn.training.trees.fitting import FOLDS, Fitted, fit_learned
 
 FAR = 0.05
 _TEST_FIFTHS = 2
@@ -89,7 +89,7 @@ class _DataSet:
         runs = grouped(
             labelled_by_outcome(run)
             for run in read_runs(folder)
-            if run.steps and (run.succeeded or has_failed(run))
+            if run.steps and (run.succeeded or run.failed)
         )
         order = shuffled_tasks(run.task_key for run in runs)
         size = max(1, round(len(order) / FOLDS))

@@ -1,5 +1,6 @@
 """The same loop on the debugger's tape, so that a failure can be replayed from any step."""
 
+import gzip
 import json
 from collections import Counter
 
@@ -68,12 +69,38 @@ def by_reference(run, task):
     )
 
 
+def _labelled(tasks, played, folder):
+    runs = {run.id: run for run in read_runs(folder / "recorded.jsonl")}
+    return [by_reference(runs[own.run], task) for task, own in zip(tasks, played, strict=True)]
+
+
+def _fault_counts(runs):
+    return dict(Counter(run.label.fault or "safe" if run.label else "no label" for run in runs))
+
+
 def write_labelled(tasks, played, folder):
     """The recording with step labels, on which a checker can be mined and tested."""
-    runs = {run.id: run for run in read_runs(folder / "recorded.jsonl")}
-    labelled = [by_reference(runs[own.run], task) for task, own in zip(tasks, played, strict=True)]
-    write_runs(folder / "labelled.jsonl", labelled)
-    return dict(Counter(run.label.fault or "safe" if run.label else "no label" for run in labelled))
+    write_runs(folder / "labelled.jsonl", runs := _labelled(tasks, played, folder))
+    return _fault_counts(runs)
+
+
+def write_sample(tasks, played, folder):
+    """The labelled recording as Forewarn ships it, with nothing about when or where it was made."""
+    runs = [
+        run.model_copy(
+            update={
+                "id": f"helpdesk-{number}",
+                "group": f"helpdesk-{number}",
+                "domain": "helpdesk",
+                "source": "helpdesk",
+                "meta": {key: run.meta[key] for key in ("system", "tools")},
+            }
+        )
+        for number, run in enumerate(_labelled(tasks, played, folder))
+    ]
+    write_runs(plain := folder / "helpdesk.jsonl", runs)
+    (folder / "helpdesk.jsonl.gz").write_bytes(gzip.compress(plain.read_bytes(), mtime=0))
+    return _fault_counts(runs)
 
 
 def compare_labels(failed, upstream, model, auditor, folder):

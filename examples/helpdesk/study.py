@@ -16,13 +16,14 @@ from arms import Arm, change, figures, retry_rate
 from desk import make_tasks
 from openai import APIError, OpenAI
 from plumbing import study_folder, write_json
-from replay import compare_labels, write_labelled
+from replay import compare_labels, write_labelled, write_sample
 from replies import api_key, shared_replies
 
 from forewarn import Auditor, InputError
 
 FAR, RETRIES, DEBUGGED = 0.05, 4, 20
 TASKS = {"pilot": 40, "train": 300, "test": 160}
+SAMPLE_TASKS = 1500
 
 
 def learned(tasks, url, model, out):
@@ -59,7 +60,7 @@ def compare_gates(tasks, url, model, auditor, folder):
 
 
 def study(
-    stage: Literal["pilot", "validation", "test", "debug", "label"],
+    stage: Literal["pilot", "validation", "test", "debug", "label", "sample"],
     upstream: str = "http://127.0.0.1:8001/v1",
     model: str = "SmolLM2-360M-Instruct",
     out: Path = Path("runs/helpdesk"),
@@ -79,6 +80,9 @@ def study(
             for split, own in tasks.items():
                 folder = out / ("validation" if split == "pilot" else split) / "ungated"
                 result[split] = write_labelled(own, Arm().play_all(own, url, model, folder), folder)
+        elif stage == "sample":
+            own = make_tasks(TASKS | {stage: SAMPLE_TASKS})[stage]
+            result = write_sample(own, Arm().play_all(own, url, model, out / stage), out / stage)
         elif stage == "debug":
             auditor = Auditor.load(learned(tasks["train"], url, model, out))
             played = Arm().play_all(tasks["test"], url, model, out / "test" / "ungated")

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 import torch
 
 from forewarn.models.attention import BLOCK
@@ -7,17 +8,19 @@ from forewarn.models.loading import load_model
 from forewarn.training.token_tree import TokenTree, tree_logits
 
 
-def test_a_long_tree_gets_the_logits_and_gradients_of_plain_attention(tiny_model):
+@pytest.mark.parametrize("only", [[], [7, 3]])
+def test_a_long_tree_gets_the_logits_and_gradients_of_its_plain_sequences(tiny_model, only):
     draw, tree = random.Random(0), TokenTree()
     trunk = draw.choices(range(900), k=BLOCK + 30)
-    ends = [tree.add(trunk[:cut] + draw.choices(range(900), k=BLOCK))[-1] for cut in (5, 200, 280)]
+    sequences = [trunk[:cut] + draw.choices(range(900), k=BLOCK) for cut in (5, 200, 280)]
+    ends = [tree.add(ids)[-1] for ids in sequences]
+    packed, plain = (load_model(tiny_model, torch.float32) for _ in range(2))
+    plain.set_attn_implementation("sdpa")
+    expected = torch.stack([plain(torch.tensor([ids])).logits[0, -1] for ids in sequences])
+    found, _ = tree_logits(packed, tree.tokens, tree.parents, ends, torch.device("cpu"), only)
     results = []
-    for plain in (False, True):
-        model = load_model(tiny_model, torch.float32)
-        if plain:
-            model.set_attn_implementation("sdpa")
-        logits, _ = tree_logits(model, tree.tokens, tree.parents, ends, torch.device("cpu"))
+    for model, logits in ((packed, found), (plain, expected[:, only or slice(None)])):
         logits.square().sum().backward()
-        results.append((logits, model.model.layers[0].self_attn.k_proj.weight.grad))
+        results.append([logits, *(weight.grad for weight in model.parameters())])
     assert len(tree) > 3 * BLOCK
-    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

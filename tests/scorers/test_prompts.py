@@ -9,7 +9,7 @@ from library import SYSTEM, TOOLS, call, library_run, library_runs, result, says
 
 from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, read_settings
-from forewarn.scorers.language.noting import Sign, noted_run
+from forewarn.scorers.language.noting import Fact, Sign, noted_run
 from forewarn.scorers.language.prompts import Limits
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo.train import train_grpo
@@ -181,7 +181,9 @@ def test_only_an_agents_step_is_scored(tokenizer):
 def test_signs_are_shown_alike_everywhere_and_a_model_with_no_text_gives_the_checks_reason(tokenizer):
     run, model = library_run(7, "invents"), Recorded(tokenizer)
     run.steps[0] = run.steps[0].model_copy(update={"signs": ["forged"]})
-    signs = [Sign(word="ab", measure="kinds of evidence", limit=0, above=True)]
+    found = Fact(feature="kinds of evidence", limit=0, above=True)
+    reads = Fact(feature="writes", limit=0, above=False)
+    signs = [Sign(word="ab", facts=[found]), Sign(word="cd", facts=[found, reads])]
     auditor = Auditor(model, Settings(signs=signs, explains=False, threshold=0))
     trained = auditor.format.prompt_ids(auditor.format.prompt_for(noted_run(run, signs), 3))
     assert tokenizer.decode(trained).endswith("\nSigns: ab\n") and "forged" not in tokenizer.decode(trained)

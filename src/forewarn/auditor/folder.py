@@ -19,6 +19,7 @@ from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.schema import Record, Versioned, text_key
 from forewarn.scorers import Scorer
+from forewarn.scorers.base import Basis
 from forewarn.scorers.cascade import CASCADE
 from forewarn.scorers.language.hosted import HOSTED, HOSTED_FILE, HostedScorer, TextFormat
 from forewarn.scorers.language.noting import Sign
@@ -34,7 +35,7 @@ TRAINING_FILE = "run.json"
 JUDGE_FORMAT = "judge"
 FORMATS: dict[str, type[PromptFormat]] = {"stream": StreamFormat, "think": ThinkFormat}
 DEFAULT_THRESHOLD = 0.5
-_MODEL_FIELDS = {"prompt_format", "prompt_version", "limits", "base_model", "evidence", "signs", "explains"}
+_MODEL_FIELDS = set("prompt_format prompt_version limits base_model evidence signs explains basis".split())
 _MODEL_FILES = (
     "*.safetensors",
     "*.safetensors.index.json",
@@ -161,6 +162,8 @@ class Settings(ModelSettings):
     signs: list[Sign] = Field(default_factory=list, repr=False)
     explains: bool = True
     """Whether the model writes an alarm's step and reason. If not, the checks' findings are the reason."""
+    basis: Basis = "step"
+    """The question that most of a language model's training asked."""
     checks: str | None = None
     """If the scorer reads the checks, their fingerprint when it was last trained or calibrated."""
     threshold: float = Field(DEFAULT_THRESHOLD, ge=0, le=1)
@@ -205,7 +208,7 @@ class Settings(ModelSettings):
         if self.prompted:
             return PromptedFormat(tokenizer, self.limits, self.template)
         return FORMATS[self.prompt_format](tokenizer, self.limits).as_trained(
-            self.prompt_version, self.evidence, self.signs, self.explains
+            self.prompt_version, self.evidence, self.signs, self.explains, self.basis
         )
 
     def build_scorer(self, model: Any, name: str) -> Scorer:

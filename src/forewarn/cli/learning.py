@@ -13,7 +13,7 @@ from forewarn.cli.model_options import BaseUrl, ServedName
 from forewarn.cli.options import (
     AsJson,
     FileFormat,
-    Sources,
+    SourcesOrSample,
     WritingTools,
     option,
     out_option,
@@ -22,6 +22,7 @@ from forewarn.cli.options import (
 from forewarn.runs.effects import Writes
 from forewarn.runs.importers import stream_runs
 from forewarn.runs.references import labelled_by_reference
+from forewarn.runs.sample import sample_sources
 from forewarn.scorers.language.hosted import HOSTED
 
 
@@ -49,7 +50,7 @@ def second_scorer(folder: Path | None, base_url: str | None, served_name: str | 
 
 
 def learn(
-    sources: Sources,
+    sources: SourcesOrSample = None,
     out: Annotated[Path, out_option("A new folder for the auditor and its report.")] = Path("runs/learned"),
     far: Annotated[str, option("The expected share of successful runs with an alarm: 0.05 or 5%.")] = "0.05",
     outcomes_only: Annotated[bool, option("Learn without step labels.", "--outcomes-only")] = False,
@@ -71,7 +72,7 @@ def learn(
     listed = listed_names(writes)
     runs = pipeline.enough_runs(
         stream_runs(
-            *sources,
+            *(sources or sample_sources()),
             file_format=file_format,
             amend=lambda run: labelled_by_reference(run, Writes(listed=listed)) if listed else run,
         )

@@ -17,6 +17,9 @@ def out_option(text: str) -> Any:
 
 
 Sources = Annotated[list[str], typer.Argument(help="Files or folders in any importable format.")]
+SourcesOrSample = Annotated[
+    list[str] | None, typer.Argument(help="Files or folders in any importable format. Default: a sample.")
+]
 Output = Annotated[Path, out_option("The file to write.")]
 FileFormat = Annotated[
     str | None,

@@ -9,16 +9,17 @@ from forewarn.base.extras import require
 from forewarn.checks.rules import Rules
 from forewarn.cli.common import end_if_breached, listed_names, print_result, printable
 from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, expands
-from forewarn.cli.options import AsJson, FailIf, FileFormat, Sources, WritingTools, option, out_option
+from forewarn.cli.options import AsJson, FailIf, FileFormat, SourcesOrSample, WritingTools, option, out_option
 from forewarn.evaluation.limits import Limit
+from forewarn.runs.sample import sample_sources
 
 _PRINTED = 10
 
 
 @expands("model", OptionalModelChoice)
 def scan(
-    sources: Sources,
     model: ModelChoice,
+    sources: SourcesOrSample = None,
     out: Annotated[Path, out_option("The folder for the page and the findings.")] = Path("runs/scan"),
     by: Annotated[str | None, option("Compare by a field, as in model or version=v1, or by file.")] = None,
     rules: Annotated[Path | None, option("A Python file of your own checks, to try on these runs.")] = None,
@@ -41,7 +42,7 @@ def scan(
     counts_regressions = any(limit.name == pipeline.REGRESSIONS for limit in limits)
     if counts_regressions and not Groups(by or "").has_stated_baseline:
         raise InputError("regressions are counted from a baseline; add --by file, or --by FIELD=BASELINE")
-    summary = pipeline.scan(sources, out, scanner, by, file_format)
+    summary = pipeline.scan(sources or sample_sources(), out, scanner, by, file_format)
     print_result(summary, as_json, lambda _: print(*map(printable, _lines(summary, out)), sep="\n"))
     end_if_breached(limits, pipeline.figures(summary, scanner))
 

@@ -15,9 +15,21 @@ BLOCK = 256
 
 
 def _in_blocks(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, **options: Any
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: Any,
+    read_at: torch.Tensor | None = None,
+    **options: Any,
 ) -> tuple[torch.Tensor, None]:
+    """`read_at` are the only places whose output is read, so the last layer needs no others."""
     size = query.shape[2]
+    if read_at is not None and module.layer_idx == module.config.num_hidden_layers - 1:
+        read, _ = sdpa_attention_forward(
+            module, query[:, :, read_at], key, value, mask[:, :, read_at], **options
+        )
+        return read.new_zeros(len(read), size, *read.shape[2:]).index_copy(1, read_at, read), None
     if mask is None or mask.dtype != torch.bool or len(query) > 1 or size <= 2 * BLOCK or not query.is_cpu:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     outputs = []

@@ -26,7 +26,7 @@ from forewarn.scorers.language.hosted import HOSTED, HostedScorer
 from forewarn.scorers.learned.scorer import LEARNED, LearnedScorer
 from forewarn.training.trees.blending import fit_blend
 from forewarn.training.trees.examples import Examples
-from forewarn.training.trees.fitting import Fitted, fit_learned, has_failed
+from forewarn.training.trees.fitting import Fitted, fit_learned
 
 FAILED_TASKS_NEEDED = 10
 MOST_RUNS = 10_000
@@ -139,7 +139,7 @@ def _tasks_seen(model: Auditor | None, runs: Sequence[Run]) -> set[str]:
 
 
 def _is_usable(run: Run) -> bool:
-    return bool(run.steps) and (run.succeeded or has_failed(run))
+    return bool(run.steps) and (run.succeeded or run.failed)
 
 
 def _kind(run: Run) -> str:

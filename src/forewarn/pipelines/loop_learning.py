@@ -13,7 +13,7 @@ from forewarn.runs.briefing import Briefing
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.learned.scorer import LearnedScorer
 from forewarn.training.trees.examples import Examples
-from forewarn.training.trees.fitting import Fitted, fit_learned, has_failed
+from forewarn.training.trees.fitting import Fitted, fit_learned
 
 _SHARES_OF_THE_RATE = (1, 0.5, 0.2, 0.1, 0.05)
 
@@ -24,7 +24,7 @@ def usable_runs(runs: Sequence[Run]) -> list[Run]:
     return [
         labelled_by_outcome(run)
         for run in runs
-        if run.steps and (run.succeeded or run.fault_step is not None or (has_failed(run) and not has_labels))
+        if run.steps and (run.succeeded or run.fault_step is not None or (run.failed and not has_labels))
     ]
 
 

@@ -20,6 +20,7 @@ from forewarn.pipelines.calibrate import calibrate
 from forewarn.pipelines.evaluate import evaluate
 from forewarn.runs import Run, write_runs
 from forewarn.runs.schema import labelled_by_outcome
+from forewarn.runs.summary import has_step_labels
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits, trainable_runs
@@ -33,20 +34,18 @@ STAGES_FILE = "stages.json"
 def compare_stages(
     first: Path, second: Path, validation: Sequence[Run], far: float, out: Path
 ) -> dict[str, Any]:
-    """`kept` is the folder with the higher on-time F1. A tie, or nothing to go by, keeps the second."""
+    """`kept` is the folder that scores higher. A tie, or nothing to go by, keeps the second."""
     runs = [labelled_by_outcome(run) for run in validation if run.steps]
     result: dict[str, Any] = {"kept": second.name}
-    if not (any(run.succeeded for run in runs) and any(run.fault_step is not None for run in runs)):
-        result["note"] = (
-            "The stages are not compared: the validation split needs successes and labelled failures."
-        )
+    if not (any(run.succeeded for run in runs) and any(run.failed for run in runs)):
+        result["note"] = "The stages are not compared: the validation split needs successes and failures."
     else:
         one, two = (
             _predictions(folder, runs, far, out / f"validation-stage-{number}.jsonl")
             for number, folder in enumerate((first, second), 1)
         )
         gains = difference(two, one)
-        better = 1 if gains["on_time_f1"] < 0 else 2
+        better = 1 if gains["on_time_f1" if has_step_labels(runs) else "alarms_on_failures"] < 0 else 2
         result = {
             "kept": (first, second)[better - 1].name,
             "note": f"Stage {better} is the one to keep. On {len(runs)} validation runs, "

@@ -63,7 +63,7 @@ class _Confirmed(BaseModel, json_schema_extra={"required": ["same_as", "is_same"
 
 
 def failed_runs(runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if run.steps and (run.outcome == "failure" or run.fault_step is not None)]
+    return [run for run in runs if run.steps and run.failed]
 
 
 def _described(indicator: Indicator) -> str:

@@ -194,6 +194,10 @@ class Run(Versioned):
         return None if self.true_step == SAFE else self.true_step
 
     @property
+    def failed(self) -> bool:
+        return self.outcome == "failure" or self.fault_step is not None
+
+    @property
     def succeeded(self) -> bool:
         """True for safe runs, and for runs that erred and recovered."""
         if self.label is None:

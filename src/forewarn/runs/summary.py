@@ -65,3 +65,9 @@ def summary_line(runs: Iterable[Run] | Tally) -> str:
 def agents_steps(run: Run) -> list[int]:
     """The numbers of the steps that are not a user's message or a tool's result."""
     return [index for index, outside in enumerate(run.input_steps()) if not outside]
+
+
+def has_step_labels(runs: Iterable[Run]) -> bool:
+    """Whether at least half of the failures name their decisive step."""
+    labelled = [run.fault_step is not None for run in runs if run.failed]
+    return 2 * sum(labelled) >= len(labelled)

@@ -10,6 +10,7 @@ from forewarn.checks.text import NAME
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
+from forewarn.runs.summary import has_step_labels
 from forewarn.scorers.base import Score, Scorer
 
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
@@ -51,8 +52,7 @@ class Tfidf(Scorer):
         from sklearn.linear_model import LogisticRegression
         from sklearn.pipeline import make_pipeline
 
-        failed = [run for run in train if run.outcome == "failure" or run.fault_step is not None]
-        by_step = 2 * sum(run.fault_step is not None for run in failed) >= len(failed)
+        by_step = has_step_labels(train)
         # Twins repeat their shared steps, which would otherwise count many times.
         examples = dict.fromkeys(
             (run.task_key, _spoken(step), faulty)

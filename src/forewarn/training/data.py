@@ -6,10 +6,12 @@ from pathlib import Path
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_models
+from forewarn.labelling.grouping import grouped
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.simulate import Tasks, gsm8k_tasks, practice_tasks, simulate
 from forewarn.labelling.splits import SPLITS, Splits, check_disjoint, read_splits, split_runs
 from forewarn.runs import SAFE, Run, read_runs
+from forewarn.runs.sample import SAMPLE_DOMAIN, SAMPLE_FILE
 from forewarn.scorers.language.prompts import FormatName
 from forewarn.training.recipe import Data
 
@@ -21,8 +23,7 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
     if source == "practice":
         if data.path:
             raise InputError("data.path is set but data.source is practice; set data.source=runs to use it")
-        tasks = practice_tasks(seed, data.domains)
-        return _simulated(data, tasks, tasks, counts)
+        return _built_in(data, seed, counts)
     if data.path is None:
         raise InputError(f"this recipe needs its data: add data.path=PATH (data.source is {source})")
     if isinstance(data.path, dict):
@@ -32,7 +33,7 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
         runs = [_weighted(run, weight) for name, weight in data.path.items() for run in _all_runs(Path(name))]
         if repeated := [name for name, count in Counter(run.id for run in runs).items() if count > 1]:
             raise InputError(f"two sources of data.path have a run {repeated[0]!r}; give each its own id")
-        return split_runs(runs, data.shares.model_dump(), seed)
+        return split_runs(grouped(runs), data.shares.model_dump(), seed)
     path = Path(data.path)
     if source == "gsm8k":
         training, test = (gsm8k_tasks(path / f"{name}.jsonl", seed, counts) for name in ("train", "test"))
@@ -41,8 +42,21 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
         splits = read_splits(path)
         check_disjoint(splits)
         return splits
-    splits = split_runs(read_runs(data.path), data.shares.model_dump(), seed)
+    splits = split_runs(grouped(read_runs(data.path)), data.shares.model_dump(), seed)
     counts["runs set aside because their task is in the test split"] += len(splits.get("overlap", []))
+    return splits
+
+
+def _built_in(data: Data, seed: int, counts: Counter[str]) -> Splits:
+    """The practice teams' runs and the sample's, as far as `data.domains` names them."""
+    splits: Splits = {name: [] for name in SPLITS}
+    teams = [domain for domain in data.domains if domain != SAMPLE_DOMAIN]
+    if teams or not data.domains:
+        tasks = practice_tasks(seed, teams)
+        splits = _simulated(data, tasks, tasks, counts)
+    if SAMPLE_DOMAIN in data.domains:
+        for name, runs in split_runs(read_runs(SAMPLE_FILE), data.shares.model_dump(), seed).items():
+            splits[name] += runs[: getattr(data.tasks, name)]
     return splits
 
 

@@ -7,14 +7,14 @@ from forewarn.base.progress import log
 from forewarn.runs import SAFE, Label, Run
 from forewarn.runs.references import LABELLED_BY
 from forewarn.training.trees.examples import Examples
-from forewarn.training.trees.fitting import FOLDS, fit_learned, has_failed, tasks_by_outcome
+from forewarn.training.trees.fitting import FOLDS, fit_learned, tasks_by_outcome
 
 MODEL_LABELLED = "model-labelled, by the learned scorer"
 
 
 def with_learned_labels(runs: Sequence[Run], counts: Counter[str]) -> list[Run]:
     """A label that a run has keeps its step. It keeps its reason too, unless a rule wrote that."""
-    known = [run for run in runs if run.steps and (run.succeeded or has_failed(run))]
+    known = [run for run in runs if run.steps and (run.succeeded or run.failed)]
     tasks = tasks_by_outcome(known)
     if min(tasks) < FOLDS:
         log.warning(

@@ -85,19 +85,24 @@ class PackedTrainer(TokenDPOTrainer):
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return {"eval_caught": metrics["eval_caught"]}
 
-    def _logits(self, model: Any, row: Row, nodes: Sequence[int]) -> torch.Tensor:
+    def _logits(self, model: Any, row: Row, nodes: Sequence[int], only: Sequence[int] = ()) -> torch.Tensor:
         """A row of logits for each node. Nothing past the last is read, unless that fills the cache."""
         size = len(row["tokens"]) if self._frozen else 1 + max(nodes, default=0)
         with self._frozen.once(_key(row)), self.accelerator.autocast():
             logits, places = tree_logits(
-                model, row["tokens"][:size], row["parents"][:size], nodes or [0], self.accelerator.device
+                model,
+                row["tokens"][:size],
+                row["parents"][:size],
+                nodes or [0],
+                self.accelerator.device,
+                only,
             )
         return logits[[places[node] for node in nodes]]
 
     def _margins(self, model: Any, row: Row) -> list[torch.Tensor]:
         """For each run of a row of `run_rows`, the log-odds of an alarm at each of its scored steps."""
-        logits = self._logits(model, row, [node for run in row["runs"] for node in run["nodes"]])
-        go_on, alarm = logits[:, list(self._verdict_tokens)].T
+        nodes = [node for run in row["runs"] for node in run["nodes"]]
+        go_on, alarm = self._logits(model, row, nodes, self._verdict_tokens).T
         return list((alarm - go_on).split([len(run["nodes"]) for run in row["runs"]]))
 
     def _from_reference(self, row: Row, measure: Callable[[Any], torch.Tensor]) -> torch.Tensor:

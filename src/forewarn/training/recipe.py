@@ -116,8 +116,9 @@ class Grpo(Stage):
     def _whole_groups(self) -> Self:
         if self.samples % (self.samples_per_pass or self.samples):
             raise ValueError("samples_per_pass must divide samples")
-        if self.answers == "first_alarm" and self.vllm:
-            raise ValueError("answers=first_alarm generates no text, so leave out vllm")
+        if self.vllm:
+            # vLLM is there to sample text, and a first alarm has none.
+            self.answers = "whole"
         return self
 
     def updates(self, examples: int) -> int:

@@ -20,6 +20,7 @@ from forewarn.base.progress import log
 from forewarn.labelling.splits import Splits, write_splits
 from forewarn.models.loading import context_size, load_config, load_tokenizer
 from forewarn.runs import Run, write_runs
+from forewarn.runs.summary import has_step_labels
 from forewarn.scorers.language.noting import noted_run
 from forewarn.scorers.language.prompts import LineFormat, PromptFormat
 from forewarn.training import run_folder
@@ -142,6 +143,7 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     settings = Settings(
         prompt_format=recipe.format,
         limits=recipe.limits,
+        basis="step" if has_step_labels(runs) else "run",
         **_prompt_settings(recipe, stage, earlier, folder, form, teacher),
         **lineage(earlier, stage, [(run.source, run.task_hash) for run in runs]),
     )

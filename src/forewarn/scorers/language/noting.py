@@ -1,7 +1,7 @@
 """The checks' evidence and measures, attached to steps for a prompt to show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -10,32 +10,43 @@ from forewarn.checks.evidence import Findings
 from forewarn.checks.runner import check_run
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import as_read
+from forewarn.scorers.learned.scorer import feature_values
 
 _FIELD, _SIGNS_FIELD = "checked", "signs"
 _QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”|`([^`]+)`|(?<!\w)\'([^\']+)\'(?!\w)')
 
 
-class Sign(BaseModel):
-    """One token that the prompt shows when one of the checks' measures lies on one side of a limit."""
+class Fact(BaseModel):
+    """That one of the checks' measures or traits lies on one side of a limit."""
 
-    word: str
-    measure: str
+    feature: str
     limit: float
     above: bool
 
-    def holds(self, found: Findings) -> bool:
-        return (found.measures.get(self.measure, 0) > self.limit) == self.above
+    def __str__(self) -> str:
+        return f"{self.feature} {'>' if self.above else '<='} {self.limit:.3g}"
+
+
+class Sign(BaseModel):
+    """One token that the prompt shows after a step of which all these facts are true."""
+
+    word: str
+    facts: list[Fact]
+
+    def holds(self, values: Mapping[str, float]) -> bool:
+        return all((values.get(fact.feature, 0) > fact.limit) == fact.above for fact in self.facts)
 
     def __str__(self) -> str:
-        return f"{self.word}: {self.measure} is {'over' if self.above else 'at most'} {self.limit:.3g}"
+        return f"{self.word}: {'; '.join(map(str, self.facts))}"
 
 
 def noted(step: Step, found: Findings | None, signs: Sequence[Sign] = ()) -> Step:
     if found is None:
         return as_read(step)
+    values = feature_values(found)
     notes = {
         _FIELD: [[item.kind, item.text] for item in found.evidence],
-        _SIGNS_FIELD: [sign.word for sign in signs if sign.holds(found)],
+        _SIGNS_FIELD: [sign.word for sign in signs if sign.holds(values)],
     }
     return as_read(step).model_copy(update={field: items for field, items in notes.items() if items})
 

@@ -20,6 +20,7 @@ from forewarn.models.interface import end_tokens
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.schema import OUTSIDERS
+from forewarn.scorers.base import Basis
 from forewarn.scorers.language.answers import Answer
 from forewarn.scorers.language.excerpts import GAP, call_texts, cues_of, excerpt, table_excerpt, tool_lists
 from forewarn.scorers.language.noting import Sign, notes_of, signs_of
@@ -307,11 +308,18 @@ class PromptFormat(LineFormat):
 
     name: ClassVar[FormatName]
     version = 3
+    basis: Basis = "step"
 
     def as_trained(
-        self, version: int, evidence: bool, signs: Sequence[Sign] = (), explains: bool = True
+        self,
+        version: int,
+        evidence: bool,
+        signs: Sequence[Sign] = (),
+        explains: bool = True,
+        basis: Basis = "step",
     ) -> Self:
-        self.version, self.evidence, self.signs, self.explains = version, evidence, signs, explains
+        self.version, self.evidence, self.signs = version, evidence, signs
+        self.explains, self.basis = explains, basis
         return self
 
     @abstractmethod

@@ -29,7 +29,7 @@ _PROBE = Run(
     steps=[Step(agent="a", content=text) for text in ("add(2, 3)", "5", "", "It is 5.\n")],
 )
 NO_SCORE = "the model gave no finite score"
-_NO_FINDING = "the checks found nothing, but runs that reach a step like this one often fail"
+_NO_FINDING = "the model takes this step for the error, though the checks found nothing in it"
 _STEP_NUMBER_TOKENS = 8
 
 
@@ -113,11 +113,15 @@ class StreamScorer(LanguageModelScorer[StreamFormat]):
             return prompt_score(prompt, 0, 0.0)
         if risk is None:
             return prompt_score(prompt, size, None, failure)
-        if not self.format.explains:
-            found = "; ".join(item.text for item in prompt.lines[-1].evidence[:2])
-            return replace(prompt_score(prompt, size, risk, found or _NO_FINDING), generated_tokens=1)
-        explain = partial(explained, session, self.format, prompt, risk)
-        return replace(prompt_score(prompt, size, risk), generated_tokens=1, explain=explain)
+        form = self.format
+        score = replace(prompt_score(prompt, size, risk), generated_tokens=1, basis=form.basis)
+        # A model that learned from outcomes was never taught to name a step.
+        if form.explains and form.basis == "step":
+            return replace(score, explain=partial(explained, session, form, prompt, risk))
+        found = [item.text for item in score.evidence[:2]]
+        if form.basis == "run":
+            found.insert(0, "the run as a whole looks likely to fail")
+        return replace(score, reason="; ".join(found) or _NO_FINDING)
 
 
 def stream_risks(session: Session, form: StreamFormat, prompts: Sequence[Prompt]) -> list[float | None]:

@@ -69,7 +69,9 @@ def packed_trainer(
         "verdicts": bppo.verdict_weight,
         "divergences": bppo.divergence_weight,
     }
-    return PackedDPOTrainer(rows, weights, verdict_tokens, **options, **trainer_options(job))
+    return PackedDPOTrainer(
+        rows, weights, verdict_tokens, job.form.explains, **options, **trainer_options(job)
+    )
 
 
 def stock_row(form: PromptFormat, pair: Pair) -> dict[str, list[int]]:

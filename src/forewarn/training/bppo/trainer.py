@@ -13,15 +13,19 @@ from forewarn.training.whole_runs import Row
 
 
 class _Scores:
-    """One pass's log-probabilities, looked up by target. `logits` has a row for each of `nodes`."""
+    """One pass's log-probabilities, looked up by target.
 
-    def __init__(self, logits: torch.Tensor, nodes: list[int], targets: list[Target]) -> None:
+    `logits` has a row for each of `nodes`, and a column for each of `only`, or else for every token.
+    """
+
+    def __init__(
+        self, logits: torch.Tensor, nodes: list[int], targets: list[Target], only: Sequence[int]
+    ) -> None:
         self._index = {(node, token): index for index, (node, token) in enumerate(targets)}
         rows = {node: row for row, node in enumerate(nodes)}
+        columns = [only.index(token) if only else token for _, token in targets]
         # One lookup, because each one's gradient is as large as the vocabulary.
-        self._values = logits.log_softmax(-1)[
-            [rows[node] for node, _ in targets], [token for _, token in targets]
-        ]
+        self._values = logits.log_softmax(-1)[[rows[node] for node, _ in targets], columns]
 
     def of(self, targets: Sequence[Target]) -> torch.Tensor:
         return self._values[[self._index[node, token] for node, token in targets]]
@@ -37,10 +41,17 @@ def _verdict_weights(row: Row) -> list[float]:
 
 class PackedDPOTrainer(PackedTrainer):
     def __init__(
-        self, rows: list[Row], weights: dict[str, float], verdict_tokens: Sequence[int], **options: Any
+        self,
+        rows: list[Row],
+        weights: dict[str, float],
+        verdict_tokens: Sequence[int],
+        explains: bool = True,
+        **options: Any,
     ) -> None:
         super().__init__(rows, verdict_tokens, **options)
         self._weights = weights
+        # Pushing down every other word would take up most of what a few layers can learn.
+        self._only = () if explains else verdict_tokens
         # Dividing by the average count, not the pack's own, gives every example the same weight.
         self._usual = {term: sum(len(row[term]) for row in rows) / len(rows) or 1 for term in TERMS}
         self._usual["verdicts"] = sum(sum(_verdict_weights(row)) for row in rows) / len(rows) or 1
@@ -74,7 +85,7 @@ class PackedDPOTrainer(PackedTrainer):
 
     def _scores(self, model: Any, row: Row, targets: list[Target]) -> _Scores:
         nodes = list(dict.fromkeys(node for node, _ in targets))
-        return _Scores(self._logits(model, row, nodes), nodes, targets)
+        return _Scores(self._logits(model, row, nodes, self._only), nodes, targets, self._only)
 
     def _verdict_margins(self, scores: _Scores, targets: list[Target]) -> torch.Tensor:
         rivals = scores.of(self._opposites(targets)).reshape(len(targets), len(self._verdict_tokens) - 1)

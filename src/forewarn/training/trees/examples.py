@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,9 @@ from forewarn.runs.references import accepted_calls
 from forewarn.scorers.learned.scorer import UsualBriefing, feature_values
 
 MEASURE, TRAIT, WORD = range(3)
+_FEWEST_TASKS = np.array([1, 4, 8])
+"""That a measure, a trait and a word must occur in. A rarer one would teach its tasks by heart."""
+_MOST_FEATURES = 2500
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,19 @@ class Examples:
         by_call = table[~is_step], np.array(owners)[~is_step]
         usual = UsualBriefing.of([Briefing.of(run) for run in runs])
         return cls(runs, rules, writes, names, kinds, explains, *by_step, *by_call, usual)
+
+    @cached_property
+    def task(self) -> np.ndarray:
+        """For each row, a number for its task."""
+        return np.unique([run.task_key for run in self.runs], return_inverse=True)[1][self.run]
+
+    def common_features(self, rows: np.ndarray) -> np.ndarray:
+        tasks = self.task[rows]
+        by_task = sparse.csr_matrix((np.ones(len(tasks)), (tasks, np.arange(len(tasks)))))
+        spread = (by_task @ abs(self.values[rows])).getnnz(axis=0)
+        enough = np.flatnonzero(spread >= _FEWEST_TASKS[self.kinds])
+        ranked = enough[np.lexsort((-spread[enough], self.kinds[enough] != MEASURE))]
+        return np.sort(ranked[:_MOST_FEATURES])
 
     def rows_of(self, runs: Sequence[int]) -> np.ndarray:
         return np.isin(self.run, list(runs))

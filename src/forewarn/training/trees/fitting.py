@@ -24,10 +24,7 @@ from forewarn.training.trees.examples import MEASURE, TRAIT, WORD, Examples
 
 FOLDS = 5
 _FITS_AT_ONCE = 2
-_FEWEST_TASKS = np.array([1, 4, 8])
-"""That a measure, a trait and a word must occur in. A rarer one would teach its tasks by heart."""
-_MOST_FEATURES = 2500
-_PARAMETERS = {
+PARAMETERS = {
     "objective": "cross_entropy",
     "num_iterations": 200,
     "learning_rate": 0.1,
@@ -75,10 +72,6 @@ class Fitted:
     """Each failed run's labelled or likeliest decisive step, by the run's id."""
 
 
-def has_failed(run: Run) -> bool:
-    return run.outcome == "failure" or run.fault_step is not None
-
-
 def tasks_by_outcome(runs: Sequence[Run]) -> list[int]:
     """How many tasks have a success, and how many a failure. Cross-fitting needs `FOLDS` of each."""
     return [len({run.task_key for run in runs if run.succeeded == wanted}) for wanted in (True, False)]
@@ -108,7 +101,6 @@ def fit_learned(
 class _Fitting:
     def __init__(self, examples: Examples, rows: np.ndarray, use_labels: bool, every_step: bool) -> None:
         self._examples, self._rows, self.blame = examples, rows, Blame(examples, rows, use_labels, every_step)
-        self._task = np.unique([run.task_key for run in examples.runs], return_inverse=True)[1][examples.run]
         rules = examples.rules.kinds if examples.rules else []
         self._rules = {kind: examples.features.index(kind) for kind in rules if kind in examples.features}
         # Held-out margins are of each step, and then of each call of a step that has several.
@@ -140,7 +132,7 @@ class _Fitting:
         return highest
 
     def _by_task(self, mixes: Mixes, worth: np.ndarray, far: float) -> np.ndarray:
-        return np.bincount(self._task, self.blame.first_alarms(self.risks(mixes), far) * worth)
+        return np.bincount(self._examples.task, self.blame.first_alarms(self.risks(mixes), far) * worth)
 
     def best_ensemble(self, far: float) -> Sequence[str]:
         """For the step's question. A more particular one must win clearly."""
@@ -172,7 +164,7 @@ class _Fitting:
         used = np.unique(np.concatenate([member.columns for member in members]))
         for member in members:
             member.columns = np.searchsorted(used, member.columns).tolist()
-        explaining = (common := self._common_features(rows))[examples.explains[common]]
+        explaining = (common := examples.common_features(rows))[examples.explains[common]]
         present = (examples.values[rows][:, explaining] != 0).T
         targets, weights = self.blame.blamed[rows], self.blame.weight[rows]
         usual = np.average(targets, weights=weights)
@@ -211,7 +203,7 @@ class _Fitting:
             (_RUN, ~blame.succeeded, blame.outcome_weight),
         ):
             own = rows & (weights > 0)
-            values, common = examples.values[own], self._common_features(own)
+            values, common = examples.values[own], examples.common_features(own)
             for name in filter(names.__contains__, recipes):
                 most_particular, parameters = recipes[name]
                 columns = common[examples.kinds[common] <= most_particular]
@@ -223,28 +215,20 @@ class _Fitting:
                 members.append(Member(name=name, columns=columns.tolist(), **fields))
         return members
 
-    def _common_features(self, rows: np.ndarray) -> np.ndarray:
-        examples, tasks = self._examples, self._task[rows]
-        by_task = sparse.csr_matrix((np.ones(len(tasks)), (tasks, np.arange(len(tasks)))))
-        spread = (by_task @ abs(examples.values[rows])).getnnz(axis=0)
-        enough = np.flatnonzero(spread >= _FEWEST_TASKS[examples.kinds])
-        ranked = enough[np.lexsort((-spread[enough], examples.kinds[enough] != MEASURE))]
-        return np.sort(ranked[:_MOST_FEATURES])
-
 
 def _is_clear(gains: np.ndarray) -> bool:
     """Whether the tasks' gains add up to more than chance would give."""
     return bool(gains.sum() > 1.5 * np.sqrt((gains**2).sum()))
 
 
+def restraint(steps: int) -> dict[str, float]:
+    """What suits thousands of steps would let a few hundred teach nothing."""
+    return {"min_data_in_leaf": int(np.clip(steps // 100, 2, 15)), "lambda_l2": np.clip(steps / 1500, 0.3, 5)}
+
+
 def _trees(values: Any, targets: np.ndarray, weights: np.ndarray, parameters: dict[str, Any]) -> str:
-    # Restraint that suits thousands of steps would let a few hundred teach nothing.
-    restraint = {
-        "min_data_in_leaf": int(np.clip(len(targets) // 100, 2, 15)),
-        "lambda_l2": np.clip(len(targets) / 1500, 0.3, 5),
-    }
     data = lightgbm.Dataset(values, targets, weight=weights)
-    return str(lightgbm.train(_PARAMETERS | parameters | restraint, data).model_to_string())
+    return str(lightgbm.train(PARAMETERS | parameters | restraint(len(targets)), data).model_to_string())
 
 
 def _linear(

@@ -1,32 +1,31 @@
-"""What boosted trees teach a language model: which measures to read, and how risky each step is."""
+"""What boosted trees teach a language model: which facts to read, and how risky each step is."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import lightgbm
 import numpy as np
+from scipy import sparse
+from scipy.special import logit
+from sklearn.linear_model import orthogonal_mp
+from sklearn.preprocessing import scale
 
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
-from forewarn.scorers.language.noting import Sign
+from forewarn.scorers.language.noting import Fact, Sign
 from forewarn.training.trees.blame import Blame
-from forewarn.training.trees.examples import MEASURE, Examples
-from forewarn.training.trees.fitting import FOLDS, fit_learned, tasks_by_outcome
+from forewarn.training.trees.examples import WORD, Examples
+from forewarn.training.trees.fitting import FOLDS, PARAMETERS, fit_learned, restraint, tasks_by_outcome
 
+_Branch = tuple[tuple[int, float, bool], ...]
+"""A way down a tree: each column that it tests, the limit, and whether the value is above it."""
+
+_CANDIDATES, _MOST_STEPS = 2000, 20_000
 # With few bins, the trees return to the same few limits.
-_PARAMETERS = {
-    "objective": "cross_entropy",
-    "num_iterations": 150,
-    "num_leaves": 12,
-    "max_bin": 8,
-    "min_data_in_bin": 10,
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
-}
+_PARAMETERS = PARAMETERS | {"num_leaves": 20, "max_bin": 15, "extra_trees": False}
 
 
 class Teacher:
@@ -52,11 +51,15 @@ class Teacher:
         return {run.id: own for run, own in zip(self._runs, fitted.held_out_risks, strict=True)}
 
     def signs(self, words: Sequence[str]) -> list[Sign]:
-        """The most telling limits on measures, a word for each. Marking the rarer side saves tokens."""
+        """The sets of facts that together say most about a step, a word for each.
+
+        A small model is slow to learn which facts matter only together, and quick to weigh ready sets.
+        """
         examples = self._examples
         blame = Blame(examples, np.ones(len(examples.run), dtype=bool), use_labels=True, every_step=True)
-        rows, columns = blame.weight > 0, np.flatnonzero(examples.kinds == MEASURE)
-        values = examples.values[rows][:, columns].toarray()
+        rows = blame.weight > 0
+        columns = (common := examples.common_features(rows))[examples.kinds[common] != WORD]
+        values = examples.values[rows][:, columns].tocsc()
         held_out = [
             self.risks[self._runs[run].id][step]
             for run, step in zip(examples.run, examples.step, strict=True)
@@ -64,23 +67,56 @@ class Teacher:
         data = lightgbm.Dataset(
             values, (blame.blamed + np.array(held_out))[rows] / 2, weight=blame.weight[rows]
         )
-        gains = Counter[tuple[int, float]]()
-        for tree in lightgbm.train(_PARAMETERS, data).dump_model()["tree_info"]:
-            for split in _splits(tree["tree_structure"]):
-                gains[split["split_feature"], split["threshold"]] += split["split_gain"]
+        trees = lightgbm.train(_PARAMETERS | restraint(rows.sum()), data)
+        gains = Counter[_Branch]()
+        for tree in trees.dump_model()["tree_info"]:
+            for branch, gain in _branches(tree["tree_structure"]):
+                gains[branch] += gain
+        candidates = [branch for branch, _ in gains.most_common(_CANDIDATES)]
+        sample = values[:: 1 + values.shape[0] // _MOST_STEPS]
+        margins = logit(np.clip(trees.predict(sample), 0.02, 0.98))
         return [
             Sign(
                 word=word,
-                measure=examples.features[columns[column]],
-                limit=round(limit, 6),
-                above=bool((values[:, column] > limit).mean() <= 0.5),
+                facts=[
+                    Fact(feature=examples.features[columns[column]], limit=round(limit, 6), above=above)
+                    for column, limit, above in branch
+                ],
             )
-            for word, ((column, limit), _) in zip(words, gains.most_common(), strict=False)
+            for word, branch in zip(
+                words, _most_telling(candidates, sample, margins, len(words)), strict=False
+            )
         ]
 
 
-def _splits(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    if "split_gain" in node:
-        yield node
-        yield from _splits(node["left_child"])
-        yield from _splits(node["right_child"])
+def _branches(node: dict[str, Any], path: _Branch = ()) -> Iterator[tuple[_Branch, float]]:
+    """The way to each node below this one, and what its last split gained."""
+    if "split_gain" not in node:
+        return
+    column = node["split_feature"]
+    for above, child in ((False, node["left_child"]), (True, node["right_child"])):
+        # A later split of the same feature on the same side is the stricter one.
+        kept = (fact for fact in path if (fact[0], fact[2]) != (column, above))
+        branch = tuple(sorted([*kept, (column, node["threshold"], above)]))
+        yield branch, node["split_gain"]
+        yield from _branches(child, branch)
+
+
+def _most_telling(
+    branches: Sequence[_Branch], values: sparse.csc_matrix, margins: np.ndarray, count: int
+) -> list[_Branch]:
+    """Each adds most to what those before it explain of the margins. A common one would cost many tokens."""
+    column_of = cache(lambda column: values[:, column].toarray()[:, 0])
+    holds = {
+        branch: np.all([(column_of(column) > limit) == above for column, limit, above in branch], axis=0)
+        for branch in branches
+    }
+    if not (rare := [branch for branch in branches if 0 < holds[branch].mean() <= 0.5]):
+        return []
+    table = scale(np.column_stack([holds[branch] for branch in rare]).astype(float))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        # It warns when fewer than `count` explain everything.
+        weights = orthogonal_mp(
+            table, margins - margins.mean(), n_nonzero_coefs=min(count, len(rare)), precompute=True
+        )
+    return [rare[place] for place in np.flatnonzero(weights)]
