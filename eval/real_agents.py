@@ -8,6 +8,7 @@ from the other four. The last three are the validation tasks, on which every des
 Manual: docs/reference/evaluation.md
 """
 
+import json
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,9 +33,10 @@ from forewarn.evaluation.predictions import Prediction, predict, prediction_for,
 from forewarn.evaluation.tables import RIVAL_TITLES, interval
 from forewarn.labelling.grouping import grouped
 from forewarn.labelling.splits import shuffled_tasks, task_folds
-from forewarn.pipelines.learn import calibrated_auditor
+from forewarn.pipelines.learn import calibrated_auditor, with_model
 from forewarn.runs import LabelWarning, Run, read_runs
 from forewarn.runs.schema import labelled_by_outcome
+from forewarn.scorers.cascade import CASCADE
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import FOLDS, Fitted, fit_learned
 
@@ -130,19 +132,22 @@ class _Round:
         key = _family if self._row.unseen_families else lambda run: run.task_key
         return fit_learned(self._data.examples, self._chosen, self._row.use_labels, FAR, key)
 
-    def learned(self, test: Sequence[Run], model: Auditor | None = None) -> Predictions:
-        auditor = calibrated_auditor(self._fitted, self._train, FAR, model)
+    def learned(self, test: Sequence[Run]) -> Predictions:
+        auditor = calibrated_auditor(self._fitted, self._train, FAR)
         return [predict(auditor, run) for run in test]
+
+    def joined(self, model: Auditor) -> tuple[Auditor, str]:
+        return with_model(self._fitted, self._train, FAR, model)
 
 
 class _Store:
     """Each scorer's finished predictions, so that a second call goes on where the first ended."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self.reused = folder, 0
+        self.folder, self.reused = folder, 0
 
     def kept(self, name: str, runs: Sequence[Run], compute: Callable[[], Predictions]) -> Predictions:
-        path = self._folder / f"{name}.jsonl"
+        path = self.folder / f"{name}.jsonl"
         earlier = read_predictions(path) if path.is_file() else []
         if {own.conv_id for own in earlier} == {run.id for run in runs}:
             self.reused += 1
@@ -156,8 +161,10 @@ def _in_each(rounds: Sequence[_Round], scorer: str) -> Predictions:
     return [prediction for own in rounds for prediction in own.scorers[scorer]()]
 
 
-def _with_model(trained: Path, first: _Round, trees: Predictions, store: _Store) -> dict[str, Predictions]:
-    """The `real` recipe tests on the first fifth, and trains or calibrates on the second."""
+def _with_model(
+    trained: Path, first: _Round, trees: Predictions, store: _Store
+) -> tuple[dict[str, Predictions], dict[str, Any]]:
+    """Also whether the model is kept. The `real` recipe tests on the first fifth."""
     stored = {own.conv_id: own for own in read_predictions(trained / "predictions.jsonl")}
     test = [run for run in first.test if run.id in stored]
     # The recipe also counts tasks with no outcome, so its fifth may end a few tasks away from this one.
@@ -168,7 +175,9 @@ def _with_model(trained: Path, first: _Round, trees: Predictions, store: _Store)
         model = Auditor.load(trained / "auditor")
         if len(model.settings.held_out(test)) < len(test):
             raise InputError(f"{trained} trained on the tasks to score; use the `real` recipe's shares")
-        return first.learned(test, model)
+        auditor, note = first.joined(model)
+        write_json(choice, {"kept": auditor.scorer.kind == CASCADE, "note": note})
+        return [predict(auditor, run) for run in test]
 
     alone = [
         prediction_for(run, own.pred_step if own.alarm else None, own.detection_step, status=own.status)
@@ -177,12 +186,15 @@ def _with_model(trained: Path, first: _Round, trees: Predictions, store: _Store)
     ]
     # Named after the model's predictions, so that a new model is not given an old one's cascade.
     name = f"{trained.name}/cascade-{data_hash(list(stored.values()))[:12]}"
+    if not (choice := store.folder / f"{name}.json").is_file():
+        choice.with_suffix(".jsonl").unlink(missing_ok=True)
     shared = {run.id for run in test}
-    return {
+    found = {
         "model": alone,
         "trees_beside": [own for own in trees if own.conv_id in shared],
         "cascade": store.kept(name, test, cascade),
     }
+    return found, json.loads(choice.read_bytes())
 
 
 def _scores(predictions: Predictions) -> Scores:
@@ -221,7 +233,7 @@ def real_agents(
         )
     if trained and not modelled:
         raise InputError(f"{trained} has no finished quickstart in a folder named {' or '.join(chosen)}")
-    rows, gains, pairs = {}, {}, []
+    rows, gains, kept, pairs = {}, {}, {}, []
     notes = [
         f"{row.title} is left out: {data} has no {row.folder}."
         for name, row in ROWS.items()
@@ -241,7 +253,9 @@ def real_agents(
                         raise InputError(f"{name}: {cause}") from None
                     notes.append(f"{ROWS[name].title}: {_TITLES[scorer]} is left out, as {cause}.")
             if trained and name in modelled:
-                found |= _with_model(trained / name, rounds[0], found["trees"], store)
+                beside, choice = _with_model(trained / name, rounds[0], found["trees"], store)
+                found, kept[name] = found | beside, choice["kept"]
+                notes.append(f"{ROWS[name].title}: {choice['note']}")
                 pairs.append((found["cascade"], found["trees_beside"]))
                 gains[name] = difference(*pairs[-1])
             rows[name] = {scorer: _scores(own) for scorer, own in found.items()}
@@ -255,6 +269,7 @@ def real_agents(
         "rows": rows,
         "means": _means([own for name, own in rows.items() if name == ROWS[name].folder]),
         "cascade_less_trees": gains | ({"mean": mean_difference(pairs)} if pairs else {}),
+        "model_kept": kept,
         "notes": notes,
     }
 
@@ -305,7 +320,10 @@ def _print_table(result: dict[str, Any]) -> None:
         lines.append((ROWS[name].title, []))
         lines += [(f"  {_TITLES[scorer]}", _cells(scores)) for scorer, scores in scorers.items()]
         if name in gains:
-            lines.append(("  The cascade less the learned scorer", _cells(gains[name], "+")))
+            choice = "kept" if result["model_kept"][name] else "left out"
+            lines.append(
+                (f"  The cascade less the learned scorer (model {choice})", _cells(gains[name], "+"))
+            )
     lines.append(("Mean, with the number of data sets", []))
     lines += [(f"  {_TITLES[key]} ({own['data_sets']})", _cells(own)) for key, own in result["means"].items()]
     if gains:

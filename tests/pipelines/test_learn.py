@@ -2,17 +2,15 @@ import json
 import shutil
 
 import pytest
-from helpers import ScriptedModel, run_script
+from helpers import run_script
 from library import SYSTEM, TOOLS, call, library_run, library_runs
 
 from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, write_settings
 from forewarn.evaluation.predictions import read_predictions
-from forewarn.pipelines.learn import calibrated_auditor, held_out_split, learn
+from forewarn.pipelines.learn import held_out_split, learn
 from forewarn.scorers import Score, Scorer
 from forewarn.scorers.cascade import Blend, CascadeScorer
-from forewarn.training.trees.examples import Examples
-from forewarn.training.trees.fitting import fit_learned
 
 pytestmark = pytest.mark.filterwarnings("ignore::forewarn.auditor.CalibrationWarning")
 
@@ -232,31 +230,9 @@ def test_a_cascade_asks_only_about_doubtful_steps_and_moves_them_within_the_band
     assert costly.read == [1, 2, 4] and risks == pytest.approx([0.1, 0.794, 0.206, 0.9, None])
 
 
-def test_a_cascade_gains_from_a_model_that_sees_what_the_checks_cannot(tokenizer):
-    def run(number, fails):
-        steps = [{"agent": "a", "content": f"{'BAD' if fails else 'bad'} draft"}]
-        return Run(
-            id=f"{number}{fails}",
-            task=f"Essay {'x' * number}",
-            steps=steps,
-            label={"step": 0 if fails else -1},
-        )
-
-    train = [
-        run(number, (number + attempt) % 3 == 0).model_copy(update={"id": f"{number}-{attempt}"})
-        for number in range(60)
-        for attempt in range(2)
-    ]
-    fitted = fit_learned(Examples.of(train), range(len(train)), far=0.2)
-    cascade = calibrated_auditor(fitted, train, 0.2, Auditor(ScriptedModel(tokenizer), Settings()))
-    caught = [
-        sum(bool(auditor.audit(run(number, True)).alarm) for number in range(60))
-        for auditor in (calibrated_auditor(fitted, train, 0.2), cascade)
-    ]
-    assert cascade.scorer.blend.costly_weight > 0.5 and caught[1] > caught[0] + 15
-
-
-def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path):
+def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path, monkeypatch):
+    # An untrained model gains nothing.
+    monkeypatch.setattr("forewarn.training.trees.blending.is_clear", lambda _: True)
     model = shutil.copytree(tiny_model, tmp_path / "model")
     write_settings(model, Settings(evidence=True, training_tasks=[run.task_hash for run in RUNS[:30:2]]))
     assert "tasks that its model never trained on" in cli("learn", logs, "--model", model, code=2).err

@@ -62,6 +62,9 @@ def test_a_trained_model_stands_beside_the_trees_on_its_own_test(tokenizer, tmp_
     assert alone["on_time_f1"] == 0 and cascade["on_time_f1"] > 50
     gain = result["cascade_less_trees"]["mean"]["on_time_f1"]
     assert gain == pytest.approx(cascade["on_time_f1"] - trees["on_time_f1"], abs=0.02)
+    assert result["model_kept"] == {"tau2": False} and gain == 0
+    again = real_agents(tmp_path, [], "test", tmp_path / "out", tmp_path / "trained")
+    assert any("tau2: The model is left out" in note for note in again["notes"])
     audit_runs(model, splits["calibration"], tmp_path / "trained/tau2/predictions.jsonl")
     with pytest.raises(InputError, match="tested on other tasks"):
         real_agents(tmp_path, [], "test", tmp_path / "out", tmp_path / "trained")

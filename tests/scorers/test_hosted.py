@@ -88,7 +88,9 @@ def test_a_hosted_model_is_calibrated_into_a_folder(cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_hosted_model_is_the_second_stage_of_a_cascade(cli, tmp_path):
+def test_a_hosted_model_is_the_second_stage_of_a_cascade(cli, tmp_path, monkeypatch):
+    # This model says the same of every step, so it gains nothing.
+    monkeypatch.setattr("forewarn.training.trees.blending.is_clear", lambda _: True)
     cli("data", "simulate", "--tasks", 60, "-o", "runs.jsonl")
     with ScriptedServer(doubting) as server:
         scores = cli(

@@ -15,10 +15,10 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import cast, get_args
 
-from forewarn.auditor.folder import Calibration, Domain, Promise, Settings, marks_of
+from forewarn.auditor.folder import Calibration, Domain, Promise, Settings
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
-from forewarn.runs.briefing import Briefing
+from forewarn.runs.briefing import Briefing, marks_of
 
 CONFIDENCE = 0.95
 

@@ -1,6 +1,5 @@
 """What makes a folder an auditor: its scorer, its threshold and its card."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -16,8 +15,8 @@ from forewarn.checks.fingerprint import checks_fingerprint
 from forewarn.models.hub import find_file
 from forewarn.models.served import HostedModel
 from forewarn.runs import Run
-from forewarn.runs.briefing import Briefing
-from forewarn.runs.schema import Record, Versioned, text_key
+from forewarn.runs.briefing import Briefing, marks_of
+from forewarn.runs.schema import Record, Versioned
 from forewarn.scorers import Scorer
 from forewarn.scorers.base import Basis
 from forewarn.scorers.cascade import CASCADE
@@ -46,7 +45,6 @@ _MODEL_FILES = (
     "fingerprint.json",
 )
 _CODE_FIELDS = {"code", "code_version"}
-_NO_LETTERS = re.compile(r"[\W\d_]+")
 
 Promise = Literal["bound", "expected"]
 
@@ -58,13 +56,6 @@ class Domain(Record):
     tasks: int
     marks: list[str]
     """Those of `marks_of` that no other domain's runs had."""
-
-
-def marks_of(briefing: Briefing) -> list[str]:
-    """Hashes of the tools' names and of the system prompt. A live run has these, but no domain's name."""
-    # Without punctuation, which an API may change in a name, or digits, which a prompt's date would.
-    names = sorted(_NO_LETTERS.sub("", tool["function"]["name"]).casefold() for tool in briefing.tools)
-    return [text_key(text) for text in (" ".join(names), _NO_LETTERS.sub("", briefing.system)) if text]
 
 
 class Calibration(Record):

@@ -24,7 +24,7 @@ from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
 from forewarn.scorers.learned.scorer import LEARNED, LearnedScorer
-from forewarn.training.trees.blending import fit_blend
+from forewarn.training.trees.blending import try_model
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import Fitted, fit_learned
 
@@ -43,7 +43,7 @@ def learn(
     writes: Collection[str] | None = None,
     model: Auditor | None = None,
 ) -> Scores:
-    """With `model`, the auditor is a cascade in which that model reads the doubtful steps."""
+    """With `model`, the auditor is a cascade in which it reads the doubtful steps, if that gains."""
     started = time.monotonic()
     refuse_used(out)
     train, test = held_out_split(runs, far, model)
@@ -56,13 +56,15 @@ def learn(
         examples = Examples.of(train, rules, writes)
         log.info("Fitting, with each fifth of the training tasks held out in turn")
         fitted = fit_learned(examples, range(len(train)), use_labels, far)
-        auditor = calibrated_auditor(fitted, train, far, model)
+        if model:
+            auditor, note = with_model(fitted, train, far, model)
+        else:
+            auditor = calibrated_auditor(fitted, train, far)
         save_auditor(auditor, out / "auditor", model)
         write_runs(out / "test.jsonl", test)
         splits = {"train": train, "validation": [], "calibration": [], "test": test}
-        scores = evaluate(
-            Auditor(auditor.scorer, auditor.settings, str(out / "auditor")), test, splits, out, reasons=True
-        )
+        saved = Auditor(auditor.scorer, auditor.settings, str(out / "auditor"))
+        scores = evaluate(saved, test, splits, out, reasons=True, notes=[note] if model else [])
         (out / _STARTED).unlink()
     log.info(f"Done in {clock(time.monotonic() - started)}. The report is {out / 'report.html'}")
     return scores
@@ -186,29 +188,37 @@ def _report_writes(runs: Sequence[Run], listed: Collection[str] | None) -> None:
         log.info(f"Tools taken to write (--writes gives your own list): {shown or 'none'}")
 
 
-def calibrated_auditor(
-    fitted: Fitted, train: Sequence[Run], far: float, model: Auditor | None = None
-) -> Auditor:
+def calibrated_auditor(fitted: Fitted, train: Sequence[Run], far: float) -> Auditor:
     """`train` are the runs that `fitted` was fitted on, in the same order."""
-    hashes = {key for run in train for key in (run.task_hash, run.group_hash) if key}
     settings = Settings(
-        scorer=CASCADE if model else LEARNED,
+        scorer=LEARNED,
         trained_on=sorted({run.source or "unknown" for run in train}),
-        training_tasks=sorted(hashes.union(model.settings.training_tasks if model else ())),
+        training_tasks=sorted({key for run in train for key in (run.task_hash, run.group_hash) if key}),
     )
-    scorer: LearnedScorer | CascadeScorer = fitted.scorer
-    runs, risks = train, fitted.held_out_risks
-    if model:
-        seen = _tasks_seen(model, train)
-        usable = [run.task_key not in seen and (run.succeeded or run.id in fitted.faults) for run in runs]
-        runs, risks = list(compress(runs, usable)), list(compress(risks, usable))
-        blend, risks = fit_blend(model.scorer, runs, risks, fitted.faults, far)
-        scorer = CascadeScorer(fitted.scorer, model.scorer, blend)
-    successful = [run.succeeded for run in runs]
-    runs, risks = list(compress(runs, successful)), list(compress(risks, successful))
-    cheap = dict(zip((run.id for run in train), fitted.held_out_risks, strict=True))
-    fallback_risks = [cheap[run.id] for run in runs] if model else None
-    return Auditor(scorer, calibrated(settings, runs, risks, far, "expected", fallback_risks))
+    runs = [run for run in train if run.succeeded]
+    risks = list(compress(fitted.held_out_risks, (run.succeeded for run in train)))
+    return Auditor(fitted.scorer, calibrated(settings, runs, risks, far, "expected"))
+
+
+def with_model(fitted: Fitted, train: Sequence[Run], far: float, model: Auditor) -> tuple[Auditor, str]:
+    """The cascade if the model clearly gains, or else the learned auditor, and a note that says which."""
+    plain, seen = calibrated_auditor(fitted, train, far), _tasks_seen(model, train)
+    by_run = zip(train, fitted.held_out_risks, strict=True)
+    cheap = {run.id: own for run, own in by_run if run.task_key not in seen}
+    runs = [run for run in train if run.succeeded and run.id in cheap]
+    fallback_risks = [cheap[run.id] for run in runs]
+    held = calibrated(plain.settings, runs, fallback_risks, far, "expected").calibration
+    assert held
+    trial = try_model(model.scorer, fitted, cheap, held)
+    if not trial.helps:
+        return plain, f"The model is left out, as it adds nothing clear to the trees. {trial.figures}"
+    tasks = sorted({*plain.settings.training_tasks, *model.settings.training_tasks})
+    settings = plain.settings.model_copy(update={"scorer": CASCADE, "training_tasks": tasks})
+    settings = calibrated(
+        settings, runs, [trial.risks[run.id] for run in runs], far, "expected", fallback_risks
+    )
+    cascade = CascadeScorer(fitted.scorer, model.scorer, trial.blend)
+    return Auditor(cascade, settings), f"The model is kept. {trial.figures}"
 
 
 def save_auditor(auditor: Auditor, folder: Path, model: Auditor | None = None) -> None:

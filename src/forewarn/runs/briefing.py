@@ -16,12 +16,13 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.plain import json_of
 from forewarn.base.files.records import unpacked
 from forewarn.runs.parts import first_of
-from forewarn.runs.schema import Run, Step, ToolCall
+from forewarn.runs.schema import Run, Step, ToolCall, text_key
 
 Tool = dict[str, Any]
 """OpenAI's form. `annotations.readOnlyHint` is there if the schema says whether the tool writes."""
 GivenTools = Iterable[Mapping[str, Any] | str]
 
+_NO_LETTERS = re.compile(r"[\W\d_]+")
 UNREADABLE_TOOLS = "tool definitions cannot be read, so they are left out; give a list of named schemas"
 
 _SCHEMA_KEYS = (
@@ -224,3 +225,10 @@ def _stated_writes(fields: Mapping[str, Any]) -> bool | None:
     if isinstance(hints.get("readOnlyHint"), bool):
         return not hints["readOnlyHint"]
     return True if hints.get("destructiveHint") is True else None
+
+
+def marks_of(briefing: Briefing) -> list[str]:
+    """Hashes of the tools' names and of the system prompt. A live run has these, but no domain's name."""
+    # Without punctuation, which an API may change in a name, or digits, which a prompt's date would.
+    names = sorted(_NO_LETTERS.sub("", tool["function"]["name"]).casefold() for tool in briefing.tools)
+    return [text_key(text) for text in (" ".join(names), _NO_LETTERS.sub("", briefing.system)) if text]

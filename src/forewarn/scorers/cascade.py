@@ -11,7 +11,7 @@ from pydantic import Field
 
 from forewarn.models import Usage
 from forewarn.runs import Run, Step
-from forewarn.runs.briefing import Briefing
+from forewarn.runs.briefing import Briefing, marks_of
 from forewarn.runs.schema import Versioned
 from forewarn.scorers.base import Score, Scorer
 from forewarn.scorers.guarded import in_time
@@ -31,11 +31,20 @@ def logit(risk: float) -> float:
 class Blend(Versioned):
     """How the two risks combine. The costly one moves a cheap risk only between `low` and `high`."""
 
+    format: int = 2
     low: float = Field(ge=0, le=1)
     high: float = Field(ge=0, le=1)
+    bands: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """`low` and `high` for a domain that has its own threshold, by each of its marks."""
     cheap_weight: float = 1
     costly_weight: float = 0
     bias: float = 0
+
+    def for_run(self, briefing: Briefing) -> "Blend":
+        for mark in marks_of(briefing) if self.bands else ():
+            if band := self.bands.get(mark):
+                return self.model_copy(update={"low": band[0], "high": band[1]})
+        return self
 
     def is_doubtful(self, risk: float) -> bool:
         return self.low < risk <= self.high
@@ -54,20 +63,20 @@ class CascadeScorer(Scorer):
         self.fallback, self.turns = cheap, costly.turns
 
     def score(self, run: Run) -> Score:
-        return self.joined(self.cheap.score(run), lambda: run)
+        return self.joined(self.blend.for_run(Briefing.of(run)), self.cheap.score(run), lambda: run)
 
     def start(self, briefing: Briefing) -> "_CascadeReading":
         return _CascadeReading(self, briefing)
 
-    def joined(self, first: Score, run_so_far: Callable[[], Run]) -> Score:
-        if first.risk is None or not self.blend.is_doubtful(first.risk):
+    def joined(self, blend: Blend, first: Score, run_so_far: Callable[[], Run]) -> Score:
+        if first.risk is None or not blend.is_doubtful(first.risk):
             return first
         second = in_time(self._second_opinion, run_so_far())
         if second.risk is None:
             return replace(first, fallback=second.reason)
         score = replace(
             first,
-            risk=self.blend.risk(first.risk, second.risk),
+            risk=blend.risk(first.risk, second.risk),
             steps_left_out=second.steps_left_out,
             tokens_cut=max(first.tokens_cut, second.tokens_cut),
             prompt_tokens=second.prompt_tokens,
@@ -112,13 +121,13 @@ class CascadeScorer(Scorer):
 
 class _CascadeReading:
     def __init__(self, cascade: CascadeScorer, briefing: Briefing) -> None:
-        self._cascade, self._briefing = cascade, briefing
+        self._cascade, self._briefing, self._blend = cascade, briefing, cascade.blend.for_run(briefing)
         self._cheap, self._steps = cascade.cheap.start(briefing), list[Step]()
 
     def score(self, step: Step, keep: bool) -> Score:
         try:
             return self._cascade.joined(
-                self._cheap.score(step, keep), lambda: self._briefing.run([*self._steps, step])
+                self._blend, self._cheap.score(step, keep), lambda: self._briefing.run([*self._steps, step])
             )
         finally:
             if keep:

@@ -26,6 +26,7 @@ class Blame:
         faults = [-1 if run.fault_step is None or not use_labels else run.fault_step for run in runs]
         labelled = examples.step == np.array(faults)[examples.run]
         self._unlabelled = ~self.succeeded & (self._run_total(labelled) == 0)
+        self.has_label = ~self.succeeded & ~self._unlabelled
         suspected = self._unlabelled & (every_step | self._suspects())
         self.blamed = labelled | suspected
         # After a run's decisive error, nothing is known of its steps.

@@ -70,6 +70,8 @@ class Fitted:
     """For each training run, from trees that never saw its task."""
     faults: dict[str, int]
     """Each failed run's labelled or likeliest decisive step, by the run's id."""
+    examples: Examples
+    use_labels: bool
 
 
 def tasks_by_outcome(runs: Sequence[Run]) -> list[int]:
@@ -95,6 +97,8 @@ def fit_learned(
         LearnedScorer(fitting.weights(mixes), examples.rules),
         examples.by_step(fitting.risks(mixes), chosen),
         fitting.blame.likeliest(fitting.risks({"step": Mix.evenly(ensemble)})),
+        examples,
+        use_labels,
     )
 
 
@@ -139,7 +143,7 @@ class _Fitting:
         caught = [self._by_task({"step": Mix.evenly(own)}, self.blame.blamed, far) for own in _ENSEMBLES]
         best = 0
         for place in range(1, len(caught)):
-            best = place if _is_clear(caught[place] - caught[best]) else best
+            best = place if is_clear(caught[place] - caught[best]) else best
         return _ENSEMBLES[best]
 
     def best_mixes(self, ensemble: Sequence[str], far: float) -> Mixes:
@@ -156,7 +160,7 @@ class _Fitting:
         best = max(tried, key=lambda mixes: self._by_task(mixes, self.blame.worth, far).sum())
         budget: Mixes = {"run": Mix.evenly([_BUDGET])}
         caught, by_budget = (self._by_task(mixes, self.blame.sure_worth, far) for mixes in (best, budget))
-        return best if (caught >= by_budget).all() or _is_clear(caught - by_budget) else budget
+        return best if (caught >= by_budget).all() or is_clear(caught - by_budget) else budget
 
     def weights(self, mixes: Mixes) -> Weights:
         examples, rows = self._examples, self._rows & (self.blame.weight > 0)
@@ -216,7 +220,7 @@ class _Fitting:
         return members
 
 
-def _is_clear(gains: np.ndarray) -> bool:
+def is_clear(gains: np.ndarray) -> bool:
     """Whether the tasks' gains add up to more than chance would give."""
     return bool(gains.sum() > 1.5 * np.sqrt((gains**2).sum()))
 
