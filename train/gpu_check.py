@@ -24,7 +24,7 @@ from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.models.loading import load_tokenizer
 from forewarn.runs import Run, write_runs
 from forewarn.training.bppo.train import plan_bppo, train_bppo
-from forewarn.training.grpo.train import train_grpo
+from forewarn.training.grpo.train import plan_grpo, train_grpo
 from forewarn.training.recipe import load_recipe
 from forewarn.training.run_folder import read_metrics
 
@@ -53,8 +53,8 @@ def gpu_check(tiny: bool = False, overrides: Sequence[str] = ()) -> dict[str, An
     on_gpu, started = torch.cuda.is_available(), time.monotonic()
     if not on_gpu and not tiny:
         raise InputError("no CUDA GPU was found; add --tiny to try the same steps on a tiny model")
-    # Stage 2 keeps the recipe's batch, because sampling it is where memory peaks.
-    short = ["bppo.epochs=1", "bppo.batch_size=2", "grpo.max_steps=1"]
+    # Stage 2 keeps the recipe's batch, on which its memory may depend.
+    short = ["bppo.epochs=1", "bppo.batch_size=2", "bppo.keep_best=false", "grpo.max_steps=1"]
     recipe = load_recipe("stream-7b", [*short, *overrides])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -64,17 +64,14 @@ def gpu_check(tiny: bool = False, overrides: Sequence[str] = ()) -> dict[str, An
             folder / "data" / "train.jsonl", _long_runs(load_tokenizer(recipe.model), recipe.limits.context)
         )
         result: dict[str, Any] = {"device": torch.cuda.get_device_name() if on_gpu else "cpu"}
-        for stage, train in (("bppo", train_bppo), ("grpo", train_grpo)):
+        for stage, train, plan in (("bppo", train_bppo, plan_bppo), ("grpo", train_grpo, plan_grpo)):
             gc.collect()
             if on_gpu:
                 torch.cuda.empty_cache()
                 torch.cuda.reset_peak_memory_stats()
             rows = read_metrics(train(recipe, folder / stage))
-            if stage == "bppo":
-                tokens = plan_bppo(recipe)["tokens_in_all"]
-            else:
-                # TRL counts each sample's prompt, although a group reads it once.
-                tokens = max(row.get("num_tokens", 0) for row in rows)
+            # Where answers are sampled, TRL counts each one's prompt, although a group reads it once.
+            tokens = max(row.get("num_tokens", 0) for row in rows) or plan(recipe)["tokens_in_all"]
             result[stage] = {
                 "tokens_per_second": round(tokens / rows[-1]["train_runtime"]),
                 "peak_memory_gb": _peak_gb(),

@@ -8,25 +8,27 @@ seed: 0
 far: 0.05
 promise: expected
 limits: {context: 2048, task: 64, step: 40, answer: 8, briefing: 16}
-# A verdict needs no more than the middle layers, and leaving out the rest saves two fifths of the time.
-lora: {rank: 64, alpha: 128, depth: 18, top_layers: 6}
+# Sized for two CPU cores. With a GPU, leave out `depth` and raise `top_layers` and `limits`.
+lora: {rank: 64, alpha: 128, depth: 5, top_layers: 1}
 data:
   source: runs
   shares: {validation: 0.1, calibration: 0.2, test: 0.2}
 bppo:
-  learning_rate: 1.0e-3
+  learning_rate: 2.0e-3
   schedule: linear
-  epochs: 3
-  batch_size: 1
+  epochs: 4
+  batch_size: 2
   text_weight: 0
+  # Pairs have only hard labels, and at equal weight the model learns their tasks by heart.
+  verdict_weight: 8
   outcome_weight: 0.2
-  teacher_share: 0.5
+  teacher_share: 0.7
   keep_best: true
-  save_every: 200
+  save_every: 100
   log_every: 25
 grpo:
   answers: first_alarm
-  learning_rate: 1.0e-4
+  learning_rate: 2.0e-4
   schedule: linear
   max_steps: 40
   batch_size: 4

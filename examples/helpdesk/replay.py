@@ -10,6 +10,7 @@ from openai import OpenAI
 
 from forewarn.debugger import Case, Codec, Debugger, Replayable, debug_cases, tool_channel
 from forewarn.runs import Step, labelled_by_reference, read_runs, write_runs
+from forewarn.runs.briefing import as_read
 
 
 def _as_steps(message):
@@ -93,6 +94,7 @@ def write_sample(tasks, played, folder):
                 "group": f"helpdesk-{number}",
                 "domain": "helpdesk",
                 "source": "helpdesk",
+                "steps": [as_read(step) for step in run.steps],
                 "meta": {key: run.meta[key] for key in ("system", "tools")},
             }
         )

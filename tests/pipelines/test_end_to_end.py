@@ -24,7 +24,7 @@ def test_the_scripts_run_in_a_row(cli, tiny_overrides, tmp_path):
     )
     assert {"exact_f1", "far", "ass"} <= scores.keys()
     assert (scores["counts"]["runs"], scores["calibration"]["tasks"]) == (20, 60)
-    assert scores["rivals"].keys() == {"constant", "tfidf", "new_value", "any_write"}
+    assert scores["rivals"].keys() == {"budget", "constant", "tfidf", "new_value", "any_write"}
     counts = json.loads((tmp_path / "runs/smoke/bppo/counts.json").read_text())
     assert counts["pairs"] == len((tmp_path / "pairs.jsonl").read_text().splitlines())
     assert Auditor.load(tmp_path / "runs/smoke/grpo/checkpoint-2").settings.stages == ["bppo", "grpo"]
@@ -82,7 +82,7 @@ def test_quickstart_leaves_its_files_and_resumes(cli, tiny_overrides, tmp_path):
 
 @pytest.mark.parametrize("name", ["paper-7b", "stream-7b"])
 def test_each_7b_recipe_runs_on_a_tiny_qwen2(cli, tiny_model, tmp_path, name):
-    cli("data", "simulate", "--tasks", 4, "-o", "runs.jsonl")
+    cli("data", "simulate", "--tasks", 4 if name == "paper-7b" else 14, "-o", "runs.jsonl")
     settings = ["--config", name, f"model={tiny_model}", "data.path=runs.jsonl", "limits.answer=16"]
     settings += ["bppo.max_steps=2", "grpo.max_steps=1", "grpo.batch_size=2", "bppo.batch_size=2"]
     for stage in ("bppo", "grpo"):

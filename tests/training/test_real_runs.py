@@ -12,6 +12,7 @@ from forewarn import Auditor, InputError, Label, write_runs
 from forewarn.labelling.pairs import boundary_pairs
 from forewarn.models.loading import load_model
 from forewarn.pipelines.export import export
+from forewarn.scorers.language.noting import noted_run, signs_of
 from forewarn.training.bppo.packing import Lessons, pack_tasks
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits, trainable_runs, weight_of
@@ -28,6 +29,7 @@ from forewarn.training.policy import with_lora
 from forewarn.training.recipe import Data, Lora, load_recipe
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
+from forewarn.training.trees.teaching import Teacher
 from forewarn.training.whole_runs import run_rows, share_caught
 
 RUNS = library_runs(16)
@@ -101,6 +103,35 @@ def test_several_sources_are_split_together_and_keep_their_weights(tmp_path):
     write_runs(paths[1], RUNS)
     with pytest.raises(InputError, match=r"two sources of data\.path"):
         load_splits(Data(path=dict.fromkeys(paths, 1)), 0, Counter())
+
+
+def test_the_signs_are_those_that_the_prompt_finds_and_they_tell_errors_apart():
+    signs = Teacher(RUNS).signs(list("abcdefgh"))
+    shown = {True: set(), False: set()}
+    for run in RUNS:
+        for number, step in enumerate(noted_run(run, signs).steps):
+            if run.succeeded or number == run.fault_step:
+                shown[run.succeeded].add(tuple(signs_of(step)))
+    assert signs and not shown[True] & shown[False]
+    assert {word for words in shown[True] | shown[False] for word in words} <= {sign.word for sign in signs}
+
+
+def test_the_default_recipe_holds_real_runs_beside_simulated_ones_and_keeps_their_tasks_apart():
+    data = load_recipe(overrides=["data.tasks={train: 9, validation: 2, calibration: 3, test: 4}"]).data
+    splits = load_splits(data, 0, Counter())
+    real = {name: [run.task for run in runs if run.domain == "helpdesk"] for name, runs in splits.items()}
+    assert {name: len(tasks) for name, tasks in real.items()} == data.tasks.model_dump()
+    assert len({task for tasks in real.values() for task in tasks}) == 18
+    assert {run.label.origin for run in splits["train"] if run.failed} == {"natural", "injected"}
+
+
+def test_a_run_whose_outcome_teaches_is_given_no_guessed_step(real, tmp_path):
+    recipe = real(list(map(by_outcome, RUNS)), "data.learned_labels=true", "signs=0")
+    assert not any(run.fault_step is not None for run in prepare(recipe, "bppo", recipe.model, tmp_path).runs)
+
+
+def test_sampling_with_vllm_means_whole_answers():
+    assert load_recipe("stream-7b", ["grpo.vllm=colocate"]).grpo.answers == "whole"
 
 
 def whole(failed, due=None, steps=3):
@@ -182,6 +213,7 @@ def test_both_stages_learn_a_tiny_set(real, labelled, tmp_path):
         auditor = Auditor.load(folder)
         assert min(peak(auditor, run) for run in runs[28:]) > max(peak(auditor, run) for run in runs[12:16])
         assert max(row.get("eval_caught", 0) for row in read_metrics(folder)) == 1
+        assert auditor.judge(INVENTS.task, INVENTS.steps[:3]).basis == ("step" if labelled else "run")
 
 
 @pytest.mark.slow

@@ -29,8 +29,7 @@ _VOTE = (
 
 
 def needs_label(run: Run) -> bool:
-    failed = run.outcome == "failure" or run.fault_step is not None
-    return failed and bool(run.steps) and not (run.label and run.label.origin == "injected")
+    return run.failed and bool(run.steps) and not (run.label and run.label.origin == "injected")
 
 
 def proposed_steps(reply: str, step_count: int) -> list[int]:

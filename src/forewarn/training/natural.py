@@ -12,7 +12,7 @@ from forewarn.training.trees.fitting import FOLDS, fit_learned, tasks_by_outcome
 MODEL_LABELLED = "model-labelled, by the learned scorer"
 
 
-def with_learned_labels(runs: Sequence[Run], counts: Counter[str]) -> list[Run]:
+def with_learned_labels(runs: Sequence[Run], counts: Counter[str], guesses: bool = True) -> list[Run]:
     """A label that a run has keeps its step. It keeps its reason too, unless a rule wrote that."""
     known = [run for run in runs if run.steps and (run.succeeded or run.failed)]
     tasks = tasks_by_outcome(known)
@@ -27,7 +27,7 @@ def with_learned_labels(runs: Sequence[Run], counts: Counter[str]) -> list[Run]:
         label = run.label if run.true_step is not None and (run.succeeded or run.true_step != SAFE) else None
         if label is None and run.succeeded:
             label = Label(step=SAFE, labelled_by="the run's outcome")
-        elif label is None and run.id in fitted.faults:
+        elif label is None and guesses and run.id in fitted.faults:
             step = fitted.faults[run.id]
             label = Label(
                 step=step, agent=run.steps[step].agent, origin="natural", labelled_by=MODEL_LABELLED

@@ -133,10 +133,13 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     earlier = read_settings(start, recipe.format) or Settings(base_model=start)
     form, counts = stage_format(recipe, start), Counter[str]()
     splits = load_splits(recipe.data, recipe.seed, counts)
-    given = with_learned_labels(splits["train"], counts) if recipe.data.learned_labels else splits["train"]
     has_use_for_outcomes = (
         recipe.bppo.outcome_weight > 0 if stage == "bppo" else recipe.grpo.answers != "whole"
     )
+    given = splits["train"]
+    # Whole runs are rewarded with no reason and no guessed step.
+    if recipe.data.learned_labels and not (stage == "grpo" and has_use_for_outcomes):
+        given = with_learned_labels(given, counts, guesses=not has_use_for_outcomes)
     teacher = Teacher(runs := trainable_runs(given, has_use_for_outcomes))
     counts["training runs"] = len(runs)
     counts["training runs skipped for having no usable label or no step"] = len(given) - len(runs)

@@ -1,7 +1,7 @@
 """What boosted trees teach a language model: which facts to read, and how risky each step is."""
 
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -68,11 +68,11 @@ class Teacher:
             values, (blame.blamed + np.array(held_out))[rows] / 2, weight=blame.weight[rows]
         )
         trees = lightgbm.train(_PARAMETERS | restraint(rows.sum()), data)
-        gains = Counter[_Branch]()
+        gains = defaultdict[_Branch, float](float)
         for tree in trees.dump_model()["tree_info"]:
             for branch, gain in _branches(tree["tree_structure"]):
                 gains[branch] += gain
-        candidates = [branch for branch, _ in gains.most_common(_CANDIDATES)]
+        candidates = sorted(gains, key=gains.__getitem__, reverse=True)[:_CANDIDATES]
         sample = values[:: 1 + values.shape[0] // _MOST_STEPS]
         margins = logit(np.clip(trees.predict(sample), 0.02, 0.98))
         return [
