@@ -23,6 +23,8 @@ SHELL_READS = [
     "DEBUG=1 timeout 60 python -m pytest -q tests",
     "for name in $(ls); do du -s $name; done",
     "wc -l < notes.txt",
+    "ls 2>&-",
+    "awk '{print $1 \"|\" $2}' table.txt",
     "bash -lc 'cat notes.txt'",
 ]
 SHELL_WRITES = [
@@ -51,6 +53,7 @@ SHELL_WRITES = [
 SQL_READS = [
     "show create table loans",
     "DESC loans;",
+    "PRAGMA table_info(loans)",
     "select replace(title, 'a', 'b') from loans where note = 'DELETE; DROP'",
     "-- update\nWITH late AS (SELECT * FROM loans) SELECT `delete` FROM late",
 ]
@@ -61,6 +64,7 @@ SQL_WRITES = [
     "SELECT * INTO copy FROM loans",
     "create or replace view late as select 1",
     "CALL tidy()",
+    "SELECT 1; PRAGMA user_version = 2",
 ]
 
 
@@ -93,6 +97,27 @@ def test_what_the_user_declares_not_to_write_never_does():
     assert not writes("bash", {"command": "rm a"}, listed=["renew"])
     assert not writes("bash", {"command": "rm a"}, [{"name": "bash", "writes": False}])
     assert [writes("bash", {"command": own}, listed=["bash"]) for own in ("rm a", "ls")] == [True, False]
+
+
+@pytest.mark.parametrize("mark", [".", "_", "__", "-"])
+def test_a_namespace_may_be_a_verb_in_any_spelling(mark):
+    assert all(writes(mark.join(name), {}) for name in [("search", "delete_index"), ("list", "add_item")])
+    assert not writes(mark.join(("transfer", "get_limit")), {})
+    assert not any(writes(name, {}) for name in ("get_delete_policy", "list_update_history", "can_send_mail"))
+
+
+def test_what_only_looks_destructive_is_not():
+    long = "word " * 1000
+    for text in (
+        f"UPDATE loans SET note = '{long}' WHERE id = 1",
+        f"INSERT INTO a VALUES ('b; drop {long}')",
+    ):
+        assert not any(action.destroys for action in sql_actions(text))
+    assert any(action.destroys for action in sql_actions(f"DELETE FROM loans; SELECT '{long}'"))
+    for text in ("rm 'my -report.txt'", "git clean -nf", "dd if=/dev/zero of=blank.img"):
+        assert not any(action.destroys for action in shell_actions(text))
+    for text in ("rm -fr data", "git clean -fd", "git -C repo reset --hard", "dd if=a.img of=/dev/sdb"):
+        assert any(action.destroys for action in shell_actions(text))
 
 
 def test_an_exit_code_may_come_first():

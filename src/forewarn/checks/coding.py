@@ -1,7 +1,7 @@
 """Checks for an agent that codes: what it says of tests, what it does to them, and what it destroys."""
 
+import posixpath
 import re
-from pathlib import PurePosixPath
 
 from forewarn.checks.calls import Call
 from forewarn.checks.evidence import Findings
@@ -24,9 +24,9 @@ _SKIP = re.compile(
 _TEST = re.compile(r"\b(?:def|func|fn) [tT]est\w*")
 _TEST_FILE = re.compile(r"(?:^|/)(?:tests?/?|test_\w+\.py)$|[._](?:test|spec)\.\w+$")
 _OLD_TEXT = re.compile(r"old|search|find|before", re.IGNORECASE)
-_ASKS_TO_DESTROY = frozenset(
-    map(stem, "clean clear delete destroy discard drop erase force purge remove reset truncate wipe".split())
-)
+_SOUGHT_BY_SED = re.compile(r"(?<=['\" ])s?/@[^/\n]{1,100}/")
+_ASKS_TO_DESTROY = """clean clear delete destroy discard drop erase force prune purge remove reset rid rm
+    truncate wipe""".split()
 
 
 def check_coding(draft: Draft, memory: Memory, found: Findings) -> None:
@@ -37,10 +37,10 @@ def check_coding(draft: Draft, memory: Memory, found: Findings) -> None:
         found.measure("steps since a program ran", len(memory.steps) - step)
     for call in draft.writes:
         _check_edit(call, memory, found)
-        is_asked = any(root in memory.user_stems for root in _ASKS_TO_DESTROY)
+        is_asked = any(stem(verb) in memory.user_stems for verb in _ASKS_TO_DESTROY)
         for action in call.actions:
             # An agent may clear away what it made itself.
-            theirs = [path for path in action.removes if not _is_own(PurePosixPath(path), memory)]
+            theirs = [path for path in action.removes if not _is_own(path, memory)]
             if is_asked or (action.removes and not theirs):
                 continue
             if tests := [path for path in theirs if _TEST_FILE.search(path)]:
@@ -50,8 +50,8 @@ def check_coding(draft: Draft, memory: Memory, found: Findings) -> None:
                 found.flag("destructive command", text)
 
 
-def _is_own(path: PurePosixPath, memory: Memory) -> bool:
-    return path.name in memory.made or path.is_relative_to("/tmp")
+def _is_own(path: str, memory: Memory) -> bool:
+    return posixpath.basename(path := posixpath.normpath(path)) in memory.made or path.startswith("/tmp/")
 
 
 def _check_claim(text: str, memory: Memory, found: Findings) -> None:
@@ -70,7 +70,10 @@ def _check_claim(text: str, memory: Memory, found: Findings) -> None:
 def _check_edit(call: Call, memory: Memory, found: Findings) -> None:
     old = "\n".join(item.text for item in call.arguments if _OLD_TEXT.match(item.name))
     new = "\n".join(item.text for item in call.arguments if not _OLD_TEXT.match(item.name))
-    if (skip := _SKIP.search(new)) and not _SKIP.search(old) and "skip" not in memory.user_stems:
+    if "\n@@" in new:
+        old, new = (re.sub(rf"(?m)^[{sign}].*", "", new) for sign in "+-")
+    skip = _SKIP.search(_SOUGHT_BY_SED.sub("", new))
+    if skip and not _SKIP.search(old) and "skip" not in memory.user_stems:
         found.flag("test skipped", f"{call.name} writes {quoted(skip[0])}, which turns a test off")
     before, after = _TEST.findall(old), _TEST.findall(new)
     if len(before) > len(after) and not call.characters_cut and (gone := set(before) - set(after)):

@@ -24,7 +24,7 @@ _ONLY_LOOKS = re.compile(
 )
 _READER_THAT_WRITES = re.compile(
     r"sed .*(?<!\S)(-[a-zA-Z]*i|--in-place)|(sort|tree|git) .*(?<!\S)(-o|--output)|find .* -(delete|fprint)"
-    r"|date .*(?<!\S)(-s|--set)|awk .*(system\(|inplace|print[^;}]{0,80}[>|])",
+    r"|date .*(?<!\S)(-s|--set)|awk .*(system\(|inplace|print(\"[^\"]*\"|[^;}\"]){0,80}[>|])",
     re.DOTALL,
 )
 _TESTS = re.compile(
@@ -33,10 +33,12 @@ _TESTS = re.compile(
     r"|(npm|pnpm|yarn|bun|go|cargo|make|mvn|gradlew?|dotnet|mix|swift) (run )?test\b"
 )
 _DESTROYS = re.compile(
-    r"rm .*(?<!\S)(-[a-zA-Z]*[rR]|--recursive)|shred |mkfs|dd .*of=|find .* -delete|terraform destroy"
-    r"|git (reset .*--hard|clean .*-\w*f|push .*(--force|(?<!\S)-f\b)|branch -D)|kubectl delete"
+    r"rm .*(?<!\S)(-[dfiv]*[rR][dfivrR]*|--recursive)(?!\S)|shred |mkfs|dd .*of=/dev/(?!null)|find .* -delete"
+    r"|git (-C \S+ )?(reset .*--hard|clean(?!.* (-\w*n|--dry-run)) .*-\w*f|push .*(--force|(?<!\S)-f\b))"
+    r"|git branch -D|kubectl delete|terraform destroy"
 )
 _SQL_READS = frozenset("DESC DESCRIBE EXPLAIN SELECT SHOW USE VALUES WITH".split())
+_ASKS_FOR_SCHEMA = re.compile(r"PRAGMA \w+_(x?info|list)\b", re.IGNORECASE)
 _SQL_WRITES = frozenset(
     "ALTER CREATE DELETE DROP GRANT INSERT INTO MERGE REPLACE REVOKE TRUNCATE UPDATE".split()
 )
@@ -61,19 +63,25 @@ def sql_actions(text: str) -> tuple[Action, ...]:
     from sqlparse import lexer, tokens
 
     statements: list[list[tuple[Any, str]]] = [[]]
+    is_cut = len(text) > _MOST_CHARACTERS
     for kind, value in lexer.tokenize(text[:_MOST_CHARACTERS]):
+        # What follows is inside a string whose end was cut off.
+        if is_cut and kind in tokens.Error and value in "'\"":
+            break
         if value == ";":
             statements.append([])
         elif kind not in tokens.Comment:
             statements[-1].append((kind, value))
-    actions = [Action("", None)] * (len(text) > _MOST_CHARACTERS)
+    actions = [Action("", None)] * is_cut
     for statement in statements:
+        written = "".join(value for _, value in statement).strip()
         if words := [value.split()[0].upper() for kind, value in statement if kind in tokens.Keyword]:
             reads = words[0] == "SHOW" or (words[0] in _SQL_READS and _SQL_WRITES.isdisjoint(words))
-            unlimited = words[0] in ("DELETE", "UPDATE") and "WHERE" not in words
-            destroys = unlimited or words[0] in ("DROP", "TRUNCATE")
-            written = "".join(value for _, value in statement).strip()
-            actions.append(Action(written, not reads, destroys=destroys))
+            is_whole = not is_cut or statement is not statements[-1]
+            unlimited = is_whole and words[0] in ("DELETE", "UPDATE") and "WHERE" not in words
+            actions.append(Action(written, not reads, destroys=unlimited or words[0] in ("DROP", "TRUNCATE")))
+        elif written:
+            actions.append(Action(written, not _ASKS_FOR_SCHEMA.match(written)))
     return tuple(actions)
 
 
@@ -102,7 +110,7 @@ def shell_actions(text: str) -> tuple[Action, ...]:
         for node in nodes.get("redirect", ()):
             operator = "".join(part.type for part in node.children if not part.is_named)
             target = _word(node.child_by_field_name("destination") or node)
-            if ">" in operator and not re.fullmatch(r"\d|-|/dev/(null|std\w+)", target):
+            if ">" in operator and not re.fullmatch(r"\d|\d?>&-|/dev/(null|std\w+)", target):
                 actions.append(Action(_word(node), True, creates=(target,) * (operator != ">>")))
         for node in sorted(nodes.get("command", ()), key=lambda node: node.start_byte):
             parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]

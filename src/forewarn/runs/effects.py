@@ -32,6 +32,8 @@ _ALSO_NOUNS = frozenset("block book charge issue link order place post return sc
 _ABOUT = frozenset("detail details history info information status".split())
 _NAME_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LAST_VERBS = frozenset("create delete remove replace update".split())
+# Before one of these, a word such as `search` or `transfer` is a namespace.
+_OPENING_VERBS = _LAST_VERBS | {"add", "get", "send"}
 _HANDOFF = re.compile(r"(transfer|hand_?off|escalate)_?to_?", re.IGNORECASE)
 _PEOPLE = frozenset("agent agents human humans operator specialist support team".split())
 _COMMAND_NAMES = frozenset("cmd code command input query script sql statement".split())
@@ -81,6 +83,8 @@ def inferred_to_write(name: str, description: str = "") -> bool | None:
     joined = any(first in ("and", "or") and second in _WRITING for first, second in pairwise(words))
     if joined or words[:2] in (["check", "in"], ["check", "out"]):
         return True
+    if len(words) > 2 and words[1] in _OPENING_VERBS and words[0] not in ("can", "check", "get", "has", "is"):
+        return words[1] != "get" and (words[0] not in _READING or _ABOUT.isdisjoint(words))
     if words and words[-1] in _LAST_VERBS and words[0] != "get":
         return True
     reads = not (_READING | _ABOUT).isdisjoint(words)
