@@ -22,6 +22,7 @@ from forewarn.debugger.job import (
 )
 from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE, Label, Run, Step, write_runs
+from forewarn.runs.briefing import Briefing
 from forewarn.service.viewer.index import Items
 from forewarn.service.viewer.items import Audited, Item, words_of
 from forewarn.service.viewer.sources import Sources, read_sources, short_names
@@ -48,10 +49,7 @@ class Library:
                 f"the viewer writes to {taken[0]}, and never changes what it shows; choose another --out"
             )
         sources = read_sources(paths, own)
-        self._thresholds = {
-            name: file.threshold if threshold is None else threshold
-            for name, file in sources.evaluations.items()
-        }
+        self._evaluations = sources.evaluations
         self.given_threshold, self.auditors = threshold, list(sources.evaluations)
         self._by_id: dict[str, list[str]] = {}
         unmatched = self._open(sources)
@@ -103,7 +101,12 @@ class Library:
         return [(name, place) for name, own in sources.evaluations.items() for place in own.places.values()]
 
     def _attach(self, item: Item, name: str, prediction: Prediction) -> None:
-        item.evaluations.append(Audited.predicted(prediction, name, self._thresholds[name]))
+        file, threshold = self._evaluations[name], self.given_threshold
+        if threshold is None:
+            held = file.calibration
+            domain = held.domain_of(Briefing.of(item.case.run)) if held and held.domains else None
+            threshold = domain.threshold if domain else file.threshold
+        item.evaluations.append(Audited.predicted(prediction, name, threshold))
         item.evaluations.sort(key=lambda audited: self.auditors.index(audited.name))
 
     def _match(self, name: str, prediction: Prediction) -> None:

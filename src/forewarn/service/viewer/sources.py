@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forewarn.auditor.folder import Calibration
 from forewarn.base.errors import InputError
 from forewarn.base.files.records import first_keys
 from forewarn.base.files.shelf import Shelf
@@ -25,6 +26,7 @@ class Evaluation:
 
     path: Path
     threshold: float | None = None
+    calibration: Calibration | None = None
     places: dict[str, int] = field(default_factory=dict)
     """For each run's id, the index of its prediction in `Sources.predictions`."""
 
@@ -61,6 +63,7 @@ def read_sources(paths: Sequence[Path], skipped: Collection[Path]) -> Sources:
                 with suppress(OSError, ValueError, KeyError, TypeError):
                     metrics = json.loads(path.with_name(_METRICS_FILE).read_bytes())
                     evaluation.threshold = float(metrics["threshold"])
+                    evaluation.calibration = Calibration.model_validate(metrics["calibration"])
         elif keys >= TRACE_KEYS:
             found.traces += read_traces(path)
         elif {"run", "hypotheses"} <= keys:
