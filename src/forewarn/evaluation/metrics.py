@@ -46,10 +46,8 @@ def _tally(prediction: Prediction) -> dict[str, float]:
     hit, timed = caught and named == truth, raised is not None
     # Left in, a model that judged nothing would score a perfect false-alarm rate.
     is_judged = prediction.status != "unjudged"
-    success, failure = (
-        prediction.succeeded and is_judged,
-        prediction.failed and prediction.origin != "injected",
-    )
+    success = prediction.succeeded and is_judged
+    failure = prediction.failed and prediction.origin != "injected"
     length = prediction.step_count if prediction.failed else None
     return {
         "successes": success,

@@ -75,11 +75,8 @@ def domain_warnings(scores: Scores, far: float) -> list[str]:
 
 def rival_warnings(scores: Scores, leads: Mapping[str, Scores], far: float) -> list[str]:
     """`leads` are the auditor's differences from each rival. One with many more false alarms is no match."""
-    counts, rivals, most = (
-        scores["counts"],
-        scores["rivals"],
-        max(200 * far, scores["alarms_on_successes"] or 0),
-    )
+    counts, rivals = scores["counts"], scores["rivals"]
+    most = max(200 * far, scores["alarms_on_successes"] or 0)
     has_labels = 2 * counts["failed_at_a_step"] >= counts["failed"]
     fair = [name for name in leads if counts["safe"] and (rivals[name]["alarms_on_successes"] or 0) <= most]
     matches = [

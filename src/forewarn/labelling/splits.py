@@ -5,7 +5,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.shelf import Shelf
@@ -21,27 +21,16 @@ _RUNS_OF_A_TASK = 50
 Splits = dict[str, list[Run]]
 
 
-class Member(Protocol):
+class _Shelved(NamedTuple):
     """As much of a run as decides its split."""
 
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def task_key(self) -> str: ...
-
-    @property
-    def split(self) -> str | None: ...
-
-
-Placed = TypeVar("Placed", bound=Member)
-
-
-class _Shelved(NamedTuple):
     id: str
     task_key: str
     split: str | None
     place: int
+
+
+Placed = TypeVar("Placed", Run, _Shelved)
 
 
 def by_task(runs: Iterable[Placed]) -> dict[str, list[Placed]]:
