@@ -14,6 +14,7 @@ from rewritten import REWRITES, with_call
 from forewarn import Auditor, Run, ToolCall
 from forewarn.checks.calendar import iso_dates
 from forewarn.checks.formats import read_result
+from forewarn.checks.people import personal_stems
 from forewarn.checks.runner import check_run
 from forewarn.runs.references import labelled_by_reference
 from forewarn.scorers import Score
@@ -71,8 +72,7 @@ def examples():
 
 @pytest.fixture(scope="module")
 def scorer(examples):
-    weights = fit_learned(examples, range(len(examples.runs))).scorer.weights
-    return LearnedScorer(weights.model_copy(update={"usual": examples.usual}))
+    return fit_learned(examples, range(len(examples.runs))).scorer
 
 
 def risks(scorer, run):
@@ -140,6 +140,9 @@ def test_only_a_missing_system_prompt_is_warned_of(scorer):
         risks(scorer, run := desk_run(1, "invents"))
     with pytest.warns(UserWarning, match="has no system prompt"):
         assert risks(scorer, run.model_copy(update={"meta": {"tools": TOOLS}}))[WRITE] > 0.5
+    with pytest.warns(UserWarning, match="has no system prompt or tools") as given:
+        risks(scorer, run.model_copy(update={"meta": {}}))
+    assert len(given) == 1
 
 
 def test_stored_traits_and_writes_may_have_the_tools_own_spelling(scorer):
@@ -151,10 +154,42 @@ def test_stored_traits_and_writes_may_have_the_tools_own_spelling(scorer):
 
 
 def test_no_feature_holds_a_name_or_a_city(examples):
-    assert not [
-        name for name in examples.features for word in (*SURNAMES, *CITIES) if word.lower()[:-1] in name
-    ]
-    assert "deskrenewloanloanid whose status=lost" in examples.features
+    usable = [examples.features[column] for column in examples.common_features(examples.run >= 0)]
+    assert not [name for name in usable for word in (*SURNAMES, *CITIES) if word.lower()[:-1] in name]
+    assert "deskrenewloanloanid whose status=lost" in usable
+
+
+def test_runs_that_are_only_scored_do_not_shape_the_scorer(examples, scorer):
+    """They have no tools, and would make a name of a common word."""
+    others = [Run(id=str(n), task="Ask Mr Tomorrow.", steps=[says("Yes.")]) for n in range(60)]
+    both = Examples.of([*examples.runs, *others])
+    assert fit_learned(both, range(len(examples.runs))).scorer.version == scorer.version
+
+
+@pytest.mark.parametrize("owner", ["patient_name", "guestName", "contact_email"])
+def test_a_record_that_names_someone_gives_only_its_own_categories(owner):
+    visit = {"visit_id": "V123", owner: "Moreau", "smoker": True, "visa_type": "work"}
+    visit |= {"status": "open", "visit_type": "urgent"}
+    steps = [call("find_visit"), result("find_visit", visit), call("cancel_visit", visit_id="V123")]
+    values = {name.split()[-1] for name in features(Run(id="r", task="", steps=steps))[-1] if "=" in name}
+    assert values == {"status=open", "visittype=urgent"}
+
+
+def test_a_name_in_a_form_is_a_name():
+    run = Run(id="r", task="Name: Moreau\nSubject: Refund", steps=[])
+    assert personal_stems([run]) == {"moreau"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffid,title\r\n1,Emma\r\n2,Dune\r\n",
+        '{"id": 1, "title": "Emma"}\r\n{"id": 2, "title": "Dune"}\n',
+        "| id | title |\n|---|---|\n| 1 | Emma |\n| 2 | Dune |\n\n(2 rows)",
+    ],
+)
+def test_a_table_is_read_as_programs_print_it(text):
+    assert read_result(text)[1] == [{"id": 1, "title": "Emma"}, {"id": 2, "title": "Dune"}]
 
 
 @seeded

@@ -3,6 +3,7 @@
 import ast
 import csv
 import io
+import json
 import re
 import threading
 from contextlib import suppress
@@ -31,7 +32,7 @@ _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, 
 
 def read_result(text: str) -> tuple[str, Any]:
     """The text inside any envelope, and the object or list that it holds. Prose holds only itself."""
-    data = _literal(text)
+    data = _literal(text := text.removeprefix("\ufeff"))
     blocks = data.get("content", [data]) if isinstance(data, dict) else data
     is_marked = isinstance(data, dict) and isinstance(data.get("isError"), bool)
     if isinstance(blocks, list) and (blocks or is_marked) and all(map(_is_text_block, blocks)):
@@ -70,7 +71,7 @@ def _bare_data(text: str) -> Any:
     if not isinstance(data := _literal(text), str):
         return data
     with suppress(*_UNREADABLE):
-        for parse in (_xml, _markdown, _csv, _yaml):
+        for parse in (_json_lines, _xml, _markdown, _csv, _yaml):
             if (data := parse(text.strip())) is not None and not too_deep(data):
                 return _without_columns(data)
     return text
@@ -101,6 +102,10 @@ def _table(names: list[str], *rows: list[str]) -> list[dict[str, Any]]:
     return [dict(zip(map(str.strip, names), map(_typed, row), strict=True)) for row in rows if row]
 
 
+def _json_lines(text: str) -> Any:
+    return list(map(json.loads, text.split("\n"))) if text.startswith('{"') else None
+
+
 def _csv(text: str) -> Any:
     if header := _HEADER.match(text):
         return _table(*csv.reader(io.StringIO(text, newline=""), delimiter=header[1]))
@@ -110,6 +115,9 @@ def _csv(text: str) -> Any:
 def _markdown(text: str) -> Any:
     if not _RULED.match(text):
         return None
+    # A last line such as "(3 rows)" is no part of it.
+    table, _, last = text.rpartition("\n")
+    text = table.strip() if "|" not in last and not _is_refusal(last) else text
     lines = (line.strip().removeprefix("|").removesuffix("|") for line in text.split("\n"))
     names, _, *rows = ([cell.replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", line)] for line in lines)
     return _table(names, *rows)

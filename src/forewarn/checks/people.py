@@ -11,15 +11,16 @@ from forewarn.runs.effects import name_words
 
 _OF_A_PERSON = re.compile(
     r"\b(?:(?:first|last|middle|given|family|full|nick|sur|fore) ?name|birth\w*|born|dob|age|gender|sex"
-    r"|(?:tele)?phone|mobile|nationality|citizenship|ethnicity|race|religion|marital|passport|ssn)\b"
-    r"|^e ?mail$"
+    r"|(?:tele)?phone|mobile|nationality|citizenship|ethnicity|race|religion|marital|passport|ssn"
+    r"|pregnan\w+|blood|disability|veteran|immigration|pronouns)\b|^e ?mail$"
 )
 _OF_A_HOME = re.compile(
     r"\b(?:address|street|city|town|county|province|country|zip\w*|post(?:al| ?code)|e ?mail)\b(?! ids?$)"
+    r"|(?:applicant|client|contact|customer|employee|guest|holder|member|passenger|patient|student) ?name\b"
 )
 _CATEGORY = re.compile(r"\b(?:status|stage|type|kind|category|priority|mode)$")
 # A word with a capital that opens no sentence, the parts of an address or a handle, and a field's value.
-_CAPITAL = re.compile(r"(?<![.!?:\n] )(?<![\n\w])(?<!^)[^\W\d_a-z][^\W\d_A-Z]+")
+_CAPITAL = re.compile(r"(?:(?<![.!?:\n] )|(?<=[Nn]ame: ))(?<![\n\w])(?<!^)[^\W\d_a-z][^\W\d_A-Z]+")
 _HANDLE = re.compile(r"(?<![\w.+-])(?:[\w.+-]++@[\w.-]+|(?:[a-z]++[._]){2}\d+)")
 _FIELD = re.compile(r"\b(\w++)['\"]?[:=] ?['\"]([^'\"\n]{1,60})")
 _READ_CHARACTERS = 8000
@@ -41,6 +42,13 @@ def is_person(fields: Iterable[str]) -> bool:
 
 def names_a_category(field: str) -> bool:
     return _CATEGORY.search(_spaced(field)) is not None
+
+
+def may_describe_someone(field: str, is_flag: bool, place: str) -> bool:
+    """In a record that names someone, `status` and `visit_type` are a visit's, unlike `visa_type`."""
+    words = _spaced(field).split()
+    is_vague = is_flag or (len(words) > 1 and names_a_category(field))
+    return is_vague and set(words).isdisjoint(name_words(place))
 
 
 def personal_stems(runs: Iterable[Run]) -> set[str]:

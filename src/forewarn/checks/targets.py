@@ -6,7 +6,7 @@ from forewarn.checks.calls import Argument, Call, is_id_name
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.peers import compare_with_peers
-from forewarn.checks.people import is_person, is_personal
+from forewarn.checks.people import is_person, is_personal, may_describe_someone
 from forewarn.checks.records import MOST_PEERS, ShownRecord, Target
 from forewarn.checks.text import quoted, stem, value_key, words_of
 from forewarn.runs.effects import name_words
@@ -112,12 +112,13 @@ def _is_unread(argument: Argument, memory: Memory) -> bool:
 
 def _describe(argument: Argument, record: ShownRecord, memory: Memory, found: Findings) -> None:
     whose = "whose" if value_key(record.ids[0]) == argument.key else "which is in a record whose"
-    is_thing = not is_person(record.fields)
+    is_thing, names_someone = not is_person(record.fields), any(map(is_personal, record.fields))
     for name, text in record.of_kind("word", "flag").items():
+        is_theirs = names_someone and may_describe_someone(name, record.kinds[name] == "flag", argument.place)
         found.value(
             f"{argument.place} whose {name}={text.casefold()}",
             f"{argument.use}, {whose} {name} is {quoted(text)}",
-            is_thing and memory.is_category(argument.tool, name, text, record.kinds[name]),
+            is_thing and not is_theirs and memory.is_category(argument.tool, name, text, record.kinds[name]),
         )
     if record.moment and memory.today:
         found.measure("record's days ahead", (record.moment.date() - memory.today).days)

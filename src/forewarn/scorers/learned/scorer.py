@@ -32,7 +32,7 @@ FIRM_RISK = 0.999999
 """Of a step that breaks a rule which no successful run broke. No other risk is as high."""
 _CHARACTERS_A_TOKEN = 4
 _MISSING = (
-    "a run has no {0}, unlike the runs that the auditor learned from, so it may miss errors; pass the {0}"
+    "a run has no {0}, unlike the runs that the auditor learned from, so it may miss errors; pass the {1}"
 )
 # A second finding is worth giving only if it marks an error nearly as often as the first.
 _EVIDENCE_LEAD = 0.25
@@ -45,7 +45,8 @@ class UsualBriefing(Record):
     tools: list[Tool] = Field(default_factory=list)
 
     @classmethod
-    def of(cls, briefings: Sequence[Briefing]) -> Self:
+    def of(cls, runs: Sequence[Run]) -> Self:
+        briefings = list(map(Briefing.of, runs))
         tools = {tool["function"]["name"]: tool for briefing in briefings for tool in briefing.tools}
         return cls(
             has_system=all(briefing.system for briefing in briefings),
@@ -125,12 +126,9 @@ class LearnedScorer(Scorer):
 
     def runner(self, briefing: Briefing) -> CheckRunner:
         usual = self.weights.usual
-        for part, is_missing in {
-            "system prompt": usual.has_system and not briefing.system,
-            "tools": usual.tools and not briefing.tools,
-        }.items():
-            if is_missing:
-                warnings.warn(_MISSING.format(part), stacklevel=1)
+        missing = ["system prompt"] * (usual.has_system and not briefing.system)
+        if missing := missing + ["tools"] * bool(usual.tools and not briefing.tools):
+            warnings.warn(_MISSING.format(" or ".join(missing), " and ".join(missing)), stacklevel=1)
         return CheckRunner(briefing, self.rules, self.weights.writes, usual.tools)
 
     def score(self, run: Run) -> Score:

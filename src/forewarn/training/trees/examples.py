@@ -16,9 +16,8 @@ from forewarn.checks.rules import Rules
 from forewarn.checks.runner import check_run
 from forewarn.checks.shape import word_of
 from forewarn.runs import Run
-from forewarn.runs.briefing import Briefing
 from forewarn.runs.references import accepted_calls
-from forewarn.scorers.learned.scorer import UsualBriefing, feature_values
+from forewarn.scorers.learned.scorer import feature_values
 
 MEASURE, TRAIT, WORD = range(3)
 _FEWEST_TASKS = np.array([1, 4, 8])
@@ -45,7 +44,8 @@ class Examples:
     """A row for each call of a step with several. Live, a step is as risky as its riskiest row."""
     call_row: np.ndarray
     """For each of those, its step's row."""
-    usual: UsualBriefing
+    training: Sequence[Run]
+    """The runs that may shape the scorer. Any others are only scored."""
 
     @classmethod
     def of(
@@ -78,8 +78,7 @@ class Examples:
         table = sparse.csr_matrix((values, columns, ends), shape=(len(owners), len(places)), dtype=np.float32)
         table.eliminate_zeros()
         # By name, so that the trees depend on neither the hash seed nor the runs that they never see.
-        personal = personal_stems(runs)
-        names = sorted(name for name in places if word_of(name) not in personal)
+        names = sorted(places)
         table = table[:, [places[name] for name in names]]
         table.sort_indices()
         kinds = np.array(
@@ -90,8 +89,12 @@ class Examples:
         is_step = np.diff(owners, prepend=-1) > 0
         by_step = table[is_step], run_of, step_of, changed.astype(bool)
         by_call = table[~is_step], np.array(owners)[~is_step]
-        usual = UsualBriefing.of([Briefing.of(run) for run in runs])
-        return cls(runs, rules, writes, names, kinds, explains, *by_step, *by_call, usual)
+        return cls(runs, rules, writes, names, kinds, explains, *by_step, *by_call, runs)
+
+    @cached_property
+    def _is_impersonal(self) -> np.ndarray:
+        personal = personal_stems(self.training)
+        return np.array([word_of(name) not in personal for name in self.features])
 
     @cached_property
     def task(self) -> np.ndarray:
@@ -102,7 +105,7 @@ class Examples:
         tasks = self.task[rows]
         by_task = sparse.csr_matrix((np.ones(len(tasks)), (tasks, np.arange(len(tasks)))))
         spread = (by_task @ abs(self.values[rows])).getnnz(axis=0)
-        enough = np.flatnonzero(spread >= _FEWEST_TASKS[self.kinds])
+        enough = np.flatnonzero((spread >= _FEWEST_TASKS[self.kinds]) & self._is_impersonal)
         ranked = enough[np.lexsort((-spread[enough], self.kinds[enough] != MEASURE))]
         return np.sort(ranked[:_MOST_FEATURES])
 

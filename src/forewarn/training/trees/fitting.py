@@ -5,7 +5,7 @@ are kept, and they calibrate the auditor, so that the same tasks serve to train 
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightgbm
@@ -18,7 +18,7 @@ from forewarn.checks.progress import STEPS
 from forewarn.labelling.splits import task_folds
 from forewarn.runs import Run
 from forewarn.scorers.learned.members import Member, Mix, Mixes, Predictor
-from forewarn.scorers.learned.scorer import FIRM_RISK, LearnedScorer, Weights, risk_of
+from forewarn.scorers.learned.scorer import FIRM_RISK, LearnedScorer, UsualBriefing, Weights, risk_of
 from forewarn.training.trees.blame import Blame
 from forewarn.training.trees.examples import MEASURE, TRAIT, WORD, Examples
 
@@ -88,6 +88,8 @@ def fit_learned(
     every_step: bool = False,
 ) -> Fitted:
     """`chosen` are the places of the training runs. Runs with the same `key` stay in one fold."""
+    if len(chosen) < len(examples.runs):
+        examples = replace(examples, training=[examples.runs[index] for index in chosen])
     folds = task_folds([key(examples.runs[index]) for index in chosen], FOLDS)
     fitting = _Fitting(examples, examples.rows_of(chosen), use_labels, every_step)
     fitting.cross_fit(np.array([folds.get(key(run), -1) for run in examples.runs]))
@@ -188,7 +190,7 @@ class _Fitting:
                 kind for kind in (examples.rules.kinds if examples.rules else ()) if kind not in excused
             ],
             writes=None if examples.writes is None else sorted(examples.writes),
-            usual=examples.usual,
+            usual=UsualBriefing.of(examples.training),
             rules_hash=examples.rules.hash if examples.rules else None,
         )
 
