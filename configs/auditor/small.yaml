@@ -1,15 +1,19 @@
-# SmolLM2-135M on the practice teams, on two CPU cores.
+# SmolLM2-135M on a real help-desk agent's runs and the simulated practice teams', on two CPU cores.
 name: small
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 format: stream
 precision: auto
+evidence: true
+signs: 32
 seed: 0
 far: 0.05
-limits: {context: 2048, task: 256, step: 256, answer: 32}
+limits: {context: 2048, task: 256, step: 256, answer: 32, briefing: 16}
 lora: {rank: 16, alpha: 128, top_layers: 20}
 data:
-  tasks: {train: 400, validation: 60, calibration: 160, test: 200}
+  domains: [shopping, maths, lookup, coding, helpdesk]
+  tasks: {train: 300, validation: 40, calibration: 160, test: 200}
   faults_per_task: 10
+  learned_labels: true
 bppo:
   learning_rate: 6.0e-4
   schedule: linear
@@ -18,12 +22,11 @@ bppo:
   text_weight: 0.2
   log_every: 20
 grpo:
+  answers: first_alarm
   learning_rate: 1.0e-5
   schedule: linear
-  max_steps: 32
+  max_steps: 8
   batch_size: 4
-  samples: 6
-  # A confident model gives equal rewards at 1.0, and such a group teaches nothing.
-  temperature: 1.2
-  save_every: 8
+  samples: 256
+  kl: 0.3
   log_every: 1
