@@ -2,6 +2,7 @@ import random
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 
 from forewarn.models.attention import BLOCK
 from forewarn.models.loading import load_model
@@ -24,3 +25,10 @@ def test_a_long_tree_gets_the_logits_and_gradients_of_its_plain_sequences(tiny_m
         results.append([logits, *(weight.grad for weight in model.parameters())])
     assert len(tree) > 3 * BLOCK
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_an_adapter_on_the_output_layer_counts_towards_a_verdict(tiny_model):
+    adapter = LoraConfig(target_modules=["lm_head"], init_lora_weights=False)
+    model, ids, only = get_peft_model(load_model(tiny_model, torch.float32), adapter), [5, 6, 7], [7, 3]
+    found, _ = tree_logits(model, ids, [-1, 0, 1], [2], torch.device("cpu"), only)
+    torch.testing.assert_close(found[0], model(torch.tensor([ids])).logits[0, -1, only])

@@ -76,18 +76,18 @@ def tree_logits(
 @contextmanager
 def _head_only_for(model: Any, tokens: Sequence[int]) -> Iterator[None]:
     """The output layer is the largest, and a verdict needs two of its rows."""
-    if not tokens:
+    head, rows = extract_model_from_parallel(model).get_output_embeddings(), list(tokens)
+    with ExitStack() as changes:
+        if rows and isinstance(head, torch.nn.Linear):
+            # FSDP gathers the weights only when the layer is called.
+            vars(head)["forward"] = lambda hidden: linear(
+                hidden, head.weight[rows], None if head.bias is None else head.bias[rows]
+            )
+            changes.callback(delattr, head, "forward")
+        elif rows:
+            # One with an adapter is more than its weights, so it runs whole.
+            changes.enter_context(head.register_forward_hook(lambda _, __, logits: logits[..., rows]))
         yield
-        return
-    head = extract_model_from_parallel(model).get_output_embeddings()
-    rows = list(tokens)
-    head.forward = lambda hidden: linear(
-        hidden, head.weight[rows], None if head.bias is None else head.bias[rows]
-    )
-    try:
-        yield
-    finally:
-        del head.forward
 
 
 @contextmanager
