@@ -18,7 +18,7 @@ from forewarn.training.recipe import Recipe, load_recipe
         (["model=./nowhere"], "./nowhere does not exist"),
         (["data.path=empty.jsonl"], "no runs found"),
         (["data.path=safe.jsonl"], "no failed run"),
-        (["data.domains=[chess]"], "no practice team 'chess'"),
+        (["data.domains=[chess]"], "choose from shopping, maths, lookup, coding, helpdesk"),
         (["limits.context=99999"], "reads 32768 tokens"),
         (["limits.context=50"], "too small"),
     ],

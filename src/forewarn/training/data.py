@@ -13,6 +13,7 @@ from forewarn.labelling.splits import SPLITS, Splits, check_disjoint, read_split
 from forewarn.runs import SAFE, Run, read_runs
 from forewarn.runs.sample import SAMPLE_DOMAIN, SAMPLE_FILE
 from forewarn.scorers.language.prompts import FormatName
+from forewarn.teams.practice import DOMAINS
 from forewarn.training.recipe import Data
 
 _WEIGHT = "training_weight"
@@ -49,9 +50,11 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
 
 def _built_in(data: Data, seed: int, counts: Counter[str]) -> Splits:
     """The practice teams' runs and the sample's, as far as `data.domains` names them."""
+    known = (*DOMAINS, SAMPLE_DOMAIN)
+    if not data.domains or not set(data.domains) <= set(known):
+        raise InputError(f"data.domains is {data.domains}; choose from {', '.join(known)}")
     splits: Splits = {name: [] for name in SPLITS}
-    teams = [domain for domain in data.domains if domain != SAMPLE_DOMAIN]
-    if teams or not data.domains:
+    if teams := [domain for domain in data.domains if domain != SAMPLE_DOMAIN]:
         tasks = practice_tasks(seed, teams)
         splits = _simulated(data, tasks, tasks, counts)
     if SAMPLE_DOMAIN in data.domains:
