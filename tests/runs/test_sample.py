@@ -14,9 +14,7 @@ def test_the_sample_is_small_labelled_and_has_a_task_for_each_run():
     assert SAMPLE_FILE.stat().st_size < 500_000
     assert len({run.task for run in runs}) == len({run.group for run in runs}) == len(runs) == 1500
     assert {run.domain for run in runs} == {"helpdesk"}
-    assert min(
-        Counter(run.outcome for run in runs).values()
-    ) > 400
+    assert min(Counter(run.outcome for run in runs).values()) > 400
     assert all(run.succeeded == (run.true_step == -1) and run.true_step is not None for run in runs)
     assert {key for run in runs for key in run.meta} == {"system", "tools"}
 

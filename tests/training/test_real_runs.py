@@ -130,6 +130,27 @@ def test_a_run_whose_outcome_teaches_is_given_no_guessed_step(real, tmp_path):
     assert not any(run.fault_step is not None for run in prepare(recipe, "bppo", recipe.model, tmp_path).runs)
 
 
+def test_stage_two_keeps_the_basis_that_guessed_steps_gave_stage_one(real, tmp_path):
+    guessing = ("data.learned_labels=true", "bppo.outcome_weight=0", "bppo.max_steps=1", "signs=0")
+    recipe = real(list(map(by_outcome, RUNS)), *guessing)
+    first = str(train_bppo(recipe, tmp_path / "one"))
+    assert prepare(recipe, "grpo", first, tmp_path / "two").settings.basis == "step"
+
+
+@pytest.mark.parametrize("command", ["train bppo", "train bppo --dry-run", "quickstart"])
+@pytest.mark.parametrize(
+    ("shares", "cause"),
+    [("{validation: 0}", "the validation split needs"), ("{test: 0.6}", "the trees need")],
+)
+def test_too_few_runs_are_refused_before_the_folder_is_claimed(
+    cli, tiny_model, tmp_path, command, shares, cause
+):
+    write_runs("runs.jsonl", RUNS)
+    settings = [f"model={tiny_model}", "data.path=runs.jsonl", f"data.shares={shares}", "signs=0", "far=0.5"]
+    assert cause in cli(*command.split(), "--config", "real", "--out", "out", *settings, code=2).err
+    assert not (tmp_path / "out").exists()
+
+
 def test_sampling_with_vllm_means_whole_answers():
     assert load_recipe("stream-7b", ["grpo.vllm=colocate"]).grpo.answers == "whole"
 

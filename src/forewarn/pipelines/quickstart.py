@@ -8,25 +8,28 @@ from typing import Any
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibration_runs, peak
-from forewarn.auditor.folder import SETTINGS_FILE, copy_model_files
+from forewarn.auditor.folder import SETTINGS_FILE, copy_model_files, read_settings
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import data_hash, exclusive_folder, write_json
 from forewarn.base.progress import clock, log, log_counts
 from forewarn.evaluation.metrics import Scores, difference, summarise
 from forewarn.evaluation.predictions import Prediction, audit_runs, first_crossing
 from forewarn.evaluation.tables import difference_line
-from forewarn.labelling.splits import SPLITS, write_splits
+from forewarn.labelling.splits import SPLITS, Splits, write_splits
 from forewarn.pipelines.calibrate import calibrate
 from forewarn.pipelines.evaluate import evaluate
 from forewarn.runs import Run, write_runs
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.runs.summary import has_step_labels
+from forewarn.scorers.language.prompts import PromptFormat
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.grpo.train import check_grpo, train_grpo
 from forewarn.training.recipe import Data, Recipe
 from forewarn.training.stage import stage_format
+from forewarn.training.trees.teaching import Teacher
+from forewarn.training.whole_runs import validation_rows
 
 STAGES_FILE = "stages.json"
 
@@ -72,6 +75,23 @@ def _predictions(folder: Path, runs: Sequence[Run], far: float, output: Path) ->
     return [first_crossing(run, by_step, threshold) for run, by_step in zip(runs, risks, strict=True)]
 
 
+def _check_data(recipe: Recipe, form: PromptFormat, splits: Splits) -> None:
+    """Before the folder is claimed, since it would then refuse the settings that mend the fault."""
+    if empty := [name for name in ("train", "test") if not splits[name]]:
+        raise InputError(
+            f"the {empty[0]} split is empty; give more data, or change data.tasks or data.shares"
+        )
+    runs = splits["train"]
+    if not recipe.data.learned_labels:
+        runs = trainable_runs(runs, recipe.bppo.outcome_weight > 0)
+    check_grpo(recipe, len(runs))
+    earlier = read_settings(recipe.model)
+    if recipe.bppo.teacher_share or (recipe.signs and not (earlier and earlier.signs)):
+        Teacher(runs).check_runs()
+    if recipe.bppo.keep_best or recipe.grpo.keep_best:
+        validation_rows(form, splits["validation"])
+
+
 def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
     started = time.monotonic()
 
@@ -79,23 +99,12 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
         log.info(f"[{number}/5] {title} (at {clock(time.monotonic() - started)})")
 
     run_folder.refuse_if_used(out, resume)
-    stage_format(recipe, recipe.model)
+    form = stage_format(recipe, recipe.model)
     announce(1, "Data")
     counts = Counter[str]()
     splits = load_splits(recipe.data, recipe.seed, counts)
     log_counts({f"{name} runs": len(splits[name]) for name in SPLITS} | counts)
-    if empty := [name for name in ("train", "test") if not splits[name]]:
-        raise InputError(
-            f"the {empty[0]} split is empty; give more data, or change data.tasks or data.shares"
-        )
-    check_grpo(
-        recipe,
-        len(
-            splits["train"]
-            if recipe.data.learned_labels
-            else trainable_runs(splits["train"], recipe.bppo.outcome_weight > 0)
-        ),
-    )
+    _check_data(recipe, form, splits)
     calibrates = recipe.format == "stream"
     if calibrates:
         calibration_runs(splits["calibration"], recipe.far, promise=recipe.promise)

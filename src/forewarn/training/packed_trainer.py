@@ -9,13 +9,12 @@ from datasets import Dataset
 from trl import DPOConfig, DPOTrainer
 from trl.trainer.utils import use_adapter
 
-from forewarn.base.errors import InputError
 from forewarn.training.fitting import passes_per_update, trainer_arguments
 from forewarn.training.frozen_layers import FrozenLayers
 from forewarn.training.policy import load_policy
-from forewarn.training.stage import BaseJob, Job
+from forewarn.training.stage import BaseJob
 from forewarn.training.token_tree import tree_logits
-from forewarn.training.whole_runs import Row, run_rows, share_caught
+from forewarn.training.whole_runs import Row, share_caught
 
 
 def trainer_options(job: BaseJob) -> dict[str, Any]:
@@ -28,19 +27,6 @@ def trainer_options(job: BaseJob) -> dict[str, Any]:
         gradient_accumulation_steps=passes_per_update(job.recipe, job.stage),
     )
     return {"model": load_policy(job), "args": arguments, "processing_class": job.form.tokenizer}
-
-
-def validation_options(job: Job) -> dict[str, Any]:
-    if not job.recipe.stage(job.stage).keep_best:
-        return {}
-    known = [run for run in job.splits["validation"] if run.outcome or run.true_step is not None]
-    rows = run_rows(job.form, list(map(job.shown, known)))
-    if len({run["failed"] for row in rows for run in row["runs"]}) < 2:
-        raise InputError(
-            "the validation split needs both successful and failed runs; "
-            "raise data.shares.validation, or add bppo.keep_best=false grpo.keep_best=false"
-        )
-    return {"validation": rows, "far": job.recipe.far}
 
 
 class TokenDPOTrainer(DPOTrainer):

@@ -28,6 +28,7 @@ from forewarn.training.data import load_splits, trainable_runs
 from forewarn.training.natural import MODEL_LABELLED, with_learned_labels
 from forewarn.training.recipe import BaseRecipe, Recipe, StageName
 from forewarn.training.trees.teaching import Teacher
+from forewarn.training.whole_runs import Row, validation_rows
 
 # Processes that sample `think` pairs can finish far apart.
 _LONGEST_WAIT = timedelta(hours=3)
@@ -64,6 +65,7 @@ class Job(BaseJob):
     splits: Splits
     runs: list[Run]
     teacher: Teacher
+    validation: Sequence[Row] = ()
 
     def shown(self, run: Run) -> Run:
         """With what the checks find in it, if the prompt has that."""
@@ -102,12 +104,13 @@ def _prompt_settings(
         # A model that is trained further has learned what its own signs mean, and may be unable to write.
         signs = earlier.signs or (teacher.signs(_sign_words(form, recipe.signs)) if recipe.signs else [])
         explains = earlier.explains and recipe.bppo.text_weight > 0
-        return {"evidence": recipe.evidence, "signs": signs, "explains": explains}
+        basis = "step" if has_step_labels(teacher.runs) else "run"
+        return {"evidence": recipe.evidence, "signs": signs, "explains": explains, "basis": basis}
     if kept.evidence != recipe.evidence:
         log.warning(
             f"warning: evidence stays {str(kept.evidence).lower()}, as the model has been trained so far"
         )
-    return {key: getattr(kept, key) for key in ("prompt_version", "evidence", "signs", "explains")}
+    return {key: getattr(kept, key) for key in ("prompt_version", "evidence", "signs", "explains", "basis")}
 
 
 def _sign_words(form: PromptFormat, count: int) -> list[str]:
@@ -146,7 +149,6 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     settings = Settings(
         prompt_format=recipe.format,
         limits=recipe.limits,
-        basis="step" if has_step_labels(runs) else "run",
         **_prompt_settings(recipe, stage, earlier, folder, form, teacher),
         **lineage(earlier, stage, [(run.source, run.task_hash) for run in runs]),
     )
@@ -156,6 +158,10 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     form = settings.build_format(form.tokenizer)
     job = Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs, teacher)
     job.runs = list(map(job.shown, runs))
+    if recipe.stage(stage).keep_best:
+        job.validation = validation_rows(form, map(job.shown, splits["validation"]))
+    if stage == "bppo" and recipe.bppo.teacher_share:
+        teacher.check_runs()
     return job
 
 

@@ -1,12 +1,13 @@
 """Runs as token trees with a node for each scored step, so that one pass gives every first alarm."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from forewarn.base.errors import InputError
 from forewarn.labelling.pairs import due_step
 from forewarn.labelling.splits import by_task
 from forewarn.runs import Run
@@ -50,6 +51,16 @@ def run_rows(form: PromptFormat, runs: Sequence[Run], steps_after: int = 0) -> l
                     "weight": weight_of(run),
                 }
             )
+    return rows
+
+
+def validation_rows(form: PromptFormat, runs: Iterable[Run]) -> list[Row]:
+    rows = run_rows(form, [run for run in runs if run.outcome or run.true_step is not None])
+    if len({run["failed"] for row in rows for run in row["runs"]}) < 2:
+        raise InputError(
+            "the validation split needs both successful and failed runs; "
+            "raise data.shares.validation, or add bppo.keep_best=false grpo.keep_best=false"
+        )
     return rows
 
 

@@ -22,7 +22,7 @@ from forewarn.training.bppo.trainer import PackedDPOTrainer
 from forewarn.training.data import load_pairs
 from forewarn.training.estimate import dry_run_report
 from forewarn.training.fitting import passes_per_update, train_stage
-from forewarn.training.packed_trainer import TokenDPOTrainer, trainer_options, validation_options
+from forewarn.training.packed_trainer import TokenDPOTrainer, trainer_options
 from forewarn.training.recipe import Recipe
 from forewarn.training.stage import BaseJob, Job, prepare, processes
 
@@ -55,7 +55,8 @@ def build_trainer(job: Job, pairs: list[Pair]) -> TokenDPOTrainer:
     form, rows = job.form, _rows(job, pairs)
     _show_examples(job)
     if isinstance(form, StreamFormat):
-        return packed_trainer(job, rows, (form.continue_token, form.alarm_token), **validation_options(job))
+        verdicts = (form.continue_token, form.alarm_token)
+        return packed_trainer(job, rows, verdicts, validation=job.validation, far=job.recipe.far)
     return TokenDPOTrainer(train_dataset=Dataset.from_list(rows), **trainer_options(job))
 
 

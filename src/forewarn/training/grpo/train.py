@@ -18,7 +18,7 @@ from forewarn.training.grpo.first_alarm import LATE_STEPS, FirstAlarmTrainer
 from forewarn.training.grpo.rewards import grpo_rows
 from forewarn.training.grpo.rollout_server import check_server, server_root
 from forewarn.training.grpo.trainer import AuditorGRPOTrainer
-from forewarn.training.packed_trainer import trainer_options, validation_options
+from forewarn.training.packed_trainer import trainer_options
 from forewarn.training.policy import load_policy
 from forewarn.training.recipe import BaseRecipe, Recipe
 from forewarn.training.stage import BaseJob, Job, prepare
@@ -99,10 +99,11 @@ def prompt_rows(job: Job) -> list[dict[str, Any]]:
 def first_alarm_trainer(job: Job) -> FirstAlarmTrainer:
     form = job.form
     assert isinstance(form, StreamFormat)
-    rows, options = run_rows(form, job.runs, LATE_STEPS), {"far": job.recipe.far} | validation_options(job)
+    rows = run_rows(form, job.runs, LATE_STEPS)
+    options = {"far": job.recipe.far, "validation": job.validation} | trainer_options(job)
     job.counts["examples not reached before the last update"] = job.recipe.grpo.unreached(len(rows))
     verdicts = (form.continue_token, form.alarm_token)
-    return FirstAlarmTrainer(rows, job.recipe.grpo, verdicts, **options, **trainer_options(job))
+    return FirstAlarmTrainer(rows, job.recipe.grpo, verdicts, **options)
 
 
 def grpo_arguments(job: BaseJob) -> dict[str, Any]:

@@ -32,23 +32,26 @@ class Teacher:
     """Nothing is fitted until it is asked for."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self._runs = runs
+        self.runs = runs
 
-    @cached_property
-    def _examples(self) -> Examples:
-        tasks = tasks_by_outcome(self._runs)
+    def check_runs(self) -> None:
+        tasks = tasks_by_outcome(self.runs)
         if min(tasks) < FOLDS:
             raise InputError(
                 f"the trees need {FOLDS} training tasks with a success and {FOLDS} with a failure, "
                 f"and there are {tasks[0]} and {tasks[1]}; add runs, or signs=0 bppo.teacher_share=0"
             )
-        return Examples.of(self._runs)
+
+    @cached_property
+    def _examples(self) -> Examples:
+        self.check_runs()
+        return Examples.of(self.runs)
 
     @cached_property
     def risks(self) -> dict[str, list[float]]:
         """For each run's id, its steps' risks from trees that never saw its task."""
-        fitted = fit_learned(self._examples, range(len(self._runs)), every_step=True)
-        return {run.id: own for run, own in zip(self._runs, fitted.held_out_risks, strict=True)}
+        fitted = fit_learned(self._examples, range(len(self.runs)), every_step=True)
+        return {run.id: own for run, own in zip(self.runs, fitted.held_out_risks, strict=True)}
 
     def signs(self, words: Sequence[str]) -> list[Sign]:
         """The sets of facts that together say most about a step, a word for each.
@@ -61,8 +64,7 @@ class Teacher:
         columns = (common := examples.common_features(rows))[examples.kinds[common] != WORD]
         values = examples.values[rows][:, columns].tocsc()
         held_out = [
-            self.risks[self._runs[run].id][step]
-            for run, step in zip(examples.run, examples.step, strict=True)
+            self.risks[self.runs[run].id][step] for run, step in zip(examples.run, examples.step, strict=True)
         ]
         data = lightgbm.Dataset(
             values, (blame.blamed + np.array(held_out))[rows] / 2, weight=blame.weight[rows]
