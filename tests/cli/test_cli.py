@@ -17,7 +17,7 @@ from forewarn.training.recipe import Recipe, load_recipe
         (["--config", "twice.yaml"], "line 2: invalid YAML (the key model is repeated)"),
         (["model=./nowhere"], "./nowhere does not exist"),
         (["data.path=empty.jsonl"], "no runs found"),
-        (["data.path=safe.jsonl"], "no failed run"),
+        (["data.path=safe.jsonl", "data.learned_labels=false"], "no failed run"),
         (["data.domains=[chess]"], "choose from shopping, maths, lookup, coding, helpdesk"),
         (["limits.context=99999"], "reads 32768 tokens"),
         (["limits.context=50"], "too small"),
@@ -26,7 +26,7 @@ from forewarn.training.recipe import Recipe, load_recipe
 def test_bad_input_gets_one_line_before_any_training(cli, tiny_overrides, tmp_path, arguments, cause):
     (tmp_path / "empty.jsonl").touch()
     (tmp_path / "twice.yaml").write_text("model: a\nmodel: b\n")
-    write_runs(tmp_path / "safe.jsonl", [make_run()])
+    write_runs(tmp_path / "safe.jsonl", [make_run().model_copy(update={"group": "one"})])
     printed = cli("train", "bppo", "--out", "out", *tiny_overrides, *arguments, code=2)
     assert cause in printed.err and printed.err.count("\n") == 1
     assert not (tmp_path / "out").exists()
