@@ -116,6 +116,13 @@ def test_the_signs_are_those_that_the_prompt_finds_and_they_tell_errors_apart():
     assert {word for words in shown[True] | shown[False] for word in words} <= {sign.word for sign in signs}
 
 
+def test_each_sign_holds_for_some_steps_and_not_for_most():
+    signs = Teacher(runs := list(map(by_outcome, RUNS))).signs(list("abcdefgh"))
+    steps = [step for run in runs for step in noted_run(run, signs).steps if step.agent == "assistant"]
+    shown = Counter(word for step in steps for word in signs_of(step))
+    assert signs and all(0 < shown[sign.word] <= len(steps) / 2 for sign in signs)
+
+
 def test_the_default_recipe_holds_real_runs_beside_simulated_ones_and_keeps_their_tasks_apart():
     data = load_recipe(overrides=["data.tasks={train: 9, validation: 2, calibration: 3, test: 4}"]).data
     splits = load_splits(data, 0, Counter())

@@ -1,5 +1,6 @@
 """What boosted trees teach a language model: which facts to read, and how risky each step is."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -81,7 +82,7 @@ class Teacher:
             Sign(
                 word=word,
                 facts=[
-                    Fact(feature=examples.features[columns[column]], limit=round(limit, 6), above=above)
+                    Fact(feature=examples.features[columns[column]], limit=_rounded(limit), above=above)
                     for column, limit, above in branch
                 ],
             )
@@ -89,6 +90,11 @@ class Teacher:
                 words, _most_telling(candidates, sample, margins, len(words)), strict=False
             )
         ]
+
+
+def _rounded(limit: float) -> float:
+    """Downwards, since LightGBM parts negative values from zero at -1e-35."""
+    return math.floor(limit * 1e6) / 1e6
 
 
 def _branches(node: dict[str, Any], path: _Branch = ()) -> Iterator[tuple[_Branch, float]]:
