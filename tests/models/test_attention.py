@@ -6,6 +6,8 @@ from peft import LoraConfig, get_peft_model
 
 from forewarn.models.attention import BLOCK
 from forewarn.models.loading import load_model
+from forewarn.training.policy import with_lora
+from forewarn.training.recipe import Lora
 from forewarn.training.token_tree import TokenTree, tree_logits
 
 
@@ -32,3 +34,13 @@ def test_an_adapter_on_the_output_layer_counts_towards_a_verdict(tiny_model):
     model, ids, only = get_peft_model(load_model(tiny_model, torch.float32), adapter), [5, 6, 7], [7, 3]
     found, _ = tree_logits(model, ids, [-1, 0, 1], [2], torch.device("cpu"), only)
     torch.testing.assert_close(found[0], model(torch.tensor([ids])).logits[0, -1, only])
+
+
+def test_a_shortened_model_attends_only_from_where_its_last_layer_is_read(tiny_model):
+    model, outputs = with_lora(load_model(tiny_model, torch.float32), Lora(depth=1)), []
+    model.get_decoder().layers[0].self_attn.o_proj.register_forward_pre_hook(
+        lambda _, given: outputs.append(given[0])
+    )
+    found, _ = tree_logits(model, [5, 6, 7], [-1, 0, 1], [2], torch.device("cpu"))
+    assert outputs[0][0].any(-1).tolist() == [False, False, True]
+    torch.testing.assert_close(found[0], model(torch.tensor([[5, 6, 7]])).logits[0, -1])

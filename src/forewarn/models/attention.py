@@ -21,11 +21,12 @@ def _in_blocks(
     value: torch.Tensor,
     mask: Any,
     read_at: torch.Tensor | None = None,
+    last_layer: int | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """`read_at` are the only places whose output is read, so the last layer needs no others."""
+    """`read_at` are the only places whose output is read, so `last_layer` needs no others."""
     size = query.shape[2]
-    if read_at is not None and module.layer_idx == module.config.num_hidden_layers - 1:
+    if read_at is not None and module.layer_idx == last_layer:
         read, _ = sdpa_attention_forward(
             module, query[:, :, read_at], key, value, mask[:, :, read_at], **options
         )

@@ -68,6 +68,8 @@ def tree_logits(
             attention_mask=torch.from_numpy(visible)[None, None].to(device),
             logits_to_keep=wanted,
             read_at=wanted,
+            # A layer's own config does not know that `lora.depth` has dropped those above it.
+            last_layer=extract_model_from_parallel(model).config.num_hidden_layers - 1,
             use_cache=False,
         )
     return output.logits[0].float(), rows
