@@ -10,7 +10,6 @@ from openai import OpenAI
 
 from forewarn.debugger import Case, Codec, Debugger, Replayable, debug_cases, tool_channel
 from forewarn.runs import Step, labelled_by_reference, read_runs, write_runs
-from forewarn.runs.briefing import as_read
 
 
 def _as_steps(message):
@@ -94,7 +93,7 @@ def write_sample(tasks, played, folder):
                 "group": f"helpdesk-{number}",
                 "domain": "helpdesk",
                 "source": "helpdesk",
-                "steps": [as_read(step) for step in run.steps],
+                "steps": [Step(**step.model_dump(exclude={"time", "reply_id"})) for step in run.steps],
                 "meta": {key: run.meta[key] for key in ("system", "tools")},
             }
         )

@@ -282,4 +282,4 @@ def test_a_model_writes_faults_and_its_refusals_are_counted(cli, tmp_path):
 def test_the_filters_outputs_can_be_passed_on_even_if_one_is_empty(cli, tmp_path):
     write_runs(tmp_path / "in.jsonl", [order(1), order(2)])
     cli("data", "filter", "in.jsonl")
-    assert "2 safe" in cli("data", "inject", "safe.jsonl", "safe.recovered.jsonl").out
+    assert "2 labelled safe" in cli("data", "inject", "safe.jsonl", "safe.recovered.jsonl").out

@@ -6,7 +6,9 @@ from helpers import make_run, weights
 from forewarn import Auditor
 from forewarn.base.files.storage import write_models
 from forewarn.evaluation.predictions import prediction_for
+from forewarn.labelling.splits import SPLITS
 from forewarn.pipelines import quickstart
+from forewarn.pipelines.evaluate import evaluate
 
 RUNS = [make_run(f"safe{number}", ["fine", "odd"]) for number in range(20)]
 RUNS += [make_run(f"failed{number}", ["fine", "BAD"], fault=1) for number in range(20)]
@@ -57,3 +59,14 @@ def test_a_paired_interval_sees_a_small_steady_gain(cli, tmp_path):
     assert old["difference"]["intervals"]["on_time_f1"] == [-1.88, 1.88]
     write_models(tmp_path / "other", [prediction_for(runs[0], 1, 1)])
     assert "differ in their runs" in cli("score", "new", "--against", "other", code=2).err
+
+
+def test_real_and_simulated_runs_are_scored_apart(scripted_auditor, tmp_path):
+    real = [make_run("sound"), make_run("missed", fault=1)]
+    simulated = [
+        run.model_copy(update={"id": f"s-{run.id}", "source": "simulated/maths"}) for run in real[:1]
+    ]
+    splits = {name: [] for name in SPLITS}
+    notes = evaluate(scripted_auditor, real + simulated, splits, tmp_path)["notes"]
+    assert any(note.startswith("2 runs are real: on-time F1 ") for note in notes)
+    assert "1 runs are simulated, with injected faults: on-time F1 n/a, FAR 0.00." in notes

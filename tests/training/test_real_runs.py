@@ -134,7 +134,7 @@ def test_the_default_recipe_holds_real_runs_beside_simulated_ones_and_keeps_thei
 
 def test_a_run_whose_outcome_teaches_is_given_no_guessed_step(real, tmp_path):
     recipe = real(list(map(by_outcome, RUNS)), "data.learned_labels=true", "signs=0")
-    assert not any(run.fault_step is not None for run in prepare(recipe, "bppo", recipe.model, tmp_path).runs)
+    assert not any(run.label for run in prepare(recipe, "bppo", recipe.model, tmp_path).runs)
 
 
 def test_stage_two_keeps_the_basis_that_guessed_steps_gave_stage_one(real, tmp_path):

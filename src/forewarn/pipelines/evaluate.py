@@ -11,8 +11,8 @@ from forewarn.auditor.folder import TRAINING_FILE, Promise
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_model, write_json
 from forewarn.evaluation import rivals, tables
-from forewarn.evaluation.metrics import Scores, difference, score
-from forewarn.evaluation.predictions import audit_runs
+from forewarn.evaluation.metrics import Scores, difference, score, summarise
+from forewarn.evaluation.predictions import Prediction, audit_runs
 from forewarn.evaluation.report import write_report
 from forewarn.labelling.splits import SPLITS, Splits
 from forewarn.pipelines.calibrate import calibrated_settings
@@ -59,6 +59,19 @@ def _training_logs(model: str) -> dict[str, list[dict]]:
     return earlier | {config["stage"]: read_metrics(folder)}
 
 
+def _simulation_notes(test: Sequence[Run], predictions: Sequence[Prediction]) -> list[str]:
+    """A figure that mixes simulated runs with real ones describes neither, so each kind gets its own."""
+    is_simulated = [(run.source or "").startswith("simulated/") for run in test]
+    if len(set(is_simulated)) == 1:
+        return ["These runs are simulated: scripted teams with injected faults."] * is_simulated[0]
+    notes = []
+    for wanted, title in ((False, "real"), (True, "simulated, with injected faults")):
+        own = summarise([row for row, kind in zip(predictions, is_simulated, strict=True) if kind == wanted])
+        f1, far = (tables.figure(own, metric) for metric in ("on_time_f1", "alarms_on_successes"))
+        notes.append(f"{own['counts']['runs']} runs are {title}: on-time F1 {f1}, FAR {far}.")
+    return notes
+
+
 def evaluate(
     auditor: Auditable,
     test: Sequence[Run],
@@ -93,11 +106,10 @@ def evaluate(
             f"{shared} test runs share a task with training or calibration, so the scores are too good."
         )
     sources = sorted({run.source or "unknown" for run in test})
-    if any(source.startswith("simulated/") for source in sources):
-        notes.append("These runs are simulated: scripted teams with injected faults.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CalibrationWarning)
         predictions = audit_runs(auditor, test, out / "predictions.jsonl", reasons)
+    notes += _simulation_notes(test, predictions)
     uncovered = Counter(
         cause for run in test for cause in auditor.uncovered(run.source or "unknown", len(run.steps), True)
     )

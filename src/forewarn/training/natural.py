@@ -25,7 +25,7 @@ def with_learned_labels(runs: Sequence[Run], counts: Counter[str], guesses: bool
     fitted, labels = fit_learned(Examples.of(known), range(len(known))), {}
     for run in known:
         label = run.label if run.true_step is not None and (run.succeeded or run.true_step != SAFE) else None
-        if label is None and run.succeeded:
+        if label is None and guesses and run.succeeded:
             label = Label(step=SAFE, labelled_by="the run's outcome")
         elif label is None and guesses and run.id in fitted.faults:
             step = fitted.faults[run.id]
