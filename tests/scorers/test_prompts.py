@@ -11,6 +11,7 @@ from forewarn import Auditor, InputError, Run, read_runs, write_runs
 from forewarn.auditor.folder import Settings, read_settings
 from forewarn.scorers.language.noting import Fact, Sign, noted_run
 from forewarn.scorers.language.prompts import Limits
+from forewarn.scorers.language.stream import risk_from
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo.train import train_grpo
 from forewarn.training.natural import MODEL_LABELLED, with_learned_labels
@@ -197,3 +198,8 @@ def test_signs_are_shown_alike_everywhere_and_a_model_with_no_text_gives_the_che
 def test_a_long_call_that_is_shown_whole_is_not_said_to_be_cut(tokenizer):
     run = Run(id="r", task="t", steps=[call("renewLoan", loan_id="L700000", until="2031-04-01")])
     assert not Auditor(ScriptedModel(tokenizer), Settings(limits=Limits(step=24))).audit(run).left_out
+
+
+def test_a_very_sure_models_risks_keep_their_order_and_stay_below_one():
+    risks = [risk_from(margin) for margin in (-1000, 0, 19, 21, 40, 41, 1000)]
+    assert risks == sorted(set(risks)) and risks[1] == 0.5 and risks[-1] < 1

@@ -31,6 +31,7 @@ _PROBE = Run(
 NO_SCORE = "the model gave no finite score"
 _NO_FINDING = "the model takes this step for the error, though the checks found nothing in it"
 _STEP_NUMBER_TOKENS = 8
+_SURE_MARGIN = 20
 
 
 class StreamFormat(PromptFormat):
@@ -130,7 +131,14 @@ def stream_risks(session: Session, form: StreamFormat, prompts: Sequence[Prompt]
     ends = [size - 1 for size in _sizes(len(ids), prompts)]
     scores = session.logits(ids, ends, [form.continue_token, form.alarm_token])
     margins = [alarm - go_on for go_on, alarm in scores]
-    return [1 / (1 + math.exp(min(-margin, 700))) if math.isfinite(margin) else None for margin in margins]
+    return [risk_from(margin) if math.isfinite(margin) else None for margin in margins]
+
+
+def risk_from(margin: float) -> float:
+    """Preference training can give margins whose risks would all round to 1. These keep their order."""
+    if margin > _SURE_MARGIN:
+        margin = _SURE_MARGIN + math.log1p(margin - _SURE_MARGIN)
+    return 1 / (1 + math.exp(min(-margin, 700)))
 
 
 def _sizes(last: int, prompts: Sequence[Prompt]) -> list[int]:
