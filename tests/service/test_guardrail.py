@@ -55,3 +55,22 @@ def test_the_config_chooses_to_observe_or_to_block_what_is_unjudged(ask, caplog)
     assert ask("response", "unseen", WRONG).json() == {"action": "NONE"} and "pre_call" in caplog.text
     assert ask("response", "unseen", RIGHT, on_unjudged="block").json()["action"] == "BLOCKED"
     assert ask("response", "a", WRONG, on_alarm="stop").status_code == 422
+
+
+def test_a_history_that_litellm_stripped_or_the_client_cut_is_no_evidence(auditor, caplog):
+    client = TestClient(create_app(auditor), base_url="http://localhost")
+    task, call = {"role": "user", "content": TASK}, {"id": "call_" + "x" * 20, "function": {"name": "list"}}
+    calling = {"role": "assistant", "tool_calls": [call]}
+    result = {"role": "tool", "tool_call_id": call["id"], "content": RIGHT}
+
+    def action(*said, **reply):
+        for kind, fields in (("request", {"structured_messages": said}), ("response", reply)):
+            body = {"input_type": kind, "litellm_call_id": "a"} | fields
+            answer = client.post("/beta/litellm_basic_guardrail_api", json=body).json()
+        return answer["action"]
+
+    assert action(task, tool_calls=[call]) == "NONE"
+    assert action(task, calling, texts=[WRONG]) == "NONE" and "skip_tool_message" in caplog.text
+    assert action(result, texts=[WRONG]) == "NONE" and "a result without its call" in caplog.text
+    assert action(calling, result, texts=[WRONG]) == "BLOCKED"
+    assert [shown for shown, _ in auditor.shown] == [TASK, TASK]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import threading
 import time
 
@@ -69,7 +70,8 @@ def test_a_reply_that_is_not_withheld_keeps_its_bytes_and_headers(path, stream, 
         response = post(url, path, stream)
     # Anthropic's pings overtake what is held, to keep the connection alive.
     ping = as_bytes({"type": "ping"}) if on_alarm != "log" else b""
-    assert response.content.replace(ping, b"") == upstream.sent[0].replace(ping, b"")
+    content = response.content if on_alarm == "log" else response.content.replace(b": keep-alive\n\n", b"")
+    assert content.replace(ping, b"") == upstream.sent[0].replace(ping, b"")
     assert response.headers["x-ratelimit-remaining-requests"] == "99"
     assert upstream.requests[0][3] == response.request.content
 
@@ -78,7 +80,7 @@ def test_a_reply_that_is_not_withheld_keeps_its_bytes_and_headers(path, stream, 
 @either_way
 @pytest.mark.parametrize("model, drafts", [("learns", 2), ("stubborn", 3)])
 @pytest.mark.slow
-def test_the_tokens_of_every_draft_are_counted(path, stream, model, drafts):
+def test_usage_is_the_last_drafts_and_the_total_is_apart(path, stream, model, drafts):
     with StandIn(model) as upstream, guarding(upstream, "retry") as url:
         response = post(
             url, path, stream, {"Idempotency-Key": "once"}, stream_options={"include_usage": True}
@@ -89,7 +91,9 @@ def test_the_tokens_of_every_draft_are_counted(path, stream, model, drafts):
     ]
     usage = [item for item in found if item][-1]
     names = ("prompt_tokens", "completion_tokens") if path == CHAT else ("input_tokens", "output_tokens")
-    assert [usage[name] for name in names] == [10 * drafts, 3 * drafts]
+    total = response.headers.get("x-forewarn-usage") or re.search(": x-forewarn-usage (.*)", response.text)[1]
+    assert [usage[name] for name in names] == [10, 3]
+    assert [json.loads(total)[name] for name in names] == [10 * drafts, 3 * drafts]
     # Or the server would answer a retry with the first draft again.
     assert [headers["Idempotency-Key"] for _, _, headers, _ in upstream.requests] == ["once"] + [None] * (
         drafts - 1

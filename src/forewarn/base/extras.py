@@ -13,7 +13,7 @@ _MODULES = {
     "train": "torch transformers trl peft accelerate datasets huggingface_hub safetensors tokenizers "
     "pyarrow scipy sklearn jinja2 matplotlib psutil",
     "serve": "fastapi starlette uvicorn prometheus_client google",
-    "proxy": "aiohttp",
+    "proxy": "aiohttp urllib3",
     "tracing": "opentelemetry phoenix langfuse",
     "langchain": "langchain",
     "rectify": "sentence_transformers autogen_agentchat autogen_core",

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, Self
 
 from pydantic_core import from_json
@@ -43,6 +43,12 @@ def _ask(name: str, rule: Rule, step: Step, before: Run) -> Answer:
         return Evidence(RULE + name, " ".join(problem.split())) if problem else None
     except (Exception, SystemExit) as error:
         return f"the rule {name} failed ({with_kind(error)})"
+
+
+def _without_history(rule: Callable[..., Any], step: Step, before: Run) -> Any:
+    with suppress(AttributeError):
+        return rule(step, SimpleNamespace(meta=before.meta))
+    return None
 
 
 def _as_run_by_clients(step: Step) -> Step:
@@ -79,6 +85,10 @@ class RuleSet:
     @property
     def kinds(self) -> list[str]:
         return [RULE + name for name in self._rules]
+
+    def without_history(self) -> "RuleSet":
+        """For a run that is not all known. A rule that reads its task or its steps then finds nothing."""
+        return RuleSet({name: partial(_without_history, rule) for name, rule in self._rules.items()})
 
     def findings(
         self, step: Step, before: Run, seconds: float | None = None

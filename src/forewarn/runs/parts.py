@@ -35,7 +35,8 @@ _INLINE = ("source", "data", "base64", "file_data", "mediaType", "media_type")
 _RECORD_KEYS = ("name", "title", "path", "size", "score")
 _CALLS = ("tool_use", "tool_call", "function_call")
 # Markers for caches and screens, which say nothing.
-_MARKERS = ("redacted_thinking", "cachePoint", "cache-point", "step-start", "step-finish")
+_MARKERS: tuple[str, ...] = ("redacted_thinking", "cachePoint", "cache-point", "step-start", "step-finish")
+_MARKERS += ("fallback", "container_upload", "mcp_tool_listing", "tool_addition", "tool_removal")
 # A data URL, or base64 that opens as PNG, JPEG, GIF, WebP, WAV or PDF does.
 _ENCODED = re.compile(
     r"data:(\w+)/[\w.+-]+(?:;[\w=-]+)*;base64,[A-Za-z0-9+/=]{16,}"

@@ -66,7 +66,7 @@ class Guard:
         asked = (
             _InTurn(auditor, health) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
         )
-        self._rules_alone = RuledAuditor(rules or RuleSet({}))
+        self._rules_alone = RuledAuditor((rules or RuleSet({})).without_history())
         self._whole = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
         self._metrics, self._door = metrics, door
         self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
@@ -96,11 +96,11 @@ class Guard:
         """A verdict for each of the agent's own steps.
 
         `gap` says why `before` is incomplete, if it is. An auditor would take what is missing for made up,
-        so then only the rules are asked.
+        so then only the rules that need no history are asked.
         """
         verdicts, briefing = [], await off_loop_if(size > SMALL_BYTES, Briefing.of, before)
         for count, step in enumerate(steps, 1):
-            if not step.tool_call_id:
+            if not step.tool_call_id and step.agent != "system":
                 started, run = time.monotonic(), [*before.steps, *steps[:count]]
                 verdict = await self.ask(briefing, run, size, rules_alone=bool(gap), source=before.source)
                 if gap and verdict.status == "continue":

@@ -13,8 +13,9 @@ from forewarn.base.progress import log
 from forewarn.base.secrets import without_keys
 from forewarn.live.enforcement import Enforcement
 from forewarn.runs import Run, Step
-from forewarn.service.exchanges import described, reply_steps, run_so_far, withheld_notice
+from forewarn.service.exchanges import cut_in, described, reply_steps, run_so_far, withheld_notice
 from forewarn.service.guard import SMALL_BYTES, Guard, gravest, off_loop_if
+from forewarn.service.memory import Memory
 from forewarn.service.replies import AsciiJson
 
 _SOURCE = "live/litellm"
@@ -51,14 +52,20 @@ class GuardrailReply(BaseModel):
     blocked_reason: str | None = None
 
 
-def _read(asked: str, reply: GuardrailRequest) -> tuple[Run, list[Step]]:
+def _read(asked: str, reply: GuardrailRequest) -> tuple[Run, list[Step], str]:
     with located("the request or its reply cannot be read"):
         before = run_so_far((request := json.loads(asked))["messages"], request, _SOURCE)
         said = {"role": "assistant", "content": "\n".join(reply.texts or ()), "tool_calls": reply.tool_calls}
-        return before, reply_steps([said], before)
+        steps = reply_steps([said], before)
+    # A provider refuses a call with no result, so the model has read what we were not sent.
+    calls = {call.id for step in before.steps for call in step.tool_calls if call.id}
+    if calls and calls.isdisjoint(step.tool_call_id for step in before.steps):
+        raise InputError("LiteLLM sent calls without their results; turn off skip_tool_message_in_guardrail")
+    return before, steps, cut_in(request["messages"], before)
 
 
 def add_guardrail_route(routes: APIRouter, guard: Guard) -> None:
+    memory = Memory()
     # A stream may ask about its reply several times, so a request stays until it is old.
     requests: TTLCache[str, str] = TTLCache(
         _MOST_BYTES, _KEPT_SECONDS, getsizeof=lambda text: _REQUEST_BYTES + len(text)
@@ -78,8 +85,10 @@ def add_guardrail_route(routes: APIRouter, guard: Guard) -> None:
             if (asked := requests.get(name or "")) is None:
                 raise InputError(_UNSEEN)
             size = len(asked) + len(str((given.texts, given.tool_calls)))
-            before, steps = await off_loop_if(size > SMALL_BYTES, _read, asked, given)
-            verdict = gravest(await guard.judge(before, steps, size))
+            sent, steps, cut = await off_loop_if(size > SMALL_BYTES, _read, asked, given)
+            before, gap = memory.recall(sent, cut)
+            memory.keep(before, steps, gap)
+            verdict = gravest(await guard.judge(before, steps, size, gap))
         except InputError as error:
             verdict = guard.unjudged(0, str(error))
         if not verdict or verdict.status == "continue":

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from forewarn.base.files.records import unpacked
-from forewarn.runs.importers.dialects import gemini_cli, pydantic_ai, sharegpt, vercel
+from forewarn.runs.importers.dialects import gemini_cli, pydantic_ai, responses, sharegpt, vercel
 from forewarn.runs.parts import as_json, filled, first_of, part_text, text_of, tool_call, without_media
 from forewarn.runs.schema import Step, ToolCall
 
-_DIALECTS = (pydantic_ai, vercel, sharegpt, gemini_cli)
+_DIALECTS = (pydantic_ai, vercel, sharegpt, gemini_cli, responses)
 _ROLES = {
     "human": "user",
     "ai": "assistant",
@@ -29,13 +29,9 @@ _CALL_KEYS = ("toolUse", "function_call", "functionCall")
 _RESULT_KEYS = ("toolResult", "function_response", "functionResponse")
 _RESULT_TYPES = ("tool_result", "tool_call_response", "tool-result", "tool-error")
 _CALL_TYPES = ("tool_use", "tool_call", "tool-call", "function_call")
-_SILENT_EVENTS = (
-    "ModelClientStreamingChunk",
-    "SelectSpeaker",
-    "Selector",
-    "UserInputRequested",
-    "MemoryQuery",
-)
+_SILENT = tuple("ModelClientStreamingChunk SelectSpeaker Selector UserInputRequested MemoryQuery".split())
+_ITEMS = ("_call", "_call_output", "reasoning")
+_ARGUMENTS = "arguments args input tool.args parameters action actions operation code queries".split()
 _PERSON = re.compile(r"(user|human)([ _-]?proxy([ _-]?agent)?)?", re.IGNORECASE)
 # These frameworks mark a tool's failure only by the words that they put in place of its result.
 _AG2_FAILURE = "Error: "
@@ -73,7 +69,7 @@ def is_message(value: Any) -> bool:
         or {"from", "value"} <= value.keys()
         or (value.get("kind") in ("request", "response") and "parts" in value)
         or ("source" in value and kind.partition("[")[0].endswith(("Message", "Event")))
-        or (kind.endswith(("_call", "_call_output", "reasoning")) and bool(value.keys() & {"call_id", "id"}))
+        or ((kind.endswith(_ITEMS) or kind.startswith("mcp_")) and bool(value.keys() & {"call_id", "id"}))
     )
 
 
@@ -112,7 +108,7 @@ def _turns(message: Mapping[str, Any], role: str) -> list[Turn]:
         return turns_of(
             {"type": named.removesuffix("Message") if kind == "constructor" else kind, **inner}, role
         )
-    if "role" not in message and kind.endswith(("_call", "_call_output", "reasoning")):
+    if "role" not in message and kind.endswith(_ITEMS):
         turns = _from_parts([message], "assistant", "assistant")
         fragments = [Turn(turn.role, turn.step, True, turn.unknown) for turn in turns]
         return fragments + _hosted_result(message, kind)
@@ -194,6 +190,9 @@ def _from_parts(
         kind = str(part.get("type")) if isinstance(part, Mapping) else ""
         if result := _result(part):
             results.append(result)
+        elif kind == "compaction":
+            # The provider's summary of the history is read by the agent, and is not its speech.
+            results += turns_of(text_of(part.get("content")), "system")
         elif results and role == "assistant":
             rest = parts[index:]
             break
@@ -242,23 +241,12 @@ def _call(call: Mapping[str, Any]) -> ToolCall:
     inner = first_of(call, "function", "custom") or unpacked(call.get("value")) or {}
     # Inspect gives the function's name there.
     fields = {**call, **({"name": inner} if isinstance(inner, str) else inner)}
-    arguments = first_of(
-        fields,
-        "arguments",
-        "args",
-        "input",
-        "tool.args",
-        "parameters",
-        "action",
-        "actions",
-        "operation",
-        "code",
-        "queries",
-    )
-    name = first_of(fields, "name", "function_name", "toolName", "tool.name") or fields.get("type")
-    return tool_call(
-        name, arguments, first_of(fields, "call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
-    )
+    name = first_of(fields, "name", "function_name", "toolName", "tool.name")
+    if (arguments := first_of(fields, *_ARGUMENTS)) is None and "call_id" in call and not name:
+        # A provider's own tool may have each argument as a field of its item.
+        arguments = {key: call[key] for key in filled(call) if key not in ("type", "id", "call_id", "status")}
+    call_id = first_of(fields, "call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
+    return tool_call(name or fields.get("type"), arguments, call_id)
 
 
 def _result(part: Any) -> Turn | None:
@@ -316,7 +304,7 @@ def _result_turn(name: Any, content: Any, call_id: Any, failed: bool) -> Turn:
 def _from_autogen(message: Mapping[str, Any], kind: str) -> list[Turn]:
     content, name = message.get("content"), str(message.get("source") or "system")
     role = name if name in ("user", "system") else "assistant"
-    if kind.startswith(_SILENT_EVENTS):
+    if kind.startswith(_SILENT):
         return []
     if kind == "CodeExecutionEvent":
         result = message["result"]

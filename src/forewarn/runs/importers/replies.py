@@ -9,6 +9,8 @@ from forewarn.runs.parts import as_json, first_of
 
 Json = dict[str, Any]
 
+_DELTA_FIELDS = {"text": "text", "thinking": "thinking", "content": "content", "partial_json": "input"}
+
 
 def reply_messages(reply: Any) -> list[Any] | None:
     """None if it is in no known envelope. Of several choices, the first is taken."""
@@ -110,7 +112,7 @@ def _blocks(events: list[Json]) -> list[Json]:
         if event.get("type") == "content_block_start":
             blocks[event["index"]] = dict(event["content_block"])
         elif event.get("type") == "content_block_delta":
-            for key, field in (("text", "text"), ("thinking", "thinking"), ("partial_json", "input")):
+            for key, field in _DELTA_FIELDS.items():
                 if event["delta"].get(key):
                     pieces.setdefault((event["index"], field), []).append(event["delta"][key])
     for (index, field), own in pieces.items():

@@ -9,6 +9,7 @@ from fastapi import FastAPI, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException as Refusal
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -16,13 +17,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from forewarn.base.progress import log
 from forewarn.runs.outcomes import as_outcome
 from forewarn.service.admission import Admission, Policy
+from forewarn.service.guard import off_loop_if
 from forewarn.service.metrics import LostReports
 from forewarn.service.proxy.apis import api_at
 from forewarn.service.proxy.apis.base import error_body
 from forewarn.service.proxy.deliveries import Caller, Failed
 from forewarn.service.proxy.events import Event, Unusable
 from forewarn.service.proxy.relay import Exchange, Proxy
-from forewarn.service.proxy.upstream import UPSTREAM_FAULTS, passed_on
+from forewarn.service.proxy.upstream import UPSTREAM_FAULTS, passed_on, uncompressed
 from forewarn.service.replies import AsciiJson, malformed
 
 _OWN = "/forewarn/"
@@ -35,14 +37,19 @@ class OutcomeRequest(BaseModel):
 
 
 def create_proxy(proxy: Proxy, policy: Policy | None = None) -> ASGIApp:
-    own = _own_routes(proxy)
+    own, policy = _own_routes(proxy), policy or Policy()
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"].startswith(_OWN):
+        if scope["type"] == "lifespan" or scope["path"].startswith(_OWN):
             return await own(scope, receive, send)
-        caller = Caller(send)
+        caller, headers = Caller(send), Headers(scope=scope)
+        if headers.get("upgrade", "").lower() == "websocket":
+            # On this status, clients fall back to HTTP at once.
+            return await AsciiJson(error_body("the proxy takes no WebSocket"), 426)(scope, receive, send)
         try:
             body = await Request(scope, receive).body()
+            if "content-encoding" in headers and api_at(scope["path"]):
+                scope, body = await off_loop_if(True, uncompressed, scope, body, policy)
         except Refusal as refusal:
             return await caller.answer(refusal.status_code, _JSON_TYPE, error_body(refusal.detail))
         except ClientDisconnect:
@@ -51,7 +58,7 @@ def create_proxy(proxy: Proxy, policy: Policy | None = None) -> ASGIApp:
 
     return Admission(
         route,
-        policy or Policy(),
+        policy,
         proxy.metrics,
         open_paths=[f"{_OWN}healthz"],
         is_json=lambda path: path.startswith(_OWN) or api_at(path) is not None,

@@ -6,18 +6,12 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from forewarn.runs.parts import first_of
 from forewarn.service.proxy.apis.responses import input_items
 from forewarn.service.proxy.events import Json
 
-_PREVIOUS = "previous_response_id"
+_PREVIOUS, _REFERENCE = "previous_response_id", (None, "item_reference")
 _MOST_BYTES, _LINK_BYTES = 64_000_000, 500
-
-
-@dataclass(frozen=True)
-class History:
-    items: list[Any]
-    gap: str = ""
-    """Why it is incomplete, if it is."""
 
 
 @dataclass(frozen=True)
@@ -36,37 +30,34 @@ class Chains:
             _MOST_BYTES, lambda link: _LINK_BYTES + len(link.items) + len(link.unsaid)
         )
 
-    def resolve(self, request: Json) -> tuple[Json, History]:
-        """The request to send, which is this very one unless it follows a withheld reply."""
+    def resolve(self, request: Json) -> tuple[Json, list[Any], str]:
+        """The request to send (this one, unless it follows a withheld reply), its history, and any gap."""
         new, previous = input_items(request), request.get(_PREVIOUS)
         link = self._links.get(previous) if previous else None
+        said = [item for item in new if first_of(item, "type", "role") not in _REFERENCE]
         # Reasoning is rarely readable anyway.
-        references = [item for item in new if item.get("type") == "item_reference"]
+        references = [str(item.get("id")) for item in new if first_of(item, "type", "role") in _REFERENCE]
+        lacks_items = not all(name.startswith("rs_") for name in references)
         gaps = {
             "the proxy has not seen the reply that previous_response_id names": previous and not link,
             "the conversation is kept by the model's server": request.get("conversation"),
             "the prompt is kept by the model's server": request.get("prompt"),
-            "the request refers to items that the model's server keeps": any(
-                not str(item.get("id")).startswith("rs_") for item in references
-            ),
+            "the request refers to items that the model's server keeps": lacks_items,
         }
         gap = next((cause for cause, applies in gaps.items() if applies), link.gap if link else "")
-        said = [item for item in new if item.get("type") != "item_reference"]
         if link and link.previous != previous:
             request = {key: value for key, value in request.items() if key != _PREVIOUS}
             request["input"] = [*json.loads(link.unsaid), *new]
             request |= {_PREVIOUS: link.previous} if link.previous else {}
-        return request, History([*json.loads(link.items), *said] if link else said, gap)
+        return request, [*json.loads(link.items), *said] if link else said, gap
 
-    def keep(self, request: Json, history: History, shown: Json, draft: Json, notice: str) -> None:
+    def keep(self, request: Json, items: list[Any], gap: str, shown: Json, draft: Json, notice: str) -> None:
         """`shown` is what the client got. It ends with the server's last `draft`, or else with a `notice`."""
         if request.get("store") is False:
             return
         unsaid = [*input_items(request), {"role": "assistant", "content": notice}] if notice else []
         previous = request.get(_PREVIOUS) if notice else draft.get("id")
-        link = _Link(
-            json.dumps([*history.items, *shown["output"]]), history.gap, previous, json.dumps(unsaid)
-        )
+        link = _Link(json.dumps([*items, *shown["output"]]), gap, previous, json.dumps(unsaid))
         if len(link.items) > _MOST_BYTES / 4:
             link = replace(link, items="[]", gap="the conversation is too long for the proxy to keep")
         if self._links.getsizeof(link) < _MOST_BYTES:

@@ -1,24 +1,36 @@
 """How a model's drafts reach the client: as one whole reply, or as one stream."""
 
+import asyncio
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing, suppress
+from typing import Any
 
 from aiohttp import ClientResponse
 from starlette.types import Send
 
 from forewarn.runs.additions import record_in
-from forewarn.service.proxy.apis.base import Api, Part, error_body, summed
-from forewarn.service.proxy.events import Event, Json, TooLarge, Unusable, events_in
+from forewarn.service.proxy.apis.base import Api, Part, error_body, place_of
+from forewarn.service.proxy.events import Event, Json, Unusable, events_in, limited
 from forewarn.service.proxy.upstream import Headers, passed_on
 
 MALFORMED = (AttributeError, IndexError, KeyError, StopIteration, TypeError, ValueError)
-_BYTES_A_CHARACTER = 10
+_USAGE_HEADER = "x-forewarn-usage"
+_BYTES_A_CHARACTER, _QUIET_SECONDS = 10, 0.3
+
+
+def _summed(first: Any, second: Any) -> Any:
+    """Adds two `usage` objects, count by count."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {key: _summed(first.get(key), second.get(key)) for key in first | second}
+    if all(type(count) in (int, float) for count in (first, second)):
+        return first + second
+    return first if second is None else second
 
 
 class Caller:
     def __init__(self, send: Send) -> None:
-        self._send, self.has_begun = send, False
+        self._send, self.has_begun, self._is_quiet, self._is_open = send, False, True, True
         self.extra: dict[str, str] = {}
         """Forewarn's own headers."""
 
@@ -29,7 +41,15 @@ class Caller:
 
     async def write(self, body: bytes, is_last: bool = False) -> None:
         if body or is_last:
+            self._is_quiet, self._is_open = False, not is_last
             await self._send({"type": "http.response.body", "body": body, "more_body": not is_last})
+
+    async def keep_alive(self, answering: asyncio.Task[Any] | None) -> None:
+        """Writes comments into a silent stream until that task ends, so that its client does not time out."""
+        while answering and not (await asyncio.wait([answering], timeout=_QUIET_SECONDS))[0]:
+            if self._is_quiet and self._is_open:
+                await self.write(b": keep-alive\n\n")
+            self._is_quiet = True
 
     async def write_events(self, events: Iterable[Event], is_last: bool = False) -> None:
         await self.write(b"".join(event.raw for event in events), is_last)
@@ -49,12 +69,7 @@ def _headers(response: ClientResponse) -> Headers:
 
 
 async def _body(response: ClientResponse, limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > limit:
-            raise TooLarge(limit)
-    return bytes(body)
+    return b"".join([chunk async for chunk in limited(response.content.iter_any(), limit)])
 
 
 class Whole:
@@ -65,38 +80,48 @@ class Whole:
         self._status, self._headers, self._body, self._reply = 200, Headers(), b"", dict[str, object]()
         self.size = 0
         """About how long the latest draft is."""
-        self._is_changed = False
+        self.unread = ""
+        """Why a part of it could not be read, if one could not."""
+        self._is_changed, self._spent = False, dict[str, Any]()
 
     async def read(self, response: ClientResponse) -> Json:
         """The model's reply, which is empty if it cannot be read."""
         self._status, self._headers = response.status, _headers(response)
         self._body = await _body(response, self._limit)
         self.size, self._reply = len(self._body), record_in(self._body)
-        if response.status != 200 or self._reply.get("error"):
+        has_reply = any(map(self._reply.get, ("choices", "output", "content")))
+        if response.status >= 300 or (self._reply.get("error") and not has_reply):
             await self._caller.answer(self._status, self._headers, self._body)
             raise Failed
-        return self._reply
+        return self._taken(self._reply)
+
+    def _taken(self, reply: Json) -> Json:
+        # Clients read `usage` as the size of their context, so the sum of all drafts is sent apart.
+        self._spent = _summed(self._spent, reply.get("usage"))
+        if self._api.dropped and isinstance(blocks := reply.get("content"), list):
+            reply["content"] = [block for block in blocks if block.get("type") not in self._api.dropped]
+        return reply
 
     async def set_aside(self, reply: Json) -> None:
-        self._api.spent, self._is_changed = summed(self._api.spent, reply.get("usage")), True
+        self._is_changed = True
 
     async def announce(self, reply: Json, text: str) -> None:
-        self._reply = self._api.replaced(reply, text) | {"usage": None}
+        self._reply = self._api.replaced(reply, text)
 
     def shown(self, reply: Json) -> Json:
         """The whole reply as the client sees it, if the latest draft or notice is delivered."""
-        if not self._is_changed:
-            return reply
-        return self._reply | {"usage": summed(self._api.spent or None, self._reply.get("usage"))}
+        return self._reply
 
     async def deliver(self) -> None:
-        await self._caller.answer(self._status, self._headers, self.shown({}) or self._body)
+        self._caller.extra |= {_USAGE_HEADER: json.dumps(self._spent)} if self._is_changed else {}
+        body = self._reply if self._is_changed and self._reply else self._body
+        await self._caller.answer(self._status, self._headers, body)
 
 
 class Stream(Whole):
     """A streamed reply. Text is sent at once, but the ending is held until the reply is recorded.
 
-    With `holds_calls`, everything from a tool call on is held until the verdict.
+    With `holds_calls`, everything from a call on is held until the verdict, whoever runs the tool.
     Reasoning then waits for what follows it, since a server refuses to be sent reasoning that leads nowhere.
     """
 
@@ -108,22 +133,25 @@ class Stream(Whole):
     def _begin_draft(self) -> None:
         self._draft, self._sent, self._held = list[Event](), list[Event](), list[Event]()
         self._holding: Part | None = None
+        self.unread = ""
 
     async def read(self, response: ClientResponse) -> Json:
         if not self._caller.has_begun:
             await self._caller.begin(response.status, _headers(response))
-        elif response.status != 200:
+            if self._holds_calls:
+                self._beat = asyncio.create_task(self._caller.keep_alive(asyncio.current_task()))
+        elif response.status >= 300:
             stated = record_in(await _body(response, self._limit)).get("error")
             body = error_body(f"the model's server answered the retry with status {response.status}")
             await self._fail(Event.of(body | ({"error": stated} if stated else {}), self._api.names_events))
         has_ended = await self._take(response)
         self.size = sum(len(event.raw) for event in self._draft) // _BYTES_A_CHARACTER
         if not has_ended:
+            self.unread = "the model's stream ended before its reply did"
             if self._holds_calls:
-                raise Unusable("the model's stream ended before its reply did")
-            await self._fail()
+                raise Unusable(self.unread)
         try:
-            return self._api.whole([data for event in self._draft if (data := event.data)])
+            return self._taken(self._api.whole([data for event in self._draft if (data := event.data)]))
         except MALFORMED:
             return {}
 
@@ -151,9 +179,12 @@ class Stream(Whole):
 
     def _sort(self, event: Event, flowing: list[Event]) -> Part:
         try:
-            part = "last" if event.is_done else self._api.part(data := event.data)
-        except MALFORMED:
-            part = "call"
+            has_data = event.payload not in (b"", b"{}") and not event.is_done
+            data = json.loads(event.payload) if has_data else {"type": "ping"}
+            part = "last" if event.is_done else self._api.part(data)
+            is_idle = part == "other" and data.get("type") == "ping"
+        except (*MALFORMED, RecursionError):
+            part, is_idle, self.unread = "call", False, "an event of the model's stream cannot be read"
         self._draft.append(event)
         if part == "error":
             return part
@@ -165,10 +196,7 @@ class Stream(Whole):
         elif part == "text" and self._holding == "thought":
             flowing += self._held
             self._holding, self._held = None, []
-        keeps_alive = (
-            self._holds_calls and part == "other" and (not event.payload or data.get("type") == "ping")
-        )
-        (self._held if self._holding and not keeps_alive else flowing).append(event)
+        (self._held if self._holding and not (is_idle and self._holds_calls) else flowing).append(event)
         return part
 
     async def _flow(self, events: Sequence[Event]) -> None:
@@ -189,16 +217,16 @@ class Stream(Whole):
                 spelt.append(Event.of(continued, self._api.names_events and "type" in continued))
         return spelt
 
-    async def _fail(self, *error: Event) -> None:
+    async def _fail(self, error: Event) -> None:
         """Ends the stream with an error. Tool calls that were held for a verdict are dropped."""
-        await self._caller.write_events([*([] if self._holds_calls else self._held), *error], is_last=True)
+        await self._caller.write_events([*([] if self._holds_calls else self._held), error], is_last=True)
         raise Failed
 
     async def set_aside(self, reply: Json) -> None:
         # A block of text that has begun must be ended, although a call came before its end.
-        begun = {self._api.place(event.data) for event in self._sent} - {None}
-        await self._flow([event for event in self._held if self._api.place(event.data) in begun])
-        self._api.set_aside([event.data for event in self._sent], reply)
+        begun = {place_of(event.data) for event in self._sent} - {None}
+        await self._flow([event for event in self._held if place_of(event.data) in begun])
+        self._api.set_aside([event.data for event in self._earlier], reply)
         await super().set_aside(reply)
         self._begin_draft()
 
@@ -209,7 +237,8 @@ class Stream(Whole):
     def shown(self, reply: Json) -> Json:
         if not self._is_changed:
             return reply
-        self._held, self._is_changed = self._spelt(self._held), False
+        total = Event(f": {_USAGE_HEADER} {json.dumps(self._spent)}\n\n".encode())
+        self._held, self._is_changed = [total, *self._spelt(self._held)], False
         return self._api.whole([data for event in (*self._earlier, *self._held) if (data := event.data)])
 
     async def deliver(self) -> None:

@@ -18,9 +18,12 @@ class Unusable(Exception):
     """The model's server gave no reply that can be passed on or replaced, so the client gets an error."""
 
 
-class TooLarge(Unusable):
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"the model's reply is over {limit:,} bytes")
+async def limited(chunks: AsyncIterable[bytes], limit: int) -> AsyncGenerator[bytes, None]:
+    size = 0
+    async for chunk in chunks:
+        if (size := size + len(chunk)) > limit:
+            raise Unusable(f"the model's reply is over {limit:,} bytes")
+        yield chunk
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +55,8 @@ DONE = Event(b"data: [DONE]\n\n")
 
 async def events_in(chunks: AsyncIterable[bytes], limit: int) -> AsyncGenerator[list[Event], None]:
     """For each chunk, the events that it completes."""
-    buffer, size = bytearray(), 0
-    async for chunk in chunks:
-        if (size := size + len(chunk)) > limit:
-            raise TooLarge(limit)
+    buffer = bytearray()
+    async for chunk in limited(chunks, limit):
         searched = max(0, len(buffer) - 3)
         buffer += chunk
         if ends := [found.end() for found in _BLANK_LINE.finditer(buffer, searched)]:

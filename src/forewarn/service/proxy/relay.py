@@ -21,11 +21,12 @@ from forewarn.rectifier.fitness import Fitness
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import PROXY_SOURCE, record_in
 from forewarn.service.admission import keys_in
-from forewarn.service.exchanges import described, reply_steps, run_so_far, withheld_notice
+from forewarn.service.exchanges import cut_in, described, reply_steps, run_so_far, unread_in, withheld_notice
 from forewarn.service.guard import SMALL_BYTES, Guard, gravest, off_loop_if
+from forewarn.service.memory import CUT, Memory
 from forewarn.service.metrics import ProxyMetrics
 from forewarn.service.proxy.apis import Api, Responses
-from forewarn.service.proxy.chains import Chains, History
+from forewarn.service.proxy.chains import Chains
 from forewarn.service.proxy.deliveries import MALFORMED, Caller, Stream, Whole
 from forewarn.service.proxy.events import Json, Unusable
 from forewarn.service.proxy.recorder import Place, Recorder
@@ -36,6 +37,10 @@ RUN_HEADER, ACTION_HEADER = "x-forewarn-run", "x-forewarn-action"
 # The feedback made the request too long, or unfit for this server. That is not the client's error.
 _NOTE_REFUSED = (400, 413, 422)
 _SECRET_NAME = re.compile(r"(?<!idempotency-)key|token|secret", re.IGNORECASE)
+
+
+def _moved(verdicts: list[Verdict], by: int) -> list[Verdict]:
+    return [own.renumbered([max(0, at + by) for at in range(own.judged_step + 1)]) for own in verdicts]
 
 
 @dataclass
@@ -50,6 +55,7 @@ class Proxy:
     enforcement: Enforcement = field(default_factory=Enforcement)
     most_reply_bytes: int = 64_000_000
     chains: Chains = field(default_factory=Chains)
+    memory: Memory = field(default_factory=Memory)
     background: set[asyncio.Task[None]] = field(default_factory=set)
     fitness: Fitness = field(default_factory=Fitness)
 
@@ -63,8 +69,8 @@ class Exchange:
 
     def __init__(self, proxy: Proxy, api: type[Api], scope: Scope, body: bytes, caller: Caller) -> None:
         self._proxy, self._scope, self._body, self._caller = proxy, scope, body, caller
-        self._api, self._history = api({}), History([], "the request is not a JSON object with messages")
-        self._before = Run(id="request", task="", steps=[], source=PROXY_SOURCE)
+        self._api, self._items, self._gap = api({}), list[object](), "the request cannot be read as JSON"
+        self._before = self._whole = Run(id="request", task="", steps=[], source=PROXY_SOURCE)
         self._is_read, self._size, self._withheld = False, len(body), list[Attempt]()
         self._reports = 0
         self._headers, query = Headers(scope=scope), parse_qsl(scope["query_string"].decode("latin-1"))
@@ -81,26 +87,31 @@ class Exchange:
     async def _read_request(self) -> None:
         is_large, api = len(self._body) > SMALL_BYTES, self._api
         api.request = asked = await off_loop_if(is_large, record_in, self._body)
+        if not asked:
+            return
         try:
-            if isinstance(api, Responses) and asked:
-                api.request, history = self._proxy.chains.resolve(asked)
+            if isinstance(api, Responses):
+                api.request, self._items, self._gap = self._proxy.chains.resolve(asked)
                 self._body = self._body if api.request is asked else json.dumps(api.request).encode()
             else:
-                history = History(api.messages)
-            self._before = await off_loop_if(is_large, run_so_far, history.items, asked, PROXY_SOURCE)
+                self._items, self._gap = list(asked["messages"]), ""
+            self._before = await off_loop_if(is_large, run_so_far, self._items, asked, PROXY_SOURCE)
+            self._before.meta |= {"incomplete": self._gap} if self._gap else {}
+            self._is_read = True
         except MALFORMED as error:
-            if asked:
-                self._history = History([], f"the request cannot be read ({with_kind(error)})")
-            return
-        self._history, self._is_read = history, True
-        self._before.meta |= {"incomplete": history.gap} if history.gap else {}
+            self._gap = f"the request cannot be read ({with_kind(error)})"
 
     async def _converse(self, place: Place | None) -> None:
         proxy = self._proxy
+        if proxy.guard:
+            # The recording outlasts a restart, and so may know of steps that the memory does not.
+            cut = cut_in(self._items, self._before) or (CUT if place and place.number(0) else "")
+            self._whole, cut = proxy.memory.recall(self._before, cut)
+            self._gap = self._gap or cut
         async with await proxy.upstream.send(self._scope, self._body, True) as response:
             self._refuse_redirect(response.status)
             is_asked = self._api.request.get("stream") and "json" not in response.content_type
-            is_stream = response.status == 200 and (is_asked or response.content_type == "text/event-stream")
+            is_stream = response.status < 300 and (is_asked or response.content_type == "text/event-stream")
             parts = (self._api, self._caller, proxy.most_reply_bytes)
             delivery = Stream(*parts, proxy.enforces) if is_stream else Whole(*parts)
             reply = await delivery.read(response)
@@ -108,7 +119,7 @@ class Exchange:
         if proxy.guard and not (proxy.enforces or proxy.guard.is_quick):
             # Only observing, so the agent does not wait for a slow auditor.
             await self._keep(place, delivery, reply, [])
-            task = asyncio.create_task(self._observe(place, reply))
+            task = asyncio.create_task(self._observe(place, reply, delivery.unread))
             proxy.background.add(task)
             task.add_done_callback(proxy.background.discard)
         else:
@@ -123,8 +134,8 @@ class Exchange:
                 raise Unusable(cause)
             log.warning(f"warning: a reply goes unseen, since {cause}")
 
-    async def _observe(self, place: Place | None, reply: Json) -> None:
-        verdicts, worst, _ = await self._judge(reply)
+    async def _observe(self, place: Place | None, reply: Json, unread: str) -> None:
+        verdicts, worst, _ = await self._judge(reply, unread)
         self._report(place, worst, "passed")
         if place and self._proxy.recorder:
             await self._proxy.recorder.add_verdicts(place, verdicts, self._secrets)
@@ -132,7 +143,7 @@ class Exchange:
     async def _decide(self, place: Place | None, delivery: Whole, reply: Json) -> None:
         proxy = self._proxy
         while True:
-            verdicts, worst, steps = await self._judge(reply)
+            verdicts, worst, steps = await self._judge(reply, delivery.unread)
             if worst and proxy.enforces and worst.status != "unjudged":
                 proxy.fitness.count(worst.alarm)
             if not worst or proxy.enforcement.action(worst.status) == "pass":
@@ -141,10 +152,13 @@ class Exchange:
             if not steps:
                 self._report(place, worst, "blocked")
                 raise Unusable(withheld_notice(worst))
-            attempt = self._withhold(worst, steps)
-            self._report(place, worst, "retried" if attempt.outcome == "retry" else "blocked")
-            await delivery.set_aside(reply)
-            if attempt.outcome != "retry" or (again := await self._retry(delivery)) is None:
+            attempt, again = self._withhold(worst, steps, reply), None
+            try:
+                await delivery.set_aside(reply)
+                again = await self._retry(delivery) if attempt.outcome == "retry" else None
+            finally:
+                self._report(place, worst, "blocked" if again is None else "retried")
+            if again is None:
                 break
             reply = again
         attempt.outcome = "reject" if attempt.outcome == "retry" else attempt.outcome
@@ -153,10 +167,10 @@ class Exchange:
         await delivery.announce(reply, notice := without_secrets(withheld_notice(worst), self._secrets))
         await self._keep(place, delivery, reply, [], notice)
 
-    def _withhold(self, verdict: Verdict, steps: Sequence[Step]) -> Attempt:
+    def _withhold(self, verdict: Verdict, steps: Sequence[Step], reply: Json) -> Attempt:
         proxy, position = self._proxy, len(self._before.steps)
-        # Asking again would have the provider run its own tools twice, or keep both drafts.
-        has_effects = any(step.tool_call_id for step in steps) or bool(self._api.request.get("conversation"))
+        # Asking again would have the provider run its own tools twice.
+        has_effects = any(step.tool_call_id for step in steps) or self._api.has_effects(reply)
         finding = finding_of(verdict, AUDITOR if proxy.guard and proxy.guard.has_auditor else RULES)
         draft, is_last = steps[verdict.judged_step - position], has_effects or not self._is_read
         self._withheld.append(
@@ -179,15 +193,19 @@ class Exchange:
                 return None
             return await delivery.read(response)
 
-    async def _judge(self, reply: Json) -> tuple[list[Verdict], Verdict | None, list[Step]]:
+    async def _judge(self, reply: Json, unread: str) -> tuple[list[Verdict], Verdict | None, list[Step]]:
         """The first choice's verdicts, the gravest verdict of any choice, and that choice's steps."""
         if not (guard := self._proxy.guard):
             return [], None, []
         if (choices := self._choices(reply)) is None:
             return [], guard.unjudged(len(self._before.steps), "the model's reply cannot be read"), []
-        if reply.get("status") in ("queued", "in_progress"):
-            return [], guard.unjudged(len(self._before.steps), "the reply is made in the background"), []
-        judged = [await guard.judge(self._before, steps, self._size, self._history.gap) for steps in choices]
+        if reply.get("status") in ("queued", "in_progress") and not unread:
+            unread = "the reply is made in the background"
+        unread = unread or unread_in([message for choice in self._api.choices(reply) for message in choice])
+        judged = [await guard.judge(self._whole, steps, self._size, unread or self._gap) for steps in choices]
+        if unread and not any(judged):
+            return [], guard.unjudged(len(self._before.steps), unread), []
+        judged = [_moved(own, len(self._before.steps) - len(self._whole.steps)) for own in judged]
         worst = gravest(verdict for verdicts in judged for verdict in verdicts)
         steps = next((own for own, verdicts in zip(choices, judged, strict=True) if worst in verdicts), [])
         return judged[0], worst, steps
@@ -201,18 +219,19 @@ class Exchange:
     async def _keep(
         self, place: Place | None, delivery: Whole, reply: Json, verdicts: list[Verdict], notice: str = ""
     ) -> None:
-        if not self._is_read or (choices := self._choices(shown := delivery.shown(reply))) is None:
+        if (choices := self._choices(shown := delivery.shown(reply))) is None or not self._is_read:
             if self._proxy.recorder:
                 log.warning("warning: a reply is not recorded, since it or its request cannot be read")
             return
         proxy, reply_id = self._proxy, shown.get("id") if isinstance(shown.get("id"), str) else None
+        if proxy.guard:
+            proxy.memory.keep(self._whole, choices[0], self._gap)
         if isinstance(self._api, Responses) and reply_id:
-            proxy.chains.keep(self._api.request, self._history, shown, reply, notice)
+            proxy.chains.keep(self._api.request, self._items, self._gap, shown, reply, notice)
         if place and proxy.recorder:
             # In a stream, the text of withheld drafts may stand before the steps that were judged.
             steps, judged = choices[0], (self._choices(reply) or choices)[0] if self._withheld else choices[0]
-            shift = max(0, len(steps) - len(judged))
-            verdicts = [item.renumbered(range(shift, shift + item.judged_step + 1)) for item in verdicts]
+            verdicts = _moved(verdicts, max(0, len(steps) - len(judged)))
             await proxy.recorder.add(
                 place, self._before, steps, reply_id, verdicts, self._withheld, self._secrets
             )

@@ -1,22 +1,28 @@
 """The HTTP client for the model's server, to which the proxy forwards requests."""
 
+import io
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import urllib3
+from starlette.exceptions import HTTPException
 from starlette.types import Scope
 from yarl import URL
 
 from forewarn.base.errors import InputError
-from forewarn.service.admission import KEY_HEADER, is_loopback
+from forewarn.base.files.records import ValueCount
+from forewarn.service.admission import KEY_HEADER, Policy, is_loopback
 
 Headers = list[tuple[bytes, bytes]]
 
 _OF_ONE_HOP = (
     "connection keep-alive proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade"
 )
+_OF_THE_BYTES = ("content-encoding", "content-md5", "content-digest")
 _CONNECT_SECONDS = 10
 # Servers close an idle connection after as little as five seconds, and a request sent on it then is lost.
 _IDLE_SECONDS = 4
@@ -29,6 +35,21 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], *dropped: str) -> Headers:
     listed = b",".join(value for name, value in named if name == b"connection").lower().replace(b",", b" ")
     gone = {*listed.split(), *(name.encode() for name in (*_OF_ONE_HOP.split(), *dropped))}
     return [(name, value) for name, value in named if name not in gone]
+
+
+def uncompressed(scope: Scope, body: bytes, policy: Policy) -> tuple[Scope, bytes]:
+    """A request as if it had been sent plain, under the same limits. If that fails, it stays as it is."""
+    encodings = b",".join(value for name, value in scope["headers"] if name == b"content-encoding")
+    headers = {"content-encoding": encodings.decode("latin-1")}
+    plain, values = bytearray(), ValueCount(policy.max_values)
+    with suppress(urllib3.exceptions.DecodeError):
+        for piece in urllib3.HTTPResponse(io.BytesIO(body), headers, preload_content=False).stream():
+            plain += piece
+            if len(plain) > policy.max_bytes or not values.fits(piece.decode("latin-1")):
+                raise HTTPException(413, "unpacked, the request is over the limit; see --max-request-mb")
+        if plain != body:
+            return {**scope, "headers": passed_on(scope["headers"], *_OF_THE_BYTES)}, bytes(plain)
+    return scope, body
 
 
 class Upstream:

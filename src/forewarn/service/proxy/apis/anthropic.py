@@ -4,15 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from forewarn.service.proxy.apis.base import Api, Part, is_json_format, streamed_messages, summed
+from forewarn.runs.importers.replies import reply_messages
+from forewarn.service.proxy.apis.base import Api, Part
 from forewarn.service.proxy.events import Json
 
-_BLOCKS: dict[str, Part] = {
-    "text": "text",
-    "thinking": "thought",
-    "redacted_thinking": "thought",
-    "tool_use": "call",
-}
+_SIGNED = ("thinking", "redacted_thinking", "connector_text")
+_THOUGHTS = (*_SIGNED, "compaction", "fallback", "mcp_tool_listing")
 _EVENTS: dict[str, Part] = {"message_delta": "ending", "message_stop": "last", "error": "error"}
 _STOPPED = {"stop_reason": "end_turn", "stop_sequence": None}
 
@@ -20,13 +17,7 @@ _STOPPED = {"stop_reason": "end_turn", "stop_sequence": None}
 class Messages(Api):
     def __init__(self, request: Json) -> None:
         super().__init__(request)
-        self._blocks, self._opening_usage = 0, dict[str, Any]()
-
-    @property
-    def wants_json(self) -> bool:
-        config = self.request.get("output_config")
-        asked = config.get("format") if isinstance(config, dict) else None
-        return is_json_format(asked or self.request.get("output_format"))
+        self._blocks, self._indexes, self._opening_usage = 0, dict[int, int](), dict[str, Any]()
 
     def spread(self, data: Json) -> list[Json] | None:
         """A call that the model's own code makes comes whole, in the opening event."""
@@ -43,6 +34,11 @@ class Messages(Api):
             events.append({"type": "content_block_stop", "index": index})
         return events
 
+    def with_feedback(self, note: str) -> Json:
+        # Thinking is signed over the messages before it, and the client will send those without the note.
+        self.dropped = _SIGNED
+        return super().with_feedback(note)
+
     def choices(self, reply: Json) -> list[list[Any]]:
         return [[{"role": "assistant", "content": reply["content"]}]]
 
@@ -51,38 +47,40 @@ class Messages(Api):
 
     def part(self, data: Json) -> Part:
         if data.get("type") == "content_block_start":
-            return _BLOCKS.get(data["content_block"]["type"], "other")
-        return _EVENTS.get(data.get("type", ""), "other")
-
-    def place(self, data: Json) -> int | None:
-        return data.get("index")
+            kind = data["content_block"]["type"]
+            return "text" if kind == "text" else "thought" if kind in _THOUGHTS else "call"
+        return _EVENTS.get(data["type"], "other")
 
     def whole(self, events: Sequence[Json]) -> Json:
         reply = next(event["message"] for event in events if event.get("type") == "message_start")
         usage = reply.get("usage") or {}
         for event in events:
             usage = usage | _stated(event.get("usage"))
-        blocks = [block for message in streamed_messages(events) for block in message["content"]]
+        blocks = [block for message in reply_messages(list(events)) or () for block in message["content"]]
         return reply | {"content": [*(reply.get("content") or ()), *blocks], "usage": usage}
 
     def set_aside(self, sent: Sequence[Json], reply: Json) -> None:
-        self._blocks += sum(event.get("type") == "content_block_start" for event in sent)
-        self._opening_usage = {}
+        self._blocks = sum(event.get("type") == "content_block_start" for event in sent)
+        self._indexes, self._opening_usage = {}, {}
 
     def continued(self, data: Json) -> Json | None:
         if data.get("type") == "message_start":
             self._opening_usage = data["message"].get("usage") or {}
             return None
         if data.get("type") == "message_delta":
-            return data | {"usage": summed(self.spent, self._opening_usage | _stated(data.get("usage")))}
-        return data | ({"index": data["index"] + self._blocks} if "index" in data else {})
+            return data | {"usage": self._opening_usage | _stated(data.get("usage"))}
+        if "content_block" in data and data["content_block"]["type"] not in self.dropped:
+            self._indexes[data["index"]] = self._blocks + len(self._indexes)
+        if "index" not in data:
+            return data
+        return data | {"index": self._indexes[data["index"]]} if data["index"] in self._indexes else None
 
     def notice(self, reply: Json, text: str) -> list[Json]:
         return [
             {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
             {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
             {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": _STOPPED, "usage": {"output_tokens": 0}},
+            {"type": "message_delta", "delta": _STOPPED, "usage": {"output_tokens": 0} | reply["usage"]},
             {"type": "message_stop"},
         ]
 

@@ -4,20 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from forewarn.runs.importers.replies import reply_messages
+from forewarn.runs.parts import first_of
 from forewarn.service.proxy.events import Event, Json
 
 Part = Literal["text", "thought", "call", "ending", "last", "error", "other"]
 """What an event begins or is. `last` is the stream's final event."""
 
-
-def summed(first: Any, second: Any) -> Any:
-    """Adds two `usage` objects, count by count."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return {key: summed(first.get(key), second.get(key)) for key in first | second}
-    if all(type(count) in (int, float) for count in (first, second)):
-        return first + second
-    return first if second is None else second
+_LAST_OF_ALL = ("system", "developer", "compaction_trigger")
+_DRAFTED = {"role": "assistant", "content": "I have drafted my next step."}
 
 
 def error_body(message: str) -> Json:
@@ -25,17 +19,19 @@ def error_body(message: str) -> Json:
     return {"type": "error", "error": {"type": "api_error", "message": message}, "message": message}
 
 
-def with_note(messages: list[Any], note: str) -> list[Any]:
-    """Adds a note as the user, since a system message may only come first. A prefilled reply stays last."""
-    *earlier, last = messages or [{}]
-    last = last if isinstance(last, dict) else {}
-    if last.get("role") == "assistant":
-        return [*earlier, {"role": "user", "content": note}, last]
-    # Some chat templates refuse two of the user's messages in a row.
-    if last.get("role") == "user" and isinstance(content := last.get("content"), str | list):
-        more = [*content, {"type": "text", "text": note}] if isinstance(content, list) else None
-        return [*earlier, last | {"content": more or f"{content}\n\n{note}"}]
-    return [*messages, {"role": "user", "content": note}]
+def with_note(messages: list[Any], note: str, text_type: str = "text") -> list[Any]:
+    """Adds a note as the user, at the last place where every server's order of roles allows one."""
+    kinds = [str(item.get("role") or item.get("type")) if isinstance(item, dict) else "" for item in messages]
+    # A prefilled reply stays last, and so does a late system message.
+    end = len(messages) - (kinds[-1:] == ["assistant"] and "id" not in messages[-1])
+    end = next((at for at in range(end, 0, -1) if kinds[at - 1] not in _LAST_OF_ALL), end)
+    kind, last = (kinds[end - 1], messages[end - 1]) if end else ("", {})
+    # Some chat templates refuse the user's message after another, or after a tool's.
+    if kind == "user" and "id" not in last and isinstance(content := last.get("content"), str | list):
+        more = [*content, {"type": text_type, "text": note}] if isinstance(content, list) else None
+        return [*messages[: end - 1], last | {"content": more or f"{content}\n\n{note}"}, *messages[end:]]
+    between = [_DRAFTED] * (kind in ("tool", "function", "function_call_output"))
+    return [*messages[:end], *between, {"role": "user", "content": note}, *messages[end:]]
 
 
 class Api(ABC):
@@ -44,27 +40,32 @@ class Api(ABC):
     names_events = True
     closing: tuple[Event, ...] = ()
     """The events that end a stream after a notice."""
+    dropped: tuple[str, ...] = ()
+    """The types of the latest draft's blocks that the client could not send back."""
 
     def __init__(self, request: Json) -> None:
         self.request = request
-        self.spent: Json = {}
-        """The tokens of the withheld drafts."""
-
-    @property
-    def messages(self) -> list[Any]:
-        return list(self.request["messages"])
 
     @property
     def wants_json(self) -> bool:
         """Whether the client will parse the text as JSON, so that a retry cannot be appended to it."""
-        return False
+        holder = first_of(self.request, "text", "output_config")
+        asked = holder.get("format") if isinstance(holder, dict) else None
+        asked = asked or first_of(self.request, "response_format", "output_format")
+        return isinstance(asked, dict) and asked.get("type") != "text"
 
     def spread(self, data: Json) -> list[Json] | None:
         """The events to send in place of one that holds several parts of a reply."""
         return None
 
     def with_feedback(self, note: str) -> Json:
-        return self.request | {"messages": with_note(self.messages, note)}
+        return self.request | {"messages": with_note(list(self.request["messages"]), note)}
+
+    def has_effects(self, reply: Json) -> bool:
+        """Whether the server would keep a withheld draft, or the model's own code is waiting on its calls."""
+        parts = [part for part in reply.get("content") or reply.get("output") or () if isinstance(part, dict)]
+        is_by_code = any((part.get("caller") or {}).get("type", "direct") != "direct" for part in parts)
+        return is_by_code or bool(self.request.get("conversation"))
 
     @abstractmethod
     def choices(self, reply: Json) -> list[list[Any]]:
@@ -77,17 +78,13 @@ class Api(ABC):
     @abstractmethod
     def part(self, data: Json) -> Part: ...
 
-    def place(self, data: Json) -> int | None:
-        """Which block of the reply an event belongs to."""
-        return None
-
     @abstractmethod
     def whole(self, events: Sequence[Json]) -> Json:
         """A stream as the reply that it adds up to."""
 
     @abstractmethod
     def set_aside(self, sent: Sequence[Json], reply: Json) -> None:
-        """The rest of this draft is withheld. `sent` is what the client has had of it."""
+        """The rest of this draft is withheld. `sent` is what the client has had of all drafts."""
 
     @abstractmethod
     def continued(self, data: Json) -> Json | None:
@@ -95,12 +92,10 @@ class Api(ABC):
 
     @abstractmethod
     def notice(self, reply: Json, text: str) -> list[Json]:
-        """The events of a draft that says only this, and has cost nothing."""
+        """The events of a draft that says only this, with the last draft's usage."""
 
 
-def is_json_format(given: Any) -> bool:
-    return isinstance(given, dict) and given.get("type") != "text"
-
-
-def streamed_messages(events: Sequence[Json]) -> list[Any]:
-    return reply_messages(list(events)) or []
+def place_of(data: Json) -> object:
+    """Which block of the reply an event belongs to."""
+    item = data.get("item") or {}
+    return first_of({"item_id": item.get("id")} | data, "index", "output_index", "item_id")

@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from forewarn.service.proxy.apis.base import Api, Part, is_json_format, streamed_messages, summed
+from forewarn.runs.importers.replies import reply_messages
+from forewarn.service.proxy.apis.base import Api, Part
 from forewarn.service.proxy.events import DONE, Json
 
 _ENVELOPE = ("id", "created", "model")
+_REASONING = {"reasoning", "reasoning_content", "reasoning_details", "reasoning_text", "reasoning_opaque"}
+_REASONING |= {"thinking_blocks", "provider_specific_fields"}
 
 
 class ChatCompletions(Api):
@@ -17,11 +20,7 @@ class ChatCompletions(Api):
     def __init__(self, request: Json) -> None:
         super().__init__(request)
         self._id: str | None = None
-        self._opened, self._in_text = set[int](), set[int]()
-
-    @property
-    def wants_json(self) -> bool:
-        return is_json_format(self.request.get("response_format"))
+        self._sent_fields = defaultdict[int, set[str]](set)
 
     def choices(self, reply: Json) -> list[list[Any]]:
         return [[choice["message"]] for choice in reply["choices"]]
@@ -35,10 +34,13 @@ class ChatCompletions(Api):
             return "error"
         choices = data.get("choices") or ()
         pieces = [choice.get(key) or {} for choice in choices for key in ("delta", "message")]
-        if any(choice.get("finish_reason") for choice in choices):
+        filled = {key for piece in pieces for key in piece if piece[key]}
+        # Some servers state no reason, and end with their usage.
+        if any(choice.get("finish_reason") for choice in choices) or (data.get("usage") and not filled):
             return "ending"
-        has_call = any(piece.get("tool_calls") or piece.get("function_call") for piece in pieces)
-        return "call" if has_call else "text" if any(piece.get("content") for piece in pieces) else "other"
+        if filled & {"tool_calls", "function_call"}:
+            return "call"
+        return "text" if "content" in filled else "thought" if filled & _REASONING else "other"
 
     def whole(self, events: Sequence[Json]) -> Json:
         reply, chunks = dict[str, Any](), defaultdict[int, list[Json]](list)
@@ -46,27 +48,25 @@ class ChatCompletions(Api):
             reply |= {key: event[key] for key in (*_ENVELOPE, "usage") if event.get(key) not in (None, "")}
             for choice in event.get("choices") or ():
                 chunks[choice.get("index") or 0].append({"choices": [choice | {"index": 0}]})
-        messages = (streamed_messages(chunks[index])[0] for index in sorted(chunks))
+        messages = (message for index in sorted(chunks) for message in reply_messages(chunks[index]) or ())
         return reply | {"choices": [{"message": message} for message in messages]}
 
     def set_aside(self, sent: Sequence[Json], reply: Json) -> None:
         for event in sent:
             self._id = self._id or event.get("id")
             for choice in event.get("choices") or ():
-                index, delta = choice.get("index") or 0, choice.get("delta") or {}
-                self._opened |= {index} if delta.get("role") else set()
-                self._in_text |= {index} if delta.get("content") else set()
+                delta = choice.get("delta") or {}
+                self._sent_fields[choice.get("index") or 0].update(filter(delta.get, delta))
 
     def continued(self, data: Json) -> Json:
         for choice in data.get("choices") or ():
-            index, delta = choice.get("index") or 0, choice.get("delta") or {}
-            # Clients join a delta's texts, the role among them.
-            if index in self._opened:
-                delta.pop("role", None)
-            if index in self._in_text and isinstance(delta.get("content"), str) and delta["content"]:
+            sent, delta = self._sent_fields[choice.get("index") or 0], choice.get("delta") or {}
+            # Clients join a delta's texts, the role and signed reasoning among them. A call keeps its own.
+            for key in sent & ({"role"} if delta.get("tool_calls") else {"role", *_REASONING}):
+                delta.pop(key, None)
+            if "content" in sent and isinstance(delta.get("content"), str) and delta["content"]:
                 delta["content"] = "\n\n" + delta["content"]
-                self._in_text.remove(index)
-        data |= {"usage": summed(self.spent, data["usage"])} if data.get("usage") else {}
+                sent.remove("content")
         return data | ({"id": self._id} if self._id else {})
 
     def notice(self, reply: Json, text: str) -> list[Json]:
@@ -76,9 +76,9 @@ class ChatCompletions(Api):
             for index in range(len(reply["choices"]))
             for delta, finish in (({"role": "assistant", "content": text}, None), ({}, "stop"))
         ]
-        if self.spent:
+        if reply.get("usage"):
             # A client that has not asked for a chunk of usage may expect a choice in every chunk.
             is_apart = (self.request.get("stream_options") or {}).get("include_usage")
             events += [chunk | {"choices": []}] if is_apart else []
-            events[-1]["usage"] = {"total_tokens": 0}
+            events[-1]["usage"] = reply["usage"]
         return events

@@ -4,10 +4,11 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from forewarn.service.proxy.apis.base import Api, Part, is_json_format, summed
+from forewarn.service.proxy.apis.base import Api, Part, place_of, with_note
 from forewarn.service.proxy.events import Json
 
-_ITEMS: dict[str, Part] = {"message": "text", "reasoning": "thought", "mcp_approval_request": "call"}
+_ITEMS: dict[str, Part] = {"message": "text", "reasoning": "thought", "compaction": "thought"}
+_ITEMS |= {"mcp_list_tools": "thought", "reasoning_deadline": "thought", "current_time_reminder": "thought"}
 _LAST = ("response.completed", "response.incomplete")
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
@@ -25,16 +26,8 @@ class Responses(Api):
         self._items, self._number = list[Json](), 0
         self._id: str | None = None
 
-    @property
-    def messages(self) -> list[Any]:
-        return input_items(self.request)
-
-    @property
-    def wants_json(self) -> bool:
-        return isinstance(text := self.request.get("text"), dict) and is_json_format(text.get("format"))
-
     def with_feedback(self, note: str) -> Json:
-        return self.request | {"input": [*self.messages, {"role": "user", "content": note}]}
+        return self.request | {"input": with_note(input_items(self.request), note, "input_text")}
 
     def choices(self, reply: Json) -> list[list[Any]]:
         return [list(reply["output"])]
@@ -47,36 +40,35 @@ class Responses(Api):
         return reply | ended | said | {"output": [item | {"status": "completed"}]}
 
     def part(self, data: Json) -> Part:
-        kind = data.get("type", "")
-        if kind in (_ADDED, _DONE):
-            # The client answers any item with a call_id. The provider has run the other tools itself.
-            item = data["item"]
-            found = "call" if "call_id" in item else _ITEMS.get(item["type"], "other")
-            return found if kind == _ADDED or found == "call" else "other"
+        if (kind := data["type"]) in (_ADDED, _DONE):
+            return _ITEMS.get(data["item"]["type"], "call")
         if kind in ("error", "response.failed"):
             return "error"
-        return "last" if kind in _LAST else "other"
+        return "last" if kind in _LAST else "call" if "_call" in kind else "other"
 
-    def place(self, data: Json) -> int | None:
-        return data.get("output_index")
+    def _listed(self, events: Sequence[Json]) -> list[Json]:
+        items, unfinished = list[Json](), dict[object, Json]()
+        for event in events:
+            kind, place = event.get("type"), place_of(event)
+            if kind == _ADDED or (kind == _DONE and place not in unfinished):
+                unfinished[place] = dict(event["item"])
+                items.append(unfinished[place])
+            if kind == _DONE:
+                unfinished.pop(place).update(event["item"])
+            elif kind == _ARGUMENTS and (item := unfinished.get(place)):
+                item["arguments"] = (item.get("arguments") or "") + event["delta"]
+        return items
 
     def whole(self, events: Sequence[Json]) -> Json:
-        """Clients act on the items' own events or on the final list, so an item in either one counts."""
-        reply = next(event["response"] for event in reversed(events) if event.get("type") in _LAST)
-        items = dict[Any, Json]()
-        for event in events:
-            if event.get("type") in (_ADDED, _DONE):
-                items[event.get("output_index", event["item"].get("id"))] = dict(event["item"])
-            elif event.get("type") == _ARGUMENTS and (item := items.get(event.get("output_index"))):
-                item["arguments"] = (item.get("arguments") or "") + event["delta"]
-        return reply | {"output": max(reply.get("output") or [], list(items.values()), key=len)}
+        """Clients act on the items' own events or on the final list, so a call in either one counts."""
+        reply = next(event["response"] for event in reversed(events) if "response" in event)
+        most, rest = sorted([reply.get("output") or [], self._listed(events)], key=len, reverse=True)
+        known = {None, *(item.get("call_id") for item in most)}
+        return reply | {"output": most + [item for item in rest if item.get("call_id") not in known]}
 
     def set_aside(self, sent: Sequence[Json], reply: Json) -> None:
-        self._id = self._id or reply.get("id")
-        self._items += [
-            reply["output"][event["output_index"]] for event in sent if event.get("type") == _ADDED
-        ]
-        self._number = max([self._number, *(event.get("sequence_number", -1) + 1 for event in sent)])
+        self._id, self._items = self._id or reply.get("id"), self._listed(sent)
+        self._number = max((event.get("sequence_number", -1) + 1 for event in sent), default=0)
 
     def continued(self, data: Json) -> Json | None:
         if data.get("type") in _OPENING:
@@ -87,12 +79,11 @@ class Responses(Api):
             # Clients refuse a stream whose id changes.
             reply["id"] = self._id
             reply["output"] = [*self._items, *(reply.get("output") or ())]
-            reply["usage"] = summed(self.spent or None, reply.get("usage"))
         self._number += 1
         return data | {"sequence_number": self._number - 1}
 
     def notice(self, reply: Json, text: str) -> list[Json]:
-        whole: Json = self.replaced(reply, text) | {"usage": None}
+        whole = self.replaced(reply, text)
         item = whole["output"][0]
         part, at = item["content"][0], {"item_id": item["id"], "output_index": 0, "content_index": 0}
         return [
