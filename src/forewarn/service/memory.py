@@ -45,7 +45,7 @@ class Memory:
         return sent, cut or (CUT if ends else "")
 
     def keep(self, before: Run, steps: Sequence[Step], gap: str) -> None:
-        whole = Run.model_construct(task=before.task, steps=[*before.steps, *steps])
+        whole = Run.model_construct(id=before.id, task=before.task, steps=[*before.steps, *steps])
         if not steps or (name := _hash(whole.steps, whole.task)) in self._gaps:
             return
         reply, ids = _hash(steps[-1:]), [len(call.id or "") for call in steps[-1].tool_calls]

@@ -68,10 +68,6 @@ def _headers(response: ClientResponse) -> Headers:
     return passed_on(response.raw_headers, "content-length", "content-encoding")
 
 
-async def _body(response: ClientResponse, limit: int) -> bytes:
-    return b"".join([chunk async for chunk in limited(response.content.iter_any(), limit)])
-
-
 class Whole:
     """A reply that is not streamed. `read` takes a draft, which is then delivered or set aside."""
 
@@ -87,13 +83,16 @@ class Whole:
     async def read(self, response: ClientResponse) -> Json:
         """The model's reply, which is empty if it cannot be read."""
         self._status, self._headers = response.status, _headers(response)
-        self._body = await _body(response, self._limit)
+        self._body = await self._bytes(response)
         self.size, self._reply = len(self._body), record_in(self._body)
         has_reply = any(map(self._reply.get, ("choices", "output", "content")))
         if response.status >= 300 or (self._reply.get("error") and not has_reply):
             await self._caller.answer(self._status, self._headers, self._body)
             raise Failed
         return self._taken(self._reply)
+
+    async def _bytes(self, response: ClientResponse) -> bytes:
+        return b"".join([chunk async for chunk in limited(response.content.iter_any(), self._limit)])
 
     def _taken(self, reply: Json) -> Json:
         # Clients read `usage` as the size of their context, so the sum of all drafts is sent apart.
@@ -141,7 +140,7 @@ class Stream(Whole):
             if self._holds_calls:
                 self._beat = asyncio.create_task(self._caller.keep_alive(asyncio.current_task()))
         elif response.status >= 300:
-            stated = record_in(await _body(response, self._limit)).get("error")
+            stated = record_in(await self._bytes(response)).get("error")
             body = error_body(f"the model's server answered the retry with status {response.status}")
             await self._fail(Event.of(body | ({"error": stated} if stated else {}), self._api.names_events))
         has_ended = await self._take(response)

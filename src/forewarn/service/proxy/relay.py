@@ -119,8 +119,7 @@ class Exchange:
         if proxy.guard and not (proxy.enforces or proxy.guard.is_quick):
             # Only observing, so the agent does not wait for a slow auditor.
             await self._keep(place, delivery, reply, [])
-            task = asyncio.create_task(self._observe(place, reply, delivery.unread))
-            proxy.background.add(task)
+            proxy.background.add(task := asyncio.create_task(self._observe(place, reply, delivery.unread)))
             task.add_done_callback(proxy.background.discard)
         else:
             await self._decide(place, delivery, reply)
@@ -152,7 +151,8 @@ class Exchange:
             if not steps:
                 self._report(place, worst, "blocked")
                 raise Unusable(withheld_notice(worst))
-            attempt, again = self._withhold(worst, steps, reply), None
+            attempt, again = self._attempt(worst, steps, reply), None
+            self._withheld.append(attempt)
             try:
                 await delivery.set_aside(reply)
                 again = await self._retry(delivery) if attempt.outcome == "retry" else None
@@ -167,16 +167,13 @@ class Exchange:
         await delivery.announce(reply, notice := without_secrets(withheld_notice(worst), self._secrets))
         await self._keep(place, delivery, reply, [], notice)
 
-    def _withhold(self, verdict: Verdict, steps: Sequence[Step], reply: Json) -> Attempt:
+    def _attempt(self, verdict: Verdict, steps: Sequence[Step], reply: Json) -> Attempt:
         proxy, position = self._proxy, len(self._before.steps)
         # Asking again would have the provider run its own tools twice.
         has_effects = any(step.tool_call_id for step in steps) or self._api.has_effects(reply)
         finding = finding_of(verdict, AUDITOR if proxy.guard and proxy.guard.has_auditor else RULES)
         draft, is_last = steps[verdict.judged_step - position], has_effects or not self._is_read
-        self._withheld.append(
-            proxy.enforcement.attempt(finding, position, draft, len(self._withheld), is_last)
-        )
-        return self._withheld[-1]
+        return proxy.enforcement.attempt(finding, position, draft, len(self._withheld), is_last)
 
     async def _retry(self, delivery: Whole) -> Json | None:
         notes = dict.fromkeys(earlier.feedback for earlier in self._withheld)

@@ -53,9 +53,7 @@ class Messages(Api):
 
     def whole(self, events: Sequence[Json]) -> Json:
         reply = next(event["message"] for event in events if event.get("type") == "message_start")
-        usage = reply.get("usage") or {}
-        for event in events:
-            usage = usage | _stated(event.get("usage"))
+        usage = {key: count for part in (reply, *events) for key, count in _stated(part.get("usage")).items()}
         blocks = [block for message in reply_messages(list(events)) or () for block in message["content"]]
         return reply | {"content": [*(reply.get("content") or ()), *blocks], "usage": usage}
 
