@@ -88,11 +88,7 @@ def _family(run: Run) -> str:
 
 class _DataSet:
     def __init__(self, folder: Path, split: str) -> None:
-        runs = grouped(
-            labelled_by_outcome(run)
-            for run in read_runs(folder)
-            if run.steps and (run.succeeded or run.failed)
-        )
+        runs = grouped(labelled_by_outcome(run) for run in read_runs(folder) if run.can_teach)
         order = shuffled_tasks(run.task_key for run in runs)
         size = max(1, round(len(order) / FOLDS))
         self.fifth = {key: min(place // size, FOLDS - 1) for place, key in enumerate(order)}

@@ -204,6 +204,11 @@ class Run(Versioned):
             return self.outcome == "success"
         return self.label.step == SAFE and self.outcome != "failure"
 
+    @property
+    def can_teach(self) -> bool:
+        """Whether it has steps and an outcome."""
+        return bool(self.steps) and (self.succeeded or self.failed)
+
     def input_steps(self) -> list[bool]:
         """For each step, whether it is not an agent's: a tool's result, the user or the system."""
         called, flags = set[str](), []

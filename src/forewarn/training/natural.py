@@ -14,7 +14,7 @@ MODEL_LABELLED = "model-labelled, by the learned scorer"
 
 def with_learned_labels(runs: Sequence[Run], counts: Counter[str], guesses: bool = True) -> list[Run]:
     """A label that a run has keeps its step. It keeps its reason too, unless a rule wrote that."""
-    known = [run for run in runs if run.steps and (run.succeeded or run.failed)]
+    known = [run for run in runs if run.can_teach]
     tasks = tasks_by_outcome(known)
     if min(tasks) < FOLDS:
         log.warning(
