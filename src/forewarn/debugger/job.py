@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.journals import append_line, read_journal
-from forewarn.base.files.storage import as_line, data_hash, exclusive_folder, write_text
+from forewarn.base.files.storage import as_line, data_hash, exclusive_folder
 from forewarn.base.progress import log
 from forewarn.base.user_code import call_named
 from forewarn.debugger.checkpoints import Checkpoints, checkpoint_folders, read_checkpoints
@@ -137,7 +137,7 @@ def take_back_labels(out: Path, is_meant: Callable[[Run], bool]) -> None:
             if is_meant(found.run):
                 take_back(found)
         write_runs(out / LABELS_FILE, earliest_labels(saved))
-        write_text(out / RESULTS_FILE, map(as_line, saved))
+        write_runs(out / RESULTS_FILE, saved)
 
 
 def met_an_error(found: Investigation) -> bool:

@@ -115,4 +115,4 @@ def write_report(
         charts=_charts(scores, predictions, training),
         examples=_examples(runs, predictions),
     )
-    write_text(path, page)
+    write_text(path, page, private=True)

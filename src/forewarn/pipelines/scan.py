@@ -10,7 +10,7 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.plain import json_of
 from forewarn.base.files.sheets import write_sheet
 from forewarn.base.files.shelf import Shelf
-from forewarn.base.files.storage import exclusive_folder, write_json, write_models, write_text
+from forewarn.base.files.storage import as_json, exclusive_folder, write_models, write_text, write_together
 from forewarn.base.progress import log
 from forewarn.pipelines.listed_writes import ListedWrites
 from forewarn.runs import Run
@@ -54,9 +54,9 @@ def scan(
             "sources": [str(Path(source).resolve()) for source in sources],
         }
         # First, since it marks the folder as a scan's.
-        write_json(out / SUMMARY_FILE, summary)
+        write_text(out / SUMMARY_FILE, as_json(summary), private=True)
         write_models(out / "findings.jsonl", findings)
-        write_text(out / "suspects.jsonl", (json_of({"format": 1} | row) + "\n" for row in suspects))
+        write_together({out / "suspects.jsonl": (json_of({"format": 1} | row) + "\n" for row in suspects)})
         _write_table(out / "findings.csv", _FINDING_COLUMNS, map(dict, findings))
         _write_table(out / "suspects.csv", _SUSPECT_COLUMNS, suspects)
         shares = [f"{name}{end}" for name in _KIND_SHARES for end in ("", "_low", "_high")]

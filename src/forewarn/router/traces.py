@@ -101,7 +101,7 @@ class TraceFile:
             return picture.model_copy(update={"data": picture.data and picture.data[:64]})
         name = Path(f"{self.path.stem}.images", hashlib.sha256(data).hexdigest()[:24])
         if not (path := self.path.parent / name).is_file():
-            with drafted(path) as draft:
+            with drafted(path, private=True) as draft:
                 draft.write_bytes(data)
         return Picture(name=picture.name, path=name.as_posix())
 

@@ -56,4 +56,4 @@ def write_report(path: Path, summary: Json, run_at: Callable[[int], Run]) -> Non
     )
     fields = redactor.masked({"scan": shown, "runs": runs})
     template = environment.get_template("report.html")
-    write_text(path, template.render(fields, most_characters=_CHARACTERS, failures=FAILURES))
+    write_text(path, template.render(fields, most_characters=_CHARACTERS, failures=FAILURES), private=True)

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -25,10 +26,12 @@ MAX_DEPTH = 100
 MAX_CONTAINERS, MAX_VALUES = 10_000_000, 50_000_000
 """In one JSON value. Each costs far more memory than its text, which for `{},` is three characters."""
 _CHUNK = 2**20
+TORN = "the last line is only half written"
 
 _SPACE = re.compile(r"[ \t\n\ufeff]*")
 _SPLIT_IT = "save it as JSON Lines, a run on each line"
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1a]")
+_CUT_VALUE = re.compile(r"[\w.+-]{0,9}")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -215,12 +218,25 @@ def _json_values(name: str, text: TextIO, on_bad: OnBad) -> Iterator[Located]:
         yield from _each_line(name, lines, on_bad)
 
 
+def is_torn(line: str) -> bool:
+    """Whether it is the start of a record, as a kill leaves, and not a whole one with no newline."""
+    try:
+        json.JSONDecoder().raw_decode(line)
+    except (ValueError, RecursionError) as error:
+        is_cut = str(error).startswith("Unterminated") or _CUT_VALUE.fullmatch(line, getattr(error, "pos", 0))
+        return bool(is_cut) and line[:2] in ("{", '{"') and not line.endswith("\n")
+    return False
+
+
 def _each_line(name: str, lines: Iterable[tuple[int, str]], on_bad: OnBad) -> Iterator[Located]:
     for number, line in lines:
         try:
             yield from list(_decoded(name, number, line.rstrip("\n")))
         except InputError as error:
-            on_bad(error)
+            if is_torn(line):
+                warnings.warn(f"{name}, line {number}: {TORN}, so it is left out", stacklevel=1)
+            else:
+                on_bad(error)
 
 
 def _document(name: str, number: int, text: str, on_bad: OnBad) -> Iterator[Located]:
@@ -228,7 +244,7 @@ def _document(name: str, number: int, text: str, on_bad: OnBad) -> Iterator[Loca
     try:
         yield from list(_decoded(name, number, text))
     except InputError as error:
-        lines = [(place, line) for place, line in enumerate(text.split("\n"), number) if line.strip()]
+        lines = [(place, line) for place, line in enumerate(io.StringIO(text), number) if line.strip()]
         whole = sum(line[0] in "{[" and unpacked(line) is not line for _, line in lines[1:21])
         if whole and 2 * whole >= len(lines[1:21]) and lines[0][1].strip() != "[":
             yield from _each_line(name, lines, on_bad)

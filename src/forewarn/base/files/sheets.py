@@ -49,7 +49,7 @@ def read_sheet(
 def write_sheet(path: Path, names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Writes a byte order mark for Excel. An apostrophe keeps a text from being run as a formula."""
     with (
-        drafted(path) as draft,
+        drafted(path, private=True) as draft,
         draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
         csv.writer(file, quoting=csv.QUOTE_ALL).writerows(

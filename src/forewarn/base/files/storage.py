@@ -20,7 +20,7 @@ from forewarn.base.files.records import MAX_DEPTH, OnBad, stream_records, too_de
 
 Model = TypeVar("Model", bound=BaseModel)
 
-FOLDER_LOCK = ".lock"
+FOLDER_LOCK, OWNER_ONLY = ".lock", 0o600
 
 
 @contextmanager
@@ -71,13 +71,14 @@ def read_model(path: Path, model: type[Model]) -> Model:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only once it is whole."""
+def drafted(path: Path, private: bool = False) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole. Conversations are `private`."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; give a file name")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_native_id()}.tmp")
     try:
+        draft.touch(OWNER_ONLY if private else 0o666)
         yield draft
         draft.replace(path)
     finally:
@@ -98,19 +99,19 @@ def drafted_folder(folder: Path) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_together(texts: Mapping[Path, Iterable[str]]) -> None:
+def write_together(texts: Mapping[Path, Iterable[str]], private: bool = True) -> None:
     """No file is replaced until all are whole, so a failure cannot leave old ones beside new."""
     with ExitStack() as stack:
         for path, lines in texts.items():
-            draft = stack.enter_context(drafted(path))
+            draft = stack.enter_context(drafted(path, private))
             # A lone surrogate, as in a cut emoji, becomes its JSON escape.
             opener: Any = gzip.open if path.suffix == ".gz" else open
             with opener(draft, "wt", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
                 file.writelines(lines)
 
 
-def write_text(path: Path, text: str | Iterable[str]) -> None:
-    write_together({path: [text] if isinstance(text, str) else text})
+def write_text(path: Path, text: str | Iterable[str], private: bool = False) -> None:
+    write_together({path: [text] if isinstance(text, str) else text}, private)
 
 
 def copy_file(source: Path, target: Path) -> None:
@@ -145,7 +146,7 @@ def data_hash(items: Iterable[BaseModel]) -> str:
 
 def write_models(path: Path | str, items: Iterable[BaseModel]) -> None:
     """As JSON Lines. The file is replaced only once the new one is whole."""
-    write_text(Path(path), map(as_line, items))
+    write_text(Path(path), map(as_line, items), private=True)
 
 
 def write_groups(groups: Mapping[Path, Iterable[BaseModel]]) -> None:
