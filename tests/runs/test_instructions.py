@@ -6,9 +6,9 @@ import pytest
 from helpers import make_run, shared, transcript, write_lines
 
 from forewarn import read_runs
-from forewarn.runs import LabelWarning
+from forewarn.runs import LabelWarning, masking
 from forewarn.runs.instructions import Instructions
-from forewarn.runs.redaction import Redactor, without_own_keys
+from forewarn.runs.redaction import Redactor
 
 pytestmark = pytest.mark.filterwarnings("error::forewarn.runs.LabelWarning")
 
@@ -171,7 +171,7 @@ def test_secrets_in_them_are_masked(monkeypatch):
     schema = {"properties": {"password": {"type": "string", "default": "opensesame"}}}
     tool = {"name": "login", "description": f"Ask ann@example.com for {key}", "parameters": schema}
     run = make_run(meta={"system": f"Use api_key={key}7 or {key}", "tools": [tool]})
-    assert key not in str(without_own_keys(run).meta)
+    assert key not in str(masking.masked(run).meta)
     masked = Redactor(known=[key])(run).meta
     assert not any(secret in str(masked) for secret in (key, "opensesame", "ann@"))
     assert masked["tools"][0]["parameters"]["properties"]["password"]["type"] == "string"

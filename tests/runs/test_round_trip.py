@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from forewarn import Auditor, InputError, Step, ToolCall, read_runs
 from forewarn.adapters import Monitor, TeamStopped
 from forewarn.base.files import records
+from forewarn.base.secrets import without_secrets
 from forewarn.checks.runner import check_run
 from forewarn.scorers import Score, Scorer
 from forewarn.service.app import create_app
@@ -111,7 +112,7 @@ def test_odd_keys_read_the_same_live_and_recorded(served, tmp_path, monkeypatch)
     by_day = {date(2026, 1, 2): 1, (1, 2): 2, np.int64(7): 3, None: 4}
     step = Step(agent="a", tool_calls=[ToolCall(name="f", arguments={"by": by_day})])
     live, stored = round_trip([step, Step(agent="a", content="a-long-secret-value")], tmp_path, *served)
-    assert transcript(stored)[:2] == [transcript(live)[0], ("a", "[key]")]
+    assert transcript(stored)[:2] == [transcript(live)[0], ("a", without_secrets("a-long-secret-value"))]
     assert stored.steps[0].as_text() == 'f(by={"2026-01-02": 1, "(1, 2)": 2, "7": 3, "null": 4})'
     assert step.tool_calls[0].arguments["by"] == by_day
 

@@ -429,7 +429,7 @@ def test_a_key_that_is_quoted_reaches_no_log_or_recording(tmp_path, caplog):
         guarding(upstream, rules=lambda step, _: step.content, record=path) as url,
     ):
         openai_chat(url, Notes(), False, task=f"My key is {KEY}")
-    assert "It is [key]" in caplog.text and KEY not in caplog.text + path.read_text()
+    assert "It is [key_" in caplog.text and KEY not in caplog.text + path.read_text()
 
 
 @pytest.mark.parametrize(

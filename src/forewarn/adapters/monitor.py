@@ -27,7 +27,7 @@ from forewarn.live.enforcement import Enforcement, blocks
 from forewarn.rectifier import Gate
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing, GivenTools
-from forewarn.runs.redaction import without_own_keys
+from forewarn.runs.masking import masked
 
 log = logging.getLogger("forewarn.monitor")
 Result = TypeVar("Result")
@@ -148,7 +148,7 @@ class Monitor:
             self.runs.append(run)
         if self._file:
             try:
-                append_line(self._file, as_line(without_own_keys(run)))
+                append_line(self._file, as_line(masked(run)))
             except Exception as error:
                 log.error(f"Forewarn: run {run.id} is only in monitor.runs: {first_line(error)}")
 

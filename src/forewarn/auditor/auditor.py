@@ -18,6 +18,7 @@ from forewarn.models import LanguageModel, Session
 from forewarn.models.served import HostedModel
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, as_read
+from forewarn.runs.masking import masked_briefing, masked_steps
 from forewarn.scorers import Score, Scorer
 from forewarn.scorers.guarded import guarded, guarded_start, guarded_steps
 from forewarn.scorers.language.prompts import PromptFormat
@@ -122,7 +123,7 @@ class Auditor:
         tools: GivenTools | None = None,
     ) -> Verdict:
         """Judge the last step of a run so far. It needs no earlier call, and any thread may call it."""
-        briefing = Briefing.checked(task, system, tools)
+        briefing = masked_briefing(Briefing.checked(task, system, tools))
         run = _as_scored(briefing, checked_run(task, steps))
         self._warn_once(self.uncovered(source, len(run.steps)))
         agents = [step.agent for step in run.steps]
@@ -150,7 +151,7 @@ class Auditor:
             return Audit([], None, False, "the run has no step")
         risks: list[float | None] = []
         alarm, left_out, failure = None, False, None
-        threshold = self._threshold(briefing := Briefing.of(run))
+        threshold = self._threshold(briefing := masked_briefing(Briefing.of(run)))
         for score in guarded_steps(self.scorer, _as_scored(briefing, run.steps)):
             # A finished run can wait for the whole scorer, and a stored risk must be the whole scorer's.
             score = Score(None, score.fallback) if score.fallback else score
@@ -168,7 +169,7 @@ class Auditor:
     def explain(self, run: Run, step: int, *, reasons: bool = False) -> Verdict | None:
         """The alarm for a step whose risk is known to raise one, or None if the scorer fails."""
         steps = run.steps[: step + 1]
-        score = guarded(self.scorer.score, _as_scored(Briefing.of(run), steps))
+        score = guarded(self.scorer.score, _as_scored(masked_briefing(Briefing.of(run)), steps))
         if score.risk is None:
             return None
         return verdict_for(score, True, [item.agent for item in steps], reasons)
@@ -217,7 +218,7 @@ def as_auditor(given: Auditable) -> Auditor:
 
 def _as_scored(briefing: Briefing, steps: Sequence[Step]) -> Run:
     """All that a scorer ever gets: what the agent saw."""
-    return briefing.run([as_read(step) for step in steps])
+    return briefing.run([as_read(step) for step in masked_steps(steps)])
 
 
 class Watch(BaseWatch):
@@ -246,7 +247,7 @@ class Watch(BaseWatch):
     def _judge(self, step: Step, keep: bool) -> Verdict:
         auditor = self._auditor
         auditor._warn_once(auditor.uncovered(step_count=len(self._agents) + 1))
-        score = guarded(self._reading.score, as_read(step), keep)
+        score = guarded(self._reading.score, as_read(*masked_steps([step])), keep)
         # In place, since a copy would make each step cost more than the last.
         self._agents.append(step.agent)
         try:

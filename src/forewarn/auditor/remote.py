@@ -21,6 +21,7 @@ from forewarn.models import ModelFailure
 from forewarn.models.client import Client, Json, Refused
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing, GivenTools, as_read
+from forewarn.runs.masking import masked_briefing, masked_steps
 
 KEY_VARIABLE = "FOREWARN_API_KEY"
 _END_CHARACTERS, _END_ITEMS = 25_000, 5000
@@ -108,8 +109,9 @@ class RemoteAuditor:
         system: str | None = None,
         tools: GivenTools | None = None,
     ) -> Verdict:
-        briefing = _Sendable({"task": task} | Briefing.checked(task, system, tools).meta)
-        sent = [_Sendable(_step_fields(step)) for step in checked_run(task, steps)]
+        told = masked_briefing(Briefing.checked(task, system, tools))
+        briefing = _Sendable({"task": told.task} | told.meta)
+        sent = [_Sendable(_step_fields(step)) for step in masked_steps(checked_run(task, steps))]
         body = briefing.fields | {"source": source, "reasons": reasons}
         deadline = Deadline(min(self._timeout, seconds_left()))
         try:

@@ -10,6 +10,7 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
 from forewarn.runs import Step, ToolCall
 from forewarn.runs.briefing import Briefing, GivenTools
+from forewarn.runs.masking import masked_briefing
 
 GivenStep = Step | Mapping[str, Any]
 ToolCalls = Sequence[ToolCall | Mapping[str, Any]]
@@ -57,7 +58,7 @@ def as_step(given: GivenStep, number: int) -> Step:
 
 class BaseWatch(ABC):
     def __init__(self, task: str, system: str | None = None, tools: GivenTools | None = None) -> None:
-        self._briefing = Briefing.checked(task, system, tools)
+        self._briefing = masked_briefing(Briefing.checked(task, system, tools))
 
     def step(
         self,

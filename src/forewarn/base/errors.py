@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from forewarn.base.secrets import without_keys
+from forewarn.base.secrets import without_secrets
 
 _WRITE_FAILED = re.compile(r"\(os error (27|28|122)\)|file write failed|inline_container.*unexpected pos")
 
@@ -28,7 +28,7 @@ def first_line(error: BaseException) -> str:
 
 def with_kind(error: BaseException) -> str:
     """The error's type and first line, since a message from the user's own code may say little alone."""
-    return without_keys(f"{type(error).__name__}: {first_line(error)}")
+    return without_secrets(f"{type(error).__name__}: {first_line(error)}")
 
 
 def write_failure(error: BaseException) -> str | None:

@@ -5,7 +5,16 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from forewarn.base.secrets import without_secrets
+
+
+def _masked(record: logging.LogRecord) -> bool:
+    record.msg = without_secrets(str(record.msg))
+    return True
+
+
 log = logging.getLogger("forewarn")
+log.addFilter(_masked)
 
 Item = TypeVar("Item")
 _EVERY_SECONDS = 15

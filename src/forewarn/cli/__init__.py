@@ -14,6 +14,7 @@ import typer
 from forewarn.base.errors import InputError, write_failure
 from forewarn.base.extras import extra_for, install_command
 from forewarn.base.progress import log
+from forewarn.base.secrets import without_secrets
 from forewarn.cli.commands import GO_ON, LazyGroup, as_command
 from forewarn.models import ModelFailure
 
@@ -71,5 +72,5 @@ def launch(*command: str) -> None:
 
 
 def _fail(message: str) -> None:
-    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"error: {' '.join(without_secrets(message).splitlines())}", file=sys.stderr)
     sys.exit(2)

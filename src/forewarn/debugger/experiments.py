@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
+from forewarn.base.secrets import MASK
 from forewarn.debugger.advisers import Adviser
 from forewarn.debugger.checkpoints import Checkpoints
 from forewarn.debugger.replayable import Replayable
@@ -24,7 +25,7 @@ from forewarn.debugger.verdicts import (
 )
 from forewarn.runs import Run
 
-_MASK = re.compile(r"\[SECRET_\d+\]")
+_MASK = re.compile(rf"\[SECRET_\d+\]|{MASK.pattern}")
 _TRIED = "the edit was only tried"
 
 

@@ -20,6 +20,7 @@ from forewarn.pipelines.listed_writes import ListedWrites
 from forewarn.runs import Run, write_runs
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes
+from forewarn.runs.masking import masked
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
@@ -46,7 +47,7 @@ def learn(
     """With `model`, the auditor is a cascade in which it reads the doubtful steps, if that gains."""
     started = time.monotonic()
     refuse_used(out)
-    train, test = held_out_split(runs, far, model)
+    train, test = held_out_split(list(map(masked, runs)), far, model)
     _report_writes(train, writes)
     if rules:
         log.info(f"Checks of your own: {', '.join(rules.kinds)}")
@@ -76,7 +77,7 @@ def enough_runs(runs: Iterable[Run]) -> list[Run]:
 
     def known() -> Iterator[Run]:
         for run in runs:
-            if _is_usable(run):
+            if run.can_teach:
                 yield run
             else:
                 # An empty stand-in, since these runs are only counted.
@@ -106,7 +107,7 @@ def held_out_split(
     runs: Sequence[Run], far: float, model: Auditor | None = None
 ) -> tuple[list[Run], list[Run]]:
     """A fifth of the tasks is for the test, or as many of those as training can spare."""
-    usable = grouped(labelled_by_outcome(run) for run in runs if _is_usable(run))
+    usable = grouped(labelled_by_outcome(run) for run in runs if run.can_teach)
     splits = split_runs(usable, {"test": DEFAULT_SHARES["test"]})
     train = [run for name in ("train", "validation", "calibration") for run in splits[name]]
     needs = {"successful": tasks_needed(far, "expected"), "failed": FAILED_TASKS_NEEDED}
@@ -138,10 +139,6 @@ def _tasks_seen(model: Auditor | None, runs: Sequence[Run]) -> set[str]:
     """The tasks of which the model trained on at least one run."""
     trained = set(model.settings.training_tasks if model else ())
     return {run.task_key for run in runs if run.task_hash in trained}
-
-
-def _is_usable(run: Run) -> bool:
-    return bool(run.steps) and (run.succeeded or run.failed)
 
 
 def _kind(run: Run) -> str:

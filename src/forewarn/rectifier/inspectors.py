@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from forewarn.auditor.watching import AnyAuditor
 from forewarn.base.background import in_thread
 from forewarn.base.deadlines import Deadline, current_deadline
+from forewarn.base.secrets import without_secrets
 from forewarn.base.user_code import ignoring_unknown_keywords
 from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line, rendered
 from forewarn.live.attempts import AUDITOR, RULES, Check, Finding, Status, finding_of
@@ -22,6 +23,7 @@ from forewarn.rectifier.indicators import GENERAL_CHECK, Indicator
 from forewarn.rectifier.pool import Pool
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
+from forewarn.runs.masking import masked_steps
 from forewarn.scorers.language.prompts import speaker_tag
 
 Retriever = Callable[[str], Sequence[Indicator]]
@@ -106,7 +108,9 @@ class ByFunction(Inspector):
         if found and not isinstance(found, str):
             return _failed(f"its function returned {type(found).__name__}; return a sentence or None")
         status: Status = "flagged" if found else "clear"
-        return Finding(checks=[Check(indicator=RULES, status=status, rationale=str(found or ""))])
+        return Finding(
+            checks=[Check(indicator=RULES, status=status, rationale=without_secrets(str(found or "")))]
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,8 @@ class ByIndicators(Inspector):
     reply_tokens: int = 512
 
     def __call__(self, briefing: Briefing, steps: Sequence[Step], draft: Step) -> Finding:
-        record, history_cut, draft_cut = self._record(briefing.task, steps, draft)
+        *steps, draft = masked_steps([*steps, draft])
+        record, history_cut, draft_cut = self._record(without_secrets(briefing.task), steps, draft)
         situation = _SITUATION.format(note=RECORD_NOTE, run=record)
         keywords, usage = self._keywords(situation, draft) if self.retrieve else (None, Usage())
         try:

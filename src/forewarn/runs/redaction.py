@@ -1,14 +1,11 @@
 """Masks keys, tokens and e-mail addresses. One value always gets one mask, so references survive."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from forewarn.base.files.plain import json_of
-from forewarn.base.files.storage import as_line
-from forewarn.base.secrets import environment_secrets, without_keys
+from forewarn.base.secrets import PLAIN_WORDS, known_secrets
 from forewarn.runs.schema import Run
 
 # Escapes count as boundaries, because tool results are often JSON, URLs or terminal output inside text.
@@ -65,7 +62,7 @@ class Redactor:
             secrets.update([text] if is_token or (_SURE_FIELD.search(key) and len(text) >= 4) else ())
             return text
 
-        _each_text(fields, find)
+        each_text(fields, find)
         spellings = "|".join(
             re.escape(secret) for secret in sorted(secrets, key=lambda text: (-len(text), text))
         )
@@ -79,7 +76,7 @@ class Redactor:
                 return text
             return _EMAIL.sub(lambda found: self._mask("EMAIL", found[0].lower().replace("%40", "@")), text)
 
-        return {key: value if key in _UNTOUCHED else _each_text(value, mask) for key, value in fields.items()}
+        return {key: value if key in _UNTOUCHED else each_text(value, mask) for key, value in fields.items()}
 
     def _mask(self, kind: str, value: str) -> str:
         if value not in self._masks:
@@ -89,29 +86,22 @@ class Redactor:
 
 
 def key_redactor() -> Redactor:
-    return Redactor(known=environment_secrets(), addresses=False, remember=True)
+    return Redactor(known=known_secrets(), addresses=False, remember=True)
 
 
-def without_own_keys(run: Run) -> Run:
-    """Masks only the environment's secrets, so that a recording still reads as the auditor saw it."""
-    whole = as_line(run)
-    if not any(json_of(secret)[1:-1] in whole for secret in environment_secrets()):
-        return run
-    return Run.model_validate(_each_text(json.loads(whole), lambda text, _: without_keys(text)))
-
-
-def _each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+def each_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
     if isinstance(value, dict):
-        # Only an address is looked for in a key: a password may happen to spell a field's name.
+        # A key that is plain words names a field, even if a password happens to spell the same.
         # In a tool's schema, a parameter's default goes by the parameter's name.
         return {
-            change(str(name), "") if "@" in str(name) else name: _each_text(
+            name if PLAIN_WORDS.fullmatch(str(name)) else change(str(name), ""): each_text(
                 item, change, key if name in _SCHEMA_VALUES else str(name)
             )
             for name, item in value.items()
         }
     if isinstance(value, list):
-        return [_each_text(item, change, key) for item in value]
-    if isinstance(value, int) and not isinstance(value, bool) and _SURE_FIELD.search(key):
-        value = str(value)
-    return change(value, key) if isinstance(value, str) else value
+        return [each_text(item, change, key) for item in value]
+    is_code = type(value) is int and (_SURE_FIELD.search(key) or 10**11 <= value < 10**100)
+    if (is_code or isinstance(value, str)) and (text := change(str(value), key)) != str(value):
+        return text
+    return value

@@ -1,17 +1,17 @@
 """What the checks, the user's rules and an auditor find in one run."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.ranking import Suspect, suspects
 from forewarn.base.errors import InputError
-from forewarn.base.secrets import environment_secrets, without_secrets
 from forewarn.checks.evidence import Findings
 from forewarn.checks.rules import RULE, Rules
 from forewarn.checks.runner import check_run
 from forewarn.runs import Run, Step
+from forewarn.runs.masking import masked
 from forewarn.runs.schema import Versioned
 
 ALARM = "alarm"
@@ -112,10 +112,9 @@ class Scanner:
     rules: Rules | None = None
     writes: Collection[str] | None = None
     auditor: Auditor | None = None
-    secrets: Sequence[str] = field(default_factory=environment_secrets, repr=False)
 
     def __call__(self, run: Run, by: str | None = None) -> ScannedRun:
-        found = list[Findings | None]()
+        run, found = masked(run), list[Findings | None]()
         try:
             found.extend(check_run(run, self.rules, self.writes))
         except InputError as error:
@@ -135,16 +134,13 @@ class Scanner:
                 kind=title_of(check, tool := _tool(check, text, run.steps[step], tools)),
                 check=check,
                 tool=tool,
-                text=without_secrets(text, self.secrets),
+                text=text,
                 outcome=outcome,
                 by=by,
             )
             for step, check, text in sorted(said, key=lambda item: item[0])
         ]
-        likeliest = [
-            replace(suspect, reason=without_secrets(suspect.reason, self.secrets))
-            for suspect in (suspects(run, audit, found)[:_SUSPECTS] if outcome == "failure" else ())
-        ]
+        likeliest = suspects(run, audit, found)[:_SUSPECTS] if outcome == "failure" else []
         is_cut = any(own.characters_cut for own in found if own)
         return ScannedRun(run, outcome, findings, likeliest, by, audit.failure if audit else None, is_cut)
 

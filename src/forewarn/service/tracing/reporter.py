@@ -14,7 +14,7 @@ from forewarn.auditor import Verdict
 from forewarn.base.background import in_thread
 from forewarn.base.errors import with_kind
 from forewarn.base.progress import log
-from forewarn.base.secrets import without_keys, without_secrets
+from forewarn.base.secrets import without_secrets
 
 OWN_ATTRIBUTE = "forewarn.status"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
@@ -47,8 +47,8 @@ class Reporter:
         self._queues = {name: queue.Queue[Report | None]() for name in sinks}
         self._workers = [in_thread(self._send, name, sink) for name, sink in sinks.items()]
 
-    def report(self, report: Report, secrets: Sequence[str] = ()) -> None:
-        reason = without_keys(without_secrets(report.verdict.reason or "", secrets))
+    def report(self, report: Report) -> None:
+        reason = without_secrets(report.verdict.reason or "")
         # Half of an emoji cannot be sent.
         reason = reason.encode(errors="backslashreplace").decode()
         for name, waiting in self._queues.items():
@@ -57,10 +57,10 @@ class Reporter:
             else:
                 self.lost[name] += 1
 
-    def report_under(self, traceparent: str, number: int, verdict: Verdict, secrets: Sequence[str]) -> None:
+    def report_under(self, traceparent: str, number: int, verdict: Verdict) -> None:
         """Reports on the span that a request's `traceparent` header names, if it names one."""
         if found := _TRACEPARENT.match(traceparent):
-            self.report(Report(found[1], found[2], number, time.time_ns(), verdict), secrets)
+            self.report(Report(found[1], found[2], number, time.time_ns(), verdict))
 
     def close(self) -> None:
         for waiting in self._queues.values():

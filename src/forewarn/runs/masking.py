@@ -1,0 +1,36 @@
+"""Runs with the known secrets masked. That must come before any check or prompt, which cut and quote."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from forewarn.base.files.plain import plain
+from forewarn.base.files.storage import Model, as_line
+from forewarn.base.secrets import known_secrets, may_hold_secret, without_secrets
+from forewarn.runs.briefing import Briefing
+from forewarn.runs.redaction import each_text
+from forewarn.runs.schema import Step
+
+
+def rewritten(record: Model, change: Callable[[str], str]) -> Model:
+    return record.model_validate(each_text(json.loads(as_line(record)), lambda text, _: change(text)))
+
+
+def masked(record: Model) -> Model:
+    """The very same record, if it holds no secret."""
+    holds_one = known_secrets() and may_hold_secret(as_line(record))
+    return rewritten(record, without_secrets) if holds_one else record
+
+
+def masked_steps(steps: Sequence[Step]) -> Sequence[Step]:
+    words = [(step.content, step.thought, [call.arguments for call in step.tool_calls]) for step in steps]
+    if not may_hold_secret(words):
+        return steps
+    # Halving finds the few steps of a long run that hold one.
+    half = len(steps) // 2
+    return [*masked_steps(steps[:half]), *masked_steps(steps[half:])] if half else list(map(masked, steps))
+
+
+def masked_briefing(briefing: Briefing) -> Briefing:
+    if not may_hold_secret(told := [briefing.task, briefing.system, briefing.tools]):
+        return briefing
+    return Briefing(*each_text(plain(told), lambda text, _: without_secrets(text)))
