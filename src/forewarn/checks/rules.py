@@ -19,8 +19,10 @@ from pydantic_core import from_json
 from forewarn.base.background import in_thread
 from forewarn.base.errors import InputError, with_kind
 from forewarn.base.files.text import read_text
+from forewarn.base.secrets import MASK, with_secrets, without_secrets
 from forewarn.checks.evidence import Evidence
 from forewarn.runs import Run, Step
+from forewarn.runs.masking import rewritten
 
 Rule = Callable[[Step, Run], str | None]
 """Given an agent's step and the run before it, a sentence about what is wrong, or None."""
@@ -87,10 +89,14 @@ class RuleSet:
 
         With `seconds`, nor does one that is slow.
         """
+        if MASK.search(step.as_text()):
+            # A rule may be looking for that very secret.
+            step, before = rewritten(step, with_secrets), rewritten(before, with_secrets)
         mended = _as_run_by_clients(step)
         asked = [partial(_ask, name, rule, mended, before) for name, rule in self._rules.items()]
         answers = [ask() for ask in asked] if seconds is None else self._in_time(asked, seconds)
-        broken = [answer for answer in answers if isinstance(answer, Evidence)]
+        found = (answer for answer in answers if isinstance(answer, Evidence))
+        broken = [Evidence(item.kind, without_secrets(item.text)) for item in found]
         return broken, [answer for answer in answers if isinstance(answer, str)]
 
     def _in_time(self, asked: Sequence[Callable[[], Answer]], seconds: float) -> list[Answer]:

@@ -48,6 +48,7 @@ from forewarn.runs.importers.request_logs import RequestLog
 from forewarn.runs.importers.traces import langfuse, langsmith
 from forewarn.runs.importers.traces.collector import Traces
 from forewarn.runs.importers.traces.envelopes import Span, is_trace, spans_in
+from forewarn.runs.masking import masked
 from forewarn.runs.parts import first_of
 from forewarn.runs.references import ignored_tools, labelled_by_reference
 from forewarn.runs.schema import Run
@@ -56,6 +57,7 @@ _UNREADABLE_CALLS = (
     "some runs get no label from their expected_calls, "
     'which must be a list such as [{"name": …, "arguments": {…}}]'
 )
+_MASKED = "some runs hold a key, token or password from the environment, so it is masked"
 Source = str | PathLike[str]
 
 _FILE_NAME = re.compile(r".*\.(json|jsonl|ndjson|parquet|eval|traj)(\.gz)?", re.IGNORECASE)
@@ -151,7 +153,9 @@ def stream_runs(
         ids.add(found.id)
         run = None
         with skippable(where, on_bad):
-            run = amend(found)
+            if (plain := masked(found)) is not found:
+                warnings.warn(_MASKED, LabelWarning, stacklevel=1)
+            run = amend(plain)
         if run is None:
             continue
         run = _with_reference_label(run)
