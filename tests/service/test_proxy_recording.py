@@ -64,7 +64,7 @@ def process(*options):
     command = [sys.executable, "-m", "forewarn", "proxy", "--port", "0", *map(str, options)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as proxy:
         try:
-            yield re.search(r"is listening on (\S+)", proxy.stderr.readline())[1], proxy
+            yield next(line for line in proxy.stderr if "is listening on" in line).split()[-1], proxy
         finally:
             proxy.kill()
 

@@ -1,7 +1,7 @@
 """Lines of a proxy's recording that add steps, verdicts or an outcome to a run earlier in the file."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +11,18 @@ from filelock import FileLock
 from pydantic import Field
 
 from forewarn.base.errors import InputError, RecordError
-from forewarn.base.files.plain import json_of
-from forewarn.base.files.records import OnBad
+from forewarn.base.files.records import OnBad, refuse, stream_records
 from forewarn.base.files.shelf import Shelf
-from forewarn.base.files.storage import drafted, located, lock_beside, skippable
+from forewarn.base.files.storage import located, lock_beside, skippable, write_models
 from forewarn.runs.instructions import Instructions
 from forewarn.runs.schema import Run, Versioned
 
 Json = dict[str, Any]
 
 PROXY_SOURCE, ADDS_TO, REPLY_ID = "live/proxy", "adds_to", "reply_id"
-_MARK = f'"{ADDS_TO}"'.encode()
-_HEAD_BYTES = 40
+_ORPHANS = "lines are skipped, because they add to a run that is not above them in the file"
+SHARED_IDS = "shared_ids"
+"""In a run's meta, the ids that may as well be those of another conversation, which opened alike."""
 
 
 class Addition(Versioned):
@@ -33,6 +33,10 @@ class Addition(Versioned):
     verdicts: dict[int, Json] = Field(default_factory=dict)
     outcome: Literal["success", "failure"] | None = None
     meta: Json = Field(default_factory=dict)
+    shared: bool = False
+    """Another conversation has been just like this one so far, and one of them has gone on."""
+    becomes: str | None = None
+    """The id under which a shared run goes on. Only the client that went on knows it."""
 
     def apply(self, run: Json) -> None:
         steps, meta = run["steps"], run.setdefault("meta", {})
@@ -43,6 +47,10 @@ class Addition(Versioned):
                 f"this line does not follow on from the {len(steps)} steps of {self.adds_to}, "
                 "so an earlier line is missing or repeated; restore the file or remove the line"
             )
+        if self.shared:
+            meta[SHARED_IDS] = sorted({*meta.get(SHARED_IDS, ()), *names_in(run)})
+        if self.becomes:
+            run |= {"id": self.becomes, "outcome": None}
         steps += self.steps
         for index, verdict in self.verdicts.items():
             steps[index]["verdict"] = verdict
@@ -53,6 +61,16 @@ class Addition(Versioned):
             told.add_tools(given.get("tools"))
         attempts = [*meta.get("attempts", ()), *self.meta.get("attempts", ())]
         meta |= self.meta | told.meta | ({"attempts": attempts} if attempts else {})
+
+
+def run_named_in(record: Json) -> str:
+    return str(record.get("becomes") or record.get(ADDS_TO) or record.get("id"))
+
+
+def names_in(record: Json) -> list[str]:
+    """The ids of a line's run and replies."""
+    replies = (step[REPLY_ID] for step in record.get("steps", ()) if REPLY_ID in step)
+    return [run_named_in(record), *replies]
 
 
 def may_grow(record: Json) -> bool:
@@ -73,14 +91,16 @@ class GrowingRuns:
 
     def add(self, where: str, record: Json) -> None:
         if not is_addition(record):
-            self._runs.append(places := [self._lines.append((where, record))])
-            self._by_id[str(record.get("id"))] = places
-        elif known := self._by_id.get(str(record[ADDS_TO])):
-            known.append(self._lines.append((where, record)))
-        else:
-            self._notes[
-                "lines are skipped, because they add to a run that is not above them in the file"
-            ] += 1
+            self._runs.append(places := [])
+        elif not (places := self._by_id.get(str(record[ADDS_TO]), [])):
+            self._notes[_ORPHANS] += 1
+            return
+        places.append(self._lines.append((where, record)))
+        self._by_id[run_named_in(record)] = places
+
+    @property
+    def has_grown(self) -> bool:
+        return len(self._lines) > len(self._runs)
 
     def runs(self, on_bad: OnBad) -> Iterator[tuple[str, Run]]:
         for places in self._runs:
@@ -101,28 +121,12 @@ def record_in(line: bytes) -> Json:
 
 
 def consolidate(path: Path) -> None:
-    """Makes each run one line. Any line that cannot be joined stays as it is."""
-    with FileLock(lock_beside(path), timeout=10), path.open("rb") as lines, path.open("rb") as lookup:
-        waiting, offset = defaultdict[str, list[int]](list), 0
-        for line in lines:
-            if _MARK in line[:_HEAD_BYTES] and is_addition(record := record_in(line)):
-                waiting[str(record[ADDS_TO])].append(offset)
-            offset += len(line)
-        if not waiting:
-            return
-        joined, offset = set[int](), lines.seek(0)
-        with drafted(path) as draft, draft.open("wb") as out:
-            draft.chmod(path.stat().st_mode)
-            for line in lines:
-                start, offset = offset, offset + len(line)
-                if start in joined:
-                    continue
-                run = record_in(line)
-                places = waiting.pop(str(run.get("id")), []) if may_grow(run) else []
-                with suppress(InputError), located(str(path)):
-                    for place in places:
-                        lookup.seek(place)
-                        Addition.model_validate(record_in(lookup.readline())).apply(run)
-                    line = (json_of(run) + "\n").encode("utf-8", "backslashreplace") if places else line
-                    joined.update(places)
-                out.write(line)
+    """Makes each run one line. If any line does not fit, the file stays as it is."""
+    with FileLock(lock_beside(path), timeout=10), suppress(InputError), located(str(path)):
+        growing = GrowingRuns(orphans := Counter[str]())
+        for where, record in stream_records(path):
+            growing.add(where, record)
+        if growing.has_grown and not orphans:
+            mode = path.stat().st_mode
+            write_models(path, (run for _, run in growing.runs(refuse)))
+            path.chmod(mode)

@@ -1,14 +1,16 @@
 """Outcomes and step labels that people keep apart from their runs, in a spreadsheet."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.sheets import as_written, read_sheet, write_sheet
-from forewarn.runs.additions import REPLY_ID
+from forewarn.runs.additions import REPLY_ID, SHARED_IDS
+from forewarn.runs.briefing import Briefing
+from forewarn.runs.effects import Writes
 from forewarn.runs.schema import SAFE, Label, Run
 
 Outcome = Literal["success", "failure"]
@@ -36,9 +38,10 @@ _COLUMNS = {
     "agent": ("agent", "mistake_agent", "error_agent", "decisive_agent"),
     "reason": ("reason", "mistake_reason", "error_reason", "failure_reason"),
 }
-_SHOWN_COLUMNS = ("started", "task", "calls", "last_reply")
+_SHOWN_COLUMNS = ("started", "task", "writes", "calls", "last_reply")
 """`write_blank_sheet` adds these for whoever fills in the outcomes."""
-_CELL_CHARACTERS = 1000
+# Excel takes 32,767.
+_CELL_CHARACTERS = 32_000
 
 
 def as_outcome(value: Any) -> Outcome | None:
@@ -108,8 +111,9 @@ class Sheet:
         replies = (str(getattr(step, REPLY_ID, "")) for step in run.steps if step.model_extra)
         names = [name for name in dict.fromkeys((run.id, *replies)) if name in self._rows]
         for name in names:
-            if self._owners.setdefault(name, run.id) != run.id:
-                raise InputError(f"{self._path}: several runs have a reply {name!r}; use the runs' own ids")
+            is_shared = name != run.id and name in run.meta.get(SHARED_IDS, ())
+            if self._owners.setdefault(name, run.id) != run.id or is_shared:
+                raise InputError(f"{self._path}: several runs may hold the reply {name!r}; use the runs' ids")
             self._unused.pop(name, None)
         if len({self._rows[name] for name in names}) > 1:
             raise InputError(f"{self._path}: the rows {', '.join(names)} are one run, but differ; keep one")
@@ -165,13 +169,27 @@ class Sheet:
         return SAFE if number[1] else int(number[2]) - self._first_step
 
 
+def _cut(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[:size]} [{len(text) - size:,} more characters]"
+
+
+def _cell(texts: Sequence[str]) -> str:
+    """If they do not fit, each gets an even share, so that a long one hides no other."""
+    texts = [" ".join(text.split()) for text in texts]
+    if len("; ".join(texts)) > _CELL_CHARACTERS:
+        texts = [_cut(text, max(40, _CELL_CHARACTERS // len(texts) - 40)) for text in texts]
+    return _cut("; ".join(texts), _CELL_CHARACTERS)
+
+
 def write_blank_sheet(path: Path, runs: Iterable[Run]) -> None:
     """A row for each run, with the outcome that it has so far."""
 
     def row(run: Run) -> list[str]:
         own = [step for step, is_input in zip(run.steps, run.input_steps(), strict=True) if not is_input]
-        calls = "; ".join(call.as_text() for step in own for call in step.tool_calls)
-        shown = (str(run.meta.get("time", "")), run.task, calls, own[-1].content if own else "")
-        return [run.id, run.outcome or "", *(" ".join(text.split())[:_CELL_CHARACTERS] for text in shown)]
+        calls, writes = [call for step in own for call in step.tool_calls], Writes(Briefing.of(run).tools)
+        changes = [call for call in calls if writes(call.name, writes.actions(call))]
+        listed = ([call.as_text() for call in some] for some in (changes, calls))
+        shown = ([str(run.meta.get("time", ""))], [run.task], *listed, [step.content for step in own[-1:]])
+        return [run.id, run.outcome or "", *map(_cell, shown)]
 
     write_sheet(path, ["id", "outcome", *_SHOWN_COLUMNS], map(row, runs))

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,17 +14,29 @@ from cachetools import LRUCache
 from forewarn.adapters.recording import note_of
 from forewarn.auditor import Verdict
 from forewarn.base.errors import first_line
-from forewarn.base.files.journals import appendable, mend
+from forewarn.base.files.journals import appendable, count_writers, mend, writers_lock
 from forewarn.base.files.plain import json_of
 from forewarn.base.files.storage import as_line
 from forewarn.base.progress import log
-from forewarn.base.secrets import environment_secrets, without_secrets
 from forewarn.live.attempts import Attempt, as_meta
 from forewarn.runs import Run, Step
-from forewarn.runs.additions import ADDS_TO, REPLY_ID, Addition, consolidate, may_grow, record_in
+from forewarn.runs.additions import (
+    ADDS_TO,
+    REPLY_ID,
+    SHARED_IDS,
+    Addition,
+    consolidate,
+    may_grow,
+    names_in,
+    record_in,
+    run_named_in,
+)
+from forewarn.runs.masking import masked
 from forewarn.runs.outcomes import Outcome
 from forewarn.service.proxy.backlog import Backlog
 from forewarn.service.proxy.tips import Tip, Tips, digest, keys_after
+
+Names = MutableMapping[str, frozenset[str]]
 
 _RESUME = "resume"
 _RESUMED_BYTES, _NAMES_KEPT = 64_000_000, 50_000
@@ -34,6 +46,26 @@ _TOLD = ("system", "tools")
 
 def _told(run: Run) -> str:
     return digest(*map(run.meta.get, _TOLD))
+
+
+def _index(record: dict[str, Any], names: Names) -> None:
+    """Notes the runs that each id on a line may name. Two are enough to know that one is ambiguous."""
+    if record.get("steps") and (may_grow(record) or ADDS_TO in record):
+        for name in names_in(record):
+            if len(known := names.get(name, frozenset())) < 2:
+                names[name] = known | {run_named_in(record)}
+    meta = record.get("meta") or {}
+    for name in [record[ADDS_TO]] if record.get("shared") else meta.get(SHARED_IDS, ()):
+        names[name] = frozenset([name, "another run"])
+
+
+def _runs_of(name: str, names: Names) -> frozenset[str]:
+    runs = names.get(name, frozenset())
+    return names.get(min(runs), frozenset()) if len(runs) == 1 else runs
+
+
+def _new_id() -> str:
+    return f"run-{uuid.uuid4().hex[:16]}"
 
 
 @dataclass
@@ -60,17 +92,33 @@ class Recorder:
     def __init__(self, path: Path, auditor_version: str | None = None) -> None:
         self.path, self._version = appendable(path), auditor_version
         self.backlog, self._tips = Backlog(self.path), Tips()
-        self._runs_named = LRUCache[str, frozenset[str]](_NAMES_KEPT)
-        self._secrets, self._size = environment_secrets(), 0
+        self._names, self._ended = (
+            LRUCache[str, frozenset[str]](_NAMES_KEPT),
+            LRUCache[str, bool](_NAMES_KEPT),
+        )
+        self._writing, self._size, self._inode = writers_lock(self.path).acquire().lock, 0, 0
         mend(self.path)
-        self._resume()
+        # Two proxies must not both add steps to one run.
+        if count_writers(self.path) == 1:
+            self._resume()
 
     @contextmanager
-    def place(self, before: Run) -> Iterator[Place]:
-        """A request that gets no reply leaves its conversation as it was, for the client's next try."""
+    def place(self, before: Run, follows: object = None) -> Iterator[Place]:
+        """A request that gets no reply leaves its conversation as it was, for the client's next try.
+
+        `follows` is the id of the reply before, if the request names it.
+        """
         self._notice_rotation()
-        tip, known = self._tips.take(list(keys_after(before.task, before.steps)), _told(before)) or (None, 0)
-        place = Place(tip.run if tip else f"run-{uuid.uuid4().hex[:16]}", tip, known, self._tips)
+        alike, known = self._tips.continued(before, _told(before), follows)
+        unshared = [tip.run for tip in alike if len(self._names.get(tip.run, ())) < 2]
+        if is_shared := len(alike) > 1 or not unshared:
+            # Nothing says whose request this is, so no id that any of them has had can name it.
+            for run in unshared:
+                self._queue(Addition(adds_to=run, shared=True))
+            alike = [tip for tip in alike if tip.run not in self._ended]
+        if tip := alike[-1] if alike else None:
+            self._tips.remove(tip)
+        place = Place(tip.run if tip and not is_shared else _new_id(), tip, known if tip else 0, self._tips)
         try:
             yield place
         finally:
@@ -85,11 +133,11 @@ class Recorder:
         reply_id: str | None,
         verdicts: Sequence[Verdict],
         withheld: Sequence[Attempt],
-        secrets: Sequence[str],
     ) -> None:
         self._notice_rotation()
         if place.tips is not self._tips:
-            place.tip, place.known = None, 0
+            # The run's old id may still be in use, in the file that was moved.
+            place.run, place.tip, place.known = _new_id() if place.tip else place.run, None, 0
         steps, now = [*before.steps, *reply], datetime.now(UTC).isoformat(timespec="milliseconds")
         new = [step.model_dump(exclude_defaults=True) for step in steps[place.known :]]
         if not (reply and new):
@@ -98,7 +146,7 @@ class Recorder:
         start, (*_, keys) = place.number(place.known), keys_after(before.task, steps)
         for number, note in map(place.notes, verdicts):
             new[number - start]["verdict"] = note
-        tip = Tip(place.run, start + len(new), keys, _told(before))
+        tip = Tip(place.run, start + len(new), keys, _told(before), reply_id)
         meta: dict[str, Any] = {_RESUME: {"steps": tip.size, "keys": tip.keys, "told": tip.told}}
         moved = [item.model_copy(update={"position": place.number(item.position)}) for item in withheld]
         meta |= as_meta(moved) if moved else {}
@@ -106,31 +154,34 @@ class Recorder:
         if place.tip:
             changed = {key: before.meta[key] for key in _TOLD if key in before.meta}
             meta |= changed if tip.told != place.tip.told else {}
-            line = Addition(adds_to=place.run, at=start, steps=new, meta=meta)
+            line = Addition(adds_to=place.tip.run, at=start, steps=new, meta=meta)
+            if place.run != place.tip.run:
+                line.shared, line.becomes = True, place.run
         else:
             meta = before.meta | {"time": now} | ({"auditor": self._version} if self._version else {}) | meta
             line = Run(id=place.run, task=before.task, steps=new, source=before.source, meta=meta)
-        if self._queue(line, secrets):
+        if self._queue(line):
             place.is_used = True
             self._tips.add(tip)
-            self._name(place.run, [place.run, reply_id])
             await self._written()
 
-    async def add_verdicts(self, place: Place, verdicts: Sequence[Verdict], secrets: Sequence[str]) -> None:
+    async def add_verdicts(self, place: Place, verdicts: Sequence[Verdict]) -> None:
         if place.is_used and verdicts:
-            self._queue(Addition(adds_to=place.run, verdicts=dict(map(place.notes, verdicts))), secrets)
+            self._queue(Addition(adds_to=place.run, verdicts=dict(map(place.notes, verdicts))))
             await self._written()
 
     async def add_outcome(self, run: str, outcome: Outcome) -> bool:
         """Whether it is on disk."""
+        self._ended[run] = True
         is_queued = self._queue(Addition(adds_to=run, outcome=outcome))
         await asyncio.wrap_future(self.backlog.flush())
         return is_queued and not self.backlog.failure
 
     async def runs_named(self, name: str) -> frozenset[str]:
-        """The runs with this id, or with a reply that has it. Some servers give every reply the same id."""
+        """The runs that an id may name. Some servers give every reply the same id."""
         self._notice_rotation()
-        return self._runs_named.get(name) or await asyncio.to_thread(self._search, name)
+        await asyncio.wrap_future(self.backlog.flush())
+        return _runs_of(name, self._names) or await asyncio.to_thread(self._search, name)
 
     async def keep_trying(self) -> None:
         while True:
@@ -141,33 +192,33 @@ class Recorder:
     def close(self) -> None:
         self.backlog.close()
         try:
-            consolidate(self.path)
+            # Another proxy would take the shorter file for a new one.
+            if count_writers(self.path) == 1:
+                consolidate(self.path)
         except OSError as error:
             log.warning(f"warning: {self.path} is whole, but its lines were not joined ({first_line(error)})")
+        self._writing.release()
+        Path(self._writing.lock_file).unlink(missing_ok=True)
 
-    def _queue(self, line: Run | Addition, secrets: Sequence[str] = ()) -> bool:
-        spelt = [json_of(secret)[1:-1] for secret in (*secrets, *self._secrets)]
-        return self.backlog.add(without_secrets(as_line(line), spelt))
+    def _queue(self, line: Run | Addition) -> bool:
+        if is_queued := self.backlog.add(as_line(masked(line))):
+            _index(line.model_dump(exclude_defaults=True), self._names)
+        return is_queued
 
     async def _written(self) -> None:
         """A slow disk must not hold up the agent for long."""
         await asyncio.wait([asyncio.wrap_future(self.backlog.flush())], timeout=_WRITE_SECONDS)
         self._notice_rotation()
 
-    def _name(self, run: str, names: Iterable[str | None]) -> None:
-        for name in filter(None, names):
-            # Two are enough to know that a name is ambiguous.
-            if len(known := self._runs_named.get(name, frozenset[str]())) < 2:
-                self._runs_named[name] = known | {run}
-
     def _notice_rotation(self) -> None:
         """Once the file is moved away or emptied, a conversation must be written again from its start."""
-        size = 0
+        size = inode = 0
         with suppress(OSError):
-            size = self.path.stat().st_size
-        if size < self._size:
+            size, inode = (status := self.path.stat()).st_size, status.st_ino
+        was, self._inode = self._inode, inode
+        if size < self._size or was not in (0, inode):
             self._tips = Tips()
-            self._runs_named.clear()
+            self._names.clear()
         # A write that is under way may yet be taken back.
         self._size = min(size, self._size) if self.backlog else size
 
@@ -177,19 +228,27 @@ class Recorder:
         with self.path.open("rb") as file:
             file.seek(max(0, self.path.stat().st_size - _RESUMED_BYTES))
             for record in map(record_in, file):
-                with suppress(KeyError, TypeError):
-                    run, saved = record.get(ADDS_TO) or record["id"], record["meta"][_RESUME]
-                    latest.pop(run, None)
+                with suppress(KeyError, TypeError, AttributeError):
+                    _index(record, self._names)
+                    if record.get("outcome"):
+                        self._ended[run_named_in(record)] = True
+                    run, saved = run_named_in(record), record["meta"][_RESUME]
+                    latest.pop(record.get(ADDS_TO, run), None)
                     latest[run] = Tip(run, saved["steps"], tuple(saved["keys"]), saved["told"])
-                    self._name(run, [run, *(step.get(REPLY_ID) for step in record["steps"])])
         for tip in latest.values():
             self._tips.add(tip)
 
     def _search(self, name: str) -> frozenset[str]:
-        spelt, found = json_of(name).encode("utf-8", "backslashreplace"), set[str]()
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            for record in (record_in(line) for line in file if spelt in line):
-                run = record.get("id") if may_grow(record) else record.get(ADDS_TO)
-                if run and name in (run, *(step.get(REPLY_ID) for step in record.get("steps", ()))):
-                    found.add(run)
-        return frozenset(found)
+        """From the file alone, since another proxy may have written the run."""
+        names: Names = {}
+
+        def read(wanted: str) -> None:
+            spelt = json_of(wanted).encode("utf-8", "backslashreplace")
+            with suppress(FileNotFoundError), self.path.open("rb") as file:
+                for record in (record_in(line) for line in file if spelt in line):
+                    _index(record, names)
+
+        read(name)
+        for run in names.get(name, frozenset()) - {name}:
+            read(run)
+        return _runs_of(name, names)

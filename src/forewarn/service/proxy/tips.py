@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from forewarn.runs import Step
+from forewarn.runs import Run, Step
 
 _MOST_TIPS = 20_000
 # A shorter id, such as call_0, is a count and says nothing about which conversation it is from.
@@ -23,6 +23,7 @@ class Tip:
     keys: tuple[str, ...]
     told: str
     """A hash of the latest system prompt and tools."""
+    reply_id: str | None = None
 
 
 def digest(*parts: object) -> str:
@@ -62,25 +63,24 @@ class Tips:
         for key in tip.keys:
             self._by_key.setdefault(key, []).append(tip)
         if len(self._all) > _MOST_TIPS:
-            self._remove(next(iter(self._all)))
+            self.remove(next(iter(self._all)))
 
-    def take(self, keys: Sequence[tuple[str, ...]], told: str) -> tuple[Tip, int] | None:
-        """The tip furthest into a request's history, and how many of its steps that covers."""
-        for count in range(len(keys), 0, -1):
-            for key in keys[count - 1]:
-                if alike := self._by_key.get(key):
-                    # Conversations that open with the same words may differ only in their system prompts.
-                    self._remove(tip := next((tip for tip in reversed(alike) if tip.told == told), alike[-1]))
-                    return tip, count
-        return None
+    def continued(self, before: Run, told: str, reply_id: object) -> tuple[list[Tip], int]:
+        """The tips furthest into a request's history, and how many of its steps they cover."""
+        keys, has_gap = list(keys_after(before.task, before.steps)), False
+        for count, is_input in reversed(list(enumerate(before.input_steps(), 1))):
+            exact, _, *by_call = own = keys[count - 1]
+            # Past a reply that was not recorded, the same words may be anyone's. Only a call's id tells.
+            for key in own if not has_gap else (exact, *by_call):
+                if alike := [tip for tip in self._by_key.get(key, ()) if not has_gap or len(tip.keys) > 2]:
+                    named = [tip for tip in alike if reply_id and tip.reply_id == reply_id]
+                    return named or [tip for tip in alike if tip.told == told] or alike, count
+            has_gap |= not is_input
+        return [], 0
 
-    def _remove(self, tip: Tip) -> None:
+    def remove(self, tip: Tip) -> None:
         del self._all[tip]
         for key in tip.keys:
-            alike = self._by_key[key]
-            if alike[-1] is tip:
-                alike.pop()
-            else:
-                alike.remove(tip)
+            (alike := self._by_key[key]).remove(tip)
             if not alike:
                 del self._by_key[key]
