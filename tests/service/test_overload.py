@@ -1,9 +1,11 @@
 """Deadlines, from the caller to the model and back."""
 
+import asyncio
 import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -13,6 +15,7 @@ from servers import ScriptedServer, service, wait_until
 from forewarn import Auditor, RemoteAuditor, Step
 from forewarn.adapters import Monitor
 from forewarn.auditor.folder import Settings
+from forewarn.live.door import Door, Question
 from forewarn.models import ModelFailure
 from forewarn.models.client import Client
 from forewarn.models.served import ServedModel
@@ -276,3 +279,51 @@ def test_a_failure_that_comes_after_its_callers_time_still_counts_against_health
                 lambda count=count: len(failures) == count and not scripted_auditor.scorer.turns.is_busy
             )
         wait_until(lambda: httpx.get(f"{url}/healthz").status_code == 503)
+
+
+class Held:
+    def __init__(self, release):
+        self.release, self.asked = release, []
+
+    def score(self, run):
+        self.asked.append(run.steps[-1].content)
+        self.release.wait(60)
+        return 0.1
+
+
+def hang_up(url, route, text, seconds):
+    with suppress(httpx.TimeoutException), httpx.Client(base_url=url, timeout=seconds) as client:
+        if route == "audit":
+            return client.post("/v1/audit", json={"task": "t", "steps": [{"agent": "a", "content": text}]})
+        path, name = "/beta/litellm_basic_guardrail_api", {"litellm_call_id": text}
+        asked = {"input_type": "request", "structured_messages": [{"role": "user", "content": "t"}]}
+        client.post(path, json=name | asked, timeout=60)
+        return client.post(path, json=name | {"input_type": "response", "texts": [text]})
+
+
+@pytest.mark.parametrize("route", ["audit", "guardrail"])
+def test_callers_who_hang_up_cost_no_work_and_shorten_the_queue(release, route):
+    auditor = Auditor(scorer := Held(release))
+    turns = auditor.scorer.turns
+    with service(auditor) as url, ThreadPoolExecutor(8) as pool:
+        first = pool.submit(hang_up, url, route, "first", 60)
+        wait_until(lambda: scorer.asked)
+        list(pool.map(lambda text: hang_up(url, route, text, 1), "abc"))
+        wait_until(lambda: 'total{status="unjudged"} 3' in httpx.get(f"{url}/metrics").text, 10)
+        wait_until(lambda: not turns._waiting, 10)
+        # Two steps now take 6 seconds, which a caller with 30 would wait for.
+        turns._seconds, turns._work = 3, 1
+        assert "steps are ahead" in post(url).json()["detail"]
+        stated = pool.submit(post, url, timeout=60)
+        wait_until(lambda: turns._waiting)
+        release.set()
+        assert first.result().is_success and stated.result().json()["status"] == "continue"
+    assert scorer.asked == ["first", "fine"]
+
+
+def test_quick_work_is_dropped_too():
+    async def has_left():
+        return True
+
+    question = Question(lambda: pytest.fail("it was asked"), str)
+    assert asyncio.run(Door().on_loop(question, None, has_left)) == "the caller has hung up"

@@ -142,15 +142,34 @@ def test_messages_may_come_as_log_records():
         (b"{}", JSON | {"Content-Encoding": "br"}, 415),
         (b"{}", JSON | {"Content-Encoding": "gzip"}, 400),
         (gzip.compress(b"{}")[:-4], JSON | {"Content-Encoding": "gzip"}, 400),
-        (gzip.compress(b" " * 9_000_000), JSON | {"Content-Encoding": "gzip"}, 413),
-        (b"\n\x00" * 300_000, PROTOBUF, 413),
+        (gzip.compress(b" " * 68_000_000), JSON | {"Content-Encoding": "gzip"}, 413),
+        (b"\n\x00" * 2_200_000, PROTOBUF, 413),
     ],
     ids=range(13),
 )
 @pytest.mark.slow
-def test_a_bad_request_gets_a_status_that_is_not_retried(body, headers, status):
+def test_a_bad_request_gets_a_status_that_is_not_retried(body, headers, status, caplog):
     with receiving() as (url, _):
         assert httpx.post(f"{url}/v1/traces", content=body, headers=headers).status_code == status
+    assert (f"a batch of spans is refused with status {status}" in caplog.text) == (status != 200)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_batch_may_be_as_large_as_an_exporter_makes_it(recorded, packed):
+    batch = encode_spans(recorded[0])
+    batch.resource_spans[0].schema_url = " " * (64 * 2**20 - batch.ByteSize() - 20)
+    body = gzip.compress(batch.SerializeToString(), 1) if packed else batch.SerializeToString()
+    with receiving() as (url, reports):
+        headers = PROTOBUF | ({"Content-Encoding": "gzip"} if packed else {})
+        httpx.post(f"{url}/v1/traces", content=body, headers=headers, timeout=60).raise_for_status()
+        assert httpx.post(f"{url}/v1/audit", content=b" " * 9_000_000, timeout=60).status_code == 413
+    assert len(reports) == 3
+
+
+def test_a_batch_that_is_refused_before_it_is_read_is_logged(caplog):
+    with receiving(Policy(api_key="key")) as (url, _):
+        assert httpx.post(f"{url}/v1/logs", content=b"", headers=PROTOBUF).status_code == 401
+    assert "refused with status 401" in caplog.text
 
 
 @pytest.mark.slow

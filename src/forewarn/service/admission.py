@@ -5,7 +5,7 @@ import hmac
 import ipaddress
 import socket
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from starlette.datastructures import Headers
@@ -15,12 +15,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.records import ValueCount
+from forewarn.base.progress import log
 
 if TYPE_CHECKING:
     from forewarn.service.metrics import Metrics
 
 KEY_HEADER = "x-forewarn-key"
 _UPLOAD_SECONDS = 30
+# The most that OpenTelemetry's exporter sends at once.
+_BATCH_BYTES = 64 * 2**20
 
 
 def is_loopback(host: str) -> bool:
@@ -59,6 +62,18 @@ class Policy:
         """The limit on JSON values in a body. Tiny ones cost far more time and memory than their bytes."""
         return max(250_000, self.max_bytes // 32)
 
+    @property
+    def for_batches(self) -> "Policy":
+        return replace(self, max_bytes=max(self.max_bytes, _BATCH_BYTES))
+
+    @property
+    def too_large(self) -> HTTPException:
+        return HTTPException(413, f"the request is over the limit of {self.max_bytes:,} bytes; shorten it")
+
+
+def log_refused_batch(error: HTTPException) -> None:
+    log.warning(f"warning: a batch of spans is refused with status {error.status_code}: {error.detail!a}")
+
 
 def keys_in(headers: Headers) -> list[str]:
     """The API keys in any usual header. The proxy's key has its own, as the others carry the model's."""
@@ -77,6 +92,8 @@ class Admission:
     open_paths: Collection[str] = ("/healthz", "/docs", "/openapi.json")
     is_json: Callable[[str], bool] = lambda path: True
     """Whether a path's body is parsed as it comes, and so has a limit on its values."""
+    batch_paths: Collection[str] = ()
+    """They take spans. An exporter says little of a refusal, so it is logged here."""
     key_advice: str = "`Authorization: Bearer KEY`"
     _pending: int = field(default=0, init=False)
 
@@ -90,14 +107,17 @@ class Admission:
                 self.metrics.responses.labels(message["status"]).inc()
             await send(message)
 
+        policy = self.policy.for_batches if path in self.batch_paths else self.policy
         try:
-            self._check(path, headers, is_post)
+            self._check(policy, path, headers, is_post)
         except HTTPException as error:
+            if path in self.batch_paths:
+                log_refused_batch(error)
             refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             return await refusal(scope, receive, counted)
         self._change_pending(is_post)
         try:
-            await self.app(scope, self._limited(receive, headers, path), counted)
+            await self.app(scope, self._limited(policy, receive, headers, path), counted)
         finally:
             self._change_pending(-is_post)
 
@@ -106,8 +126,8 @@ class Admission:
         if self.metrics:
             self.metrics.pending.set(self._pending)
 
-    def _check(self, path: str, headers: Headers, is_post: bool) -> None:
-        key, host = self.policy.api_key, headers.get("host", "localhost")
+    def _check(self, policy: Policy, path: str, headers: Headers, is_post: bool) -> None:
+        key, host = policy.api_key, headers.get("host", "localhost")
         if key is None and not (is_loopback(host) or is_loopback(host.rpartition(":")[0])):
             # Otherwise a web page could reach the service under its own name, by DNS rebinding.
             raise HTTPException(403, "without an API key, only requests addressed to loopback are served")
@@ -115,24 +135,20 @@ class Admission:
         if key and not keyed and path not in self.open_paths:
             detail = f"the API key is missing or wrong; send {self.key_advice}"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", 0)) > self.policy.max_bytes:
-            raise HTTPException(413, self._too_large)
-        if is_post and self._pending >= self.policy.max_pending:
+        if int(headers.get("content-length", 0)) > policy.max_bytes:
+            raise policy.too_large
+        if is_post and self._pending >= policy.max_pending:
             if self.metrics and path == "/v1/audit":
                 self.metrics.refused("full")
             # A live step that is tried again would only learn later that it is unjudged.
             advice = {"Retry-After": "1"} | ({"X-Should-Retry": "false"} if path == "/v1/audit" else {})
             raise HTTPException(429, f"{self._pending} audits are in progress; try again", advice)
 
-    @property
-    def _too_large(self) -> str:
-        return f"the request is over the limit of {self.policy.max_bytes:,} bytes; shorten the longest steps"
-
-    def _limited(self, receive: Receive, headers: Headers, path: str) -> Receive:
+    def _limited(self, policy: Policy, receive: Receive, headers: Headers, path: str) -> Receive:
         """Limits the size and time of a body as it arrives, since a chunked one states no length."""
-        values = ValueCount(most := self.policy.max_values)
+        values = ValueCount(most := policy.max_values)
         is_small = "transfer-encoding" not in headers and int(headers.get("content-length", 0)) <= most
-        is_small = is_small or not self.is_json(path)
+        is_small = is_small or path in self.batch_paths or not self.is_json(path)
         size, complete, deadline = 0, False, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
 
         async def limited() -> Message:
@@ -145,8 +161,8 @@ class Admission:
                     408, f"the request took over {_UPLOAD_SECONDS} seconds to arrive"
                 ) from None
             size, complete = size + len(message.get("body", b"")), not message.get("more_body")
-            if size > self.policy.max_bytes:
-                raise HTTPException(413, self._too_large)
+            if size > policy.max_bytes:
+                raise policy.too_large
             if not is_small and not values.fits(message.get("body", b"").decode("latin-1")):
                 raise HTTPException(413, f"the request holds over {most:,} JSON values")
             return message

@@ -90,7 +90,7 @@ def create_app(
         version="1",
         redoc_url=None,
     )
-    app.add_middleware(Admission, policy=policy, metrics=metrics, is_json=lambda path: path not in REQUESTS)
+    app.add_middleware(Admission, policy=policy, metrics=metrics, batch_paths=REQUESTS)
     app.add_exception_handler(RequestValidationError, malformed)
     app.add_exception_handler(InputError, malformed)
     problems = {
@@ -107,7 +107,7 @@ def create_app(
     if auditor:
         add_audit_route(routes, auditor, guard, metrics)
         add_guardrail_route(routes, guard)
-        add_trace_routes(routes, traces, policy)
+        add_trace_routes(routes, traces, policy.for_batches)
     if router:
         _add_router_route(routes, router)
     app.include_router(routes)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from forewarn.auditor import Auditor
 from forewarn.auditor.verdicts import Status
 from forewarn.auditor.watching import checked_run, checked_step
-from forewarn.base.deadlines import USUAL_SECONDS, Deadline
+from forewarn.base.deadlines import Deadline
 from forewarn.checks import Evidence
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
@@ -38,7 +38,7 @@ class AuditRequest(BaseModel):
     task: str
     steps: list[Step] = Field(max_length=MAX_STEPS, fail_fast=True, description="The last one is judged.")
     reasons: bool = Field(True, description="Generate a reason for an alarm.")
-    timeout: float | None = Field(None, description="The seconds that you will wait. Unset, about 30.")
+    timeout: float | None = Field(None, description="The seconds that you will wait. Unset, 30 at most.")
     source: str | None = Field(None, max_length=200, description="Compared with the calibration's sources.")
     system: str | None = Field(None, description="The agent's system prompt.")
     tools: Any = Field(None, description="The agent's tools, as a list of schemas in OpenAI's form.")
@@ -87,9 +87,7 @@ def add_audit_route(routes: APIRouter, auditor: Auditor, guard: Guard, metrics: 
     @routes.post("/v1/audit", response_model=AuditReply)
     async def audit(run: AuditRequest, request: Request) -> Response:
         """Judge the last step of a run so far. A scorer that fails gives `unjudged`, with the cause."""
-        deadline = Deadline(
-            USUAL_SECONDS if run.timeout is None else max(0, run.timeout), stated=run.timeout is not None
-        )
+        deadline = Deadline(guard.patience, False) if run.timeout is None else Deadline(max(0, run.timeout))
         size = len(await request.body())
         briefing, steps = await off_loop_if(size > SMALL_BYTES, read, run)
         verdict = await guard.ask(

@@ -2,18 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from statistics import median
 from typing import Any, TypeVar
+
+from cachetools import TTLCache
 
 from forewarn.auditor import Auditor, Verdict
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.ruled import RuledAuditor
 from forewarn.auditor.watching import AnyAuditor, Steps
 from forewarn.base.background import in_thread
-from forewarn.base.deadlines import Deadline
+from forewarn.base.deadlines import USUAL_SECONDS, Deadline
+from forewarn.base.secrets import callers_secrets
 from forewarn.checks.rules import RuleSet
-from forewarn.live.door import Door, Question, about_last_step, unjudged_step
+from forewarn.live.door import Door, HasLeft, Question, about_last_step, unjudged_step
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.service.health import Health
@@ -32,6 +37,11 @@ async def off_loop_if(is_slow: bool, work: Callable[..., Result], *arguments: ob
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict | None:
     return max(verdicts, key=lambda verdict: _GRAVITY.index(verdict.status), default=None)
+
+
+def _keeping_secret(secrets: tuple[str, ...], work: Callable[[], Verdict]) -> Verdict:
+    callers_secrets.set(secrets)
+    return work()
 
 
 class _InTurn:
@@ -72,6 +82,13 @@ class Guard:
         self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
         self.has_auditor = auditor is not None
         self.version = getattr(auditor, "version", None)
+        self._hung_up_after: TTLCache[float, float] = TTLCache(16, ttl=120)
+
+    @property
+    def patience(self) -> float:
+        """How long callers lately waited. With a longer queue, each would hang up just as its turn came."""
+        waits = list(filter(None, map(self._hung_up_after.get, list(self._hung_up_after))))
+        return min(max(1, median(waits)), USUAL_SECONDS) if len(waits) >= 3 else USUAL_SECONDS
 
     async def ask(
         self,
@@ -81,18 +98,26 @@ class Guard:
         *,
         rules_alone: bool = False,
         deadline: Deadline | None = None,
-        has_left: Callable[[], Awaitable[bool]] | None = None,
+        has_left: HasLeft = None,
         **options: Any,
     ) -> Verdict:
         """The verdict on the last step, not yet counted. `size` is about the bytes of the whole run."""
         question = about_last_step(
             self._rules_alone if rules_alone else self._whole, briefing, steps, **options
         )
-        if self.is_quick and size <= SMALL_BYTES:
-            return await self._door.on_loop(question, deadline)
-        return await self._door.aask(question, deadline, has_left)
+        question = replace(question, work=partial(_keeping_secret, callers_secrets.get(), question.work))
+        if has_left and not deadline:
+            # A guess must not stop work that its caller is still waiting for.
+            deadline = Deadline(self.patience, stated=self.patience == USUAL_SECONDS)
+        answer = self._door.on_loop if self.is_quick and size <= SMALL_BYTES else self._door.aask
+        verdict = await answer(question, deadline, has_left)
+        if has_left and deadline and not deadline.seconds and await has_left():
+            self._hung_up_after[deadline.started] = time.monotonic() - deadline.started
+        return verdict
 
-    async def judge(self, before: Run, steps: Sequence[Step], size: int, gap: str = "") -> list[Verdict]:
+    async def judge(
+        self, before: Run, steps: Sequence[Step], size: int, gap: str = "", has_left: HasLeft = None
+    ) -> list[Verdict]:
         """A verdict for each of the agent's own steps.
 
         `gap` says why `before` is incomplete, if it is. An auditor would take what is missing for made up,
@@ -102,7 +127,9 @@ class Guard:
         for count, step in enumerate(steps, 1):
             if not step.tool_call_id:
                 started, run = time.monotonic(), [*before.steps, *steps[:count]]
-                verdict = await self.ask(briefing, run, size, rules_alone=bool(gap), source=before.source)
+                verdict = await self.ask(
+                    briefing, run, size, rules_alone=bool(gap), has_left=has_left, source=before.source
+                )
                 if gap and verdict.status == "continue":
                     verdict = unjudged_step(verdict.judged_step, gap)
                 self._metrics.judged(verdict, time.monotonic() - started)

@@ -7,17 +7,17 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
+from starlette.exceptions import HTTPException
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
 from forewarn.base.progress import log
-from forewarn.base.secrets import without_keys
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, as_read, prefix_keys
 from forewarn.runs.importers.traces.collector import activities_of, add_span, run_of
 from forewarn.runs.importers.traces.envelopes import Span
-from forewarn.service.admission import Policy
+from forewarn.service.admission import Policy, log_refused_batch
 from forewarn.service.exchanges import described
 from forewarn.service.guard import Guard
 from forewarn.service.metrics import Metrics
@@ -120,7 +120,7 @@ class LiveTraces:
         try:
             run, own = await asyncio.to_thread(_own_steps, name, list(trace.spans.values()), is_whole)
         except (InputError, RecursionError) as error:
-            log.warning(without_keys(described(self._guard.unjudged(0, str(error)))))
+            log.warning(described(self._guard.unjudged(0, str(error))))
             return
         if is_whole and not own:
             self._note_silence(name)
@@ -137,7 +137,7 @@ class LiveTraces:
             if trace.said.get(place := (span.id, taken[span.id])) != gist:
                 trace.said[place] = gist
                 if verdict.status != "continue":
-                    log.warning(without_keys(f"trace {name!r}: {described(verdict)}"))
+                    log.warning(f"trace {name!r}: {described(verdict)}")
                 if self._reporter:
                     project = span.attributes.get(PROJECT)
                     self._reporter.report(Report(name, *place, span.end, verdict, project))
@@ -161,15 +161,21 @@ def _refusal(error: HTTPException, kind: str) -> Response:
 
 
 def add_trace_routes(routes: APIRouter, traces: LiveTraces, policy: Policy) -> None:
+    # Parsed, a batch takes many times its size.
+    parsing = asyncio.Semaphore(2)
+
     async def receive_otlp(request: Request) -> Response:
         """OTLP over HTTP, in protobuf or JSON. The steps are audited in the background."""
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         encoding = request.headers.get("content-encoding", "").strip().lower()
         try:
             path, body = "/v1/" + request.url.path.rpartition("/")[2], await request.body()
-            if not traces.add(*await asyncio.to_thread(read_spans, path, body, kind, encoding, policy)):
+            async with parsing:
+                spans, size = await asyncio.to_thread(read_spans, path, body, kind, encoding, policy)
+            if not traces.add(spans, size):
                 raise HTTPException(429, "too many traces are waiting for the auditor", {"Retry-After": "5"})
         except HTTPException as error:
+            log_refused_batch(error)
             return _refusal(error, kind)
         return Response(b"" if kind == PROTOBUF else b"{}", media_type=kind)
 
