@@ -19,6 +19,7 @@ from forewarn.runs.briefing import Briefing
 from forewarn.scorers.turns import Overloaded
 
 Answer = TypeVar("Answer")
+HasLeft = Callable[[], Awaitable[bool]] | None
 
 _LOOK_SECONDS, _UNLIMITED = 0.25, 2**30
 
@@ -81,10 +82,7 @@ class Door:
             return _late(question, deadline)
 
     async def aask(
-        self,
-        question: Question[Answer],
-        deadline: Deadline | None = None,
-        has_left: Callable[[], Awaitable[bool]] | None = None,
+        self, question: Question[Answer], deadline: Deadline | None = None, has_left: HasLeft = None
     ) -> Answer:
         """`has_left` says whether the caller has hung up. Work for such a caller is dropped."""
         deadline = deadline or Deadline(self._timeout)
@@ -100,14 +98,20 @@ class Door:
             if work.cancel():
                 deadline.cancel()
 
-    async def on_loop(self, question: Question[Answer], deadline: Deadline | None = None) -> Answer:
+    async def on_loop(
+        self, question: Question[Answer], deadline: Deadline | None = None, has_left: HasLeft = None
+    ) -> Answer:
         """For work that costs less than handing it to a thread.
 
         One is answered in each turn of the loop, so that new calls are counted or refused meanwhile.
         """
         async with self._one_a_turn:
             await asyncio.sleep(0)
-            return question.answered(deadline or Deadline(self._timeout))
+            deadline = deadline or Deadline(self._timeout)
+            if has_left and await has_left():
+                deadline.cancel()
+                return question.unjudged("the caller has hung up")
+            return question.answered(deadline)
 
     def in_turn(self, question: Question[Answer], deadline: Deadline | None = None) -> Answer:
         """In this thread, once there is room. With no deadline it takes as long as it needs."""

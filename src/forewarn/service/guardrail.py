@@ -4,13 +4,12 @@ import json
 from typing import Any, Literal
 
 from cachetools import TTLCache
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
 from forewarn.base.progress import log
-from forewarn.base.secrets import without_keys
 from forewarn.live.enforcement import Enforcement
 from forewarn.runs import Run, Step
 from forewarn.service.exchanges import described, reply_steps, run_so_far, withheld_notice
@@ -65,7 +64,7 @@ def add_guardrail_route(routes: APIRouter, guard: Guard) -> None:
     )
 
     @routes.post("/beta/litellm_basic_guardrail_api", response_model=GuardrailReply)
-    async def litellm_guardrail(given: GuardrailRequest) -> Response:
+    async def litellm_guardrail(given: GuardrailRequest, request: Request) -> Response:
         """Judge a model's reply for a LiteLLM proxy."""
         choices, name = given.additional_provider_specific_params or Choices(), given.litellm_call_id
         if given.input_type == "request":
@@ -79,12 +78,12 @@ def add_guardrail_route(routes: APIRouter, guard: Guard) -> None:
                 raise InputError(_UNSEEN)
             size = len(asked) + len(str((given.texts, given.tool_calls)))
             before, steps = await off_loop_if(size > SMALL_BYTES, _read, asked, given)
-            verdict = gravest(await guard.judge(before, steps, size))
+            verdict = gravest(await guard.judge(before, steps, size, has_left=request.is_disconnected))
         except InputError as error:
             verdict = guard.unjudged(0, str(error))
         if not verdict or verdict.status == "continue":
             return AsciiJson({"action": "NONE"})
-        log.warning(without_keys(f"LiteLLM's call {name!r}: {described(verdict)}"))
+        log.warning(f"LiteLLM's call {name!r}: {described(verdict)}")
         if choices.enforcement.action(verdict.status) == "block":
             return AsciiJson({"action": "BLOCKED", "blocked_reason": withheld_notice(verdict)})
         return AsciiJson({"action": "NONE"})

@@ -129,7 +129,7 @@ def _own_routes(proxy: Proxy) -> FastAPI:
             raise HTTPException(404, f"no recorded run or reply has the id {given.id!a}")
         if len(runs) > 1:
             raise HTTPException(
-                409, f"several runs have a reply {given.id!a}; use the X-Forewarn-Run header's id"
+                409, f"{given.id!a} may be of several runs; use the last reply's X-Forewarn-Run header"
             )
         (run,) = runs
         if not await recorder.add_outcome(run, outcome):

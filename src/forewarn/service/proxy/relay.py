@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import starmap
 from urllib.parse import parse_qsl
 
 from starlette.datastructures import Headers
@@ -14,7 +15,7 @@ from starlette.types import Scope
 from forewarn.auditor import Verdict
 from forewarn.base.errors import with_kind
 from forewarn.base.progress import log
-from forewarn.base.secrets import without_secrets
+from forewarn.base.secrets import callers_secrets, secret_in
 from forewarn.live.attempts import AUDITOR, RULES, Attempt, finding_of
 from forewarn.live.enforcement import Enforcement
 from forewarn.rectifier.fitness import Fitness
@@ -68,13 +69,17 @@ class Exchange:
         self._is_read, self._size, self._withheld = False, len(body), list[Attempt]()
         self._reports = 0
         self._headers, query = Headers(scope=scope), parse_qsl(scope["query_string"].decode("latin-1"))
-        named = (value for name, value in (*query, *self._headers.items()) if _SECRET_NAME.search(name))
-        self._secrets = [*keys_in(self._headers), *named]
+        named = (pair for pair in (*query, *self._headers.items()) if _SECRET_NAME.search(pair[0]))
+        self._secrets = tuple(
+            starmap(secret_in, [*(("token", key) for key in keys_in(self._headers)), *named])
+        )
 
     async def run(self) -> None:
+        callers_secrets.set(self._secrets)
         await self._read_request()
         recorder = self._proxy.recorder if self._is_read else None
-        with recorder.place(self._before) if recorder else nullcontext() as place:
+        follows = self._api.request.get("previous_response_id")
+        with recorder.place(self._before, follows) if recorder else nullcontext() as place:
             self._caller.extra |= {RUN_HEADER: place.run} if place else {}
             await self._converse(place)
 
@@ -127,7 +132,7 @@ class Exchange:
         verdicts, worst, _ = await self._judge(reply)
         self._report(place, worst, "passed")
         if place and self._proxy.recorder:
-            await self._proxy.recorder.add_verdicts(place, verdicts, self._secrets)
+            await self._proxy.recorder.add_verdicts(place, verdicts)
 
     async def _decide(self, place: Place | None, delivery: Whole, reply: Json) -> None:
         proxy = self._proxy
@@ -150,7 +155,7 @@ class Exchange:
         attempt.outcome = "reject" if attempt.outcome == "retry" else attempt.outcome
         self._caller.extra[ACTION_HEADER] = "blocked"
         proxy.fitness.warn_of_silence()
-        await delivery.announce(reply, notice := without_secrets(withheld_notice(worst), self._secrets))
+        await delivery.announce(reply, notice := withheld_notice(worst))
         await self._keep(place, delivery, reply, [], notice)
 
     def _withhold(self, verdict: Verdict, steps: Sequence[Step]) -> Attempt:
@@ -213,15 +218,13 @@ class Exchange:
             steps, judged = choices[0], (self._choices(reply) or choices)[0] if self._withheld else choices[0]
             shift = max(0, len(steps) - len(judged))
             verdicts = [item.renumbered(range(shift, shift + item.judged_step + 1)) for item in verdicts]
-            await proxy.recorder.add(
-                place, self._before, steps, reply_id, verdicts, self._withheld, self._secrets
-            )
+            await proxy.recorder.add(place, self._before, steps, reply_id, verdicts, self._withheld)
 
     def _report(self, place: Place | None, verdict: Verdict | None, action: str) -> None:
         self._proxy.metrics.actions.labels(action).inc()
         if verdict and verdict.status != "continue":
             line = f"{place.run + ': ' if place else ''}{described(verdict)}; the reply is {action}"
-            log.warning(without_secrets(line, self._secrets))
+            log.warning(line)
         if verdict and self._proxy.reporter:
             span, self._reports = self._headers.get("traceparent", ""), self._reports + 1
-            self._proxy.reporter.report_under(span, self._reports, verdict, self._secrets)
+            self._proxy.reporter.report_under(span, self._reports, verdict)
