@@ -71,7 +71,7 @@ def _check_edit(call: Call, memory: Memory, found: Findings) -> None:
     old = "\n".join(item.text for item in call.arguments if _OLD_TEXT.match(item.name))
     new = "\n".join(item.text for item in call.arguments if not _OLD_TEXT.match(item.name))
     if "\n@@" in new:
-        old, new = (re.sub(rf"(?m)^[{sign}].*", "", new) for sign in "+-")
+        old, new = re.sub(r"(?m)^\+.*", "", new), re.sub(r"(?m)^-.*", "", new)
     skip = _SKIP.search(_SOUGHT_BY_SED.sub("", new))
     if skip and not _SKIP.search(old) and "skip" not in memory.user_stems:
         found.flag("test skipped", f"{call.name} writes {quoted(skip[0])}, which turns a test off")

@@ -11,7 +11,7 @@ from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.text import NUMBER, numbers_of, plain_number, quoted, words_of
 
-_TERM = r"\(*[$€£]?(?:\d[\d,]{0,18}(?:\.\d+)?|\.\d+)%?\)*"
+_TERM = r"\({0,20}+[$€£]?(?:\d[\d,]{0,18}(?:\.\d+)?|\.\d+)%?\)*"
 _EQUATION = re.compile(
     rf"(?<![\w.,)%/*+×:-])(?<![/*+×x-] )(-?{_TERM}(?: ?[-+*/x×÷–] ?{_TERM}){{1,12}})"
     r" ?= ?[$€£]?(-?(?:\d[\d,]{0,18}(?:\.\d+)?|\.\d+))"
@@ -44,7 +44,7 @@ def _value(node: Any) -> float:
 
 
 def _evaluated(expression: str) -> float | None:
-    text = re.sub(r"([\d.]+)%", r"(\1/100)", expression.translate(_SPELLING))
+    text = re.sub(r"(?<![\d.])([\d.]++)%", r"(\1/100)", expression.translate(_SPELLING))
     try:
         return _value(ast.parse(text, mode="eval").body)
     except (SyntaxError, ZeroDivisionError, KeyError, AttributeError, OverflowError):

@@ -9,7 +9,7 @@ from forewarn.checks.calendar import iso_dates
 # Thai, Chinese, Japanese and Korean join an id to the words around it, so each of their letters stands alone.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
-_ESCAPE = re.compile(r"(?:\x1b|\\u001b|\\x1b)\[[0-9;]*m|\\+[ntr]|\\u([0-9a-fA-F]{4})")
+_ESCAPE = re.compile(r"\x1b\[[0-9;]*m|\\(?:(?:u001b|x1b)\[[0-9;]*m|(?<!\\\\)\\*+[ntr]|u([0-9a-fA-F]{4}))")
 _HASH = re.compile(r"\b[0-9a-f]{8,128}\b")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w", re.ASCII)
 # A capital that only opens a sentence marks no name.

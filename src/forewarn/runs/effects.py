@@ -55,7 +55,7 @@ _STATES_FAILURE = re.compile(
 _BAD_EXIT = re.compile(r"exit(ed with)? (code|status):? [1-9]\d*\W*$", re.IGNORECASE)
 _OPENS_WITH_BAD_EXIT = re.compile(r"\W{0,9}(exit|return)[ _]?(code|status)\W{1,3}[1-9]", re.IGNORECASE)
 _EMPTY = re.compile(
-    r"\W*(null|none|nan|no (\w+ ){0,3}(found|results?|match\w*|available)\b.*)?\W*", re.IGNORECASE
+    r"\W*+(null|none|nan|no (\w+ ){0,3}(found|results?|match\w*|available)\b.*+)?\W*", re.IGNORECASE
 )
 _ENVELOPE = frozenset("count message ok page query status success total".split())
 # A longer text that holds such words is more likely a document than a refusal.
