@@ -322,6 +322,37 @@ def test_a_value_is_not_called_unsourced_when_text_was_left_unread():
     assert found.characters_cut > 0 and not found.evidence
 
 
+MIDDLE = r"L99999,\nL88888 \u004c77777 Mary.Ann@Example.com. 1,200.50 9f8e7d6c5b4a39281706 Zoë-4471"
+
+
+@pytest.mark.parametrize("speaker", ["listLoans", "user", "system"])
+@pytest.mark.parametrize(
+    ("given", "made_up"),
+    [
+        ("L99999", "L9999"),
+        ("L88888", "M88888"),
+        ("L77777", "L777777"),
+        ("mary.ann@example.com", "ann@example.com"),
+        ("9f8e7d6c5", "9f8e7d6c6"),
+        ("zoë-4471", "zoë-4472"),
+    ],
+)
+def test_values_are_looked_for_in_the_whole_of_a_long_text(speaker, given, made_up):
+    runner = CheckRunner(Briefing(TASK))
+    # The values lie across the border of two stretches of the index.
+    for step in (LISTED[0], Step(agent=speaker, content=" " * 199_990 + MIDDLE + " " * 200_000)):
+        runner.keep(step)
+    assert not runner.check(call("getLoan", loan_id=given)).evidence
+    (found,) = runner.check(call("getLoan", loan_id=made_up)).evidence
+    assert found.kind.startswith("unsourced") and made_up in found.text
+
+
+def test_a_reply_is_compared_with_the_whole_of_a_long_result():
+    steps = [LISTED[0], result("listLoans", " " * 150_000 + MIDDLE + " " * 150_000)]
+    assert not evidence([*steps, says("L99999 costs 1200.5 + 1200.5 = 2401.")], "What do two cost?")
+    assert "L99998" in evidence([*steps, says("It is L99998.")])["misquoted value"]
+
+
 @pytest.mark.parametrize(
     ("name", "tool", "writes"),
     [

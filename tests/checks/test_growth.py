@@ -21,9 +21,9 @@ import forewarn
 ROOT = Path(forewarn.__file__).parent
 METHODS = ("match", "fullmatch", "search", "findall", "finditer", "split", "sub", "subn")
 LETTERS = "a1 \n\\A_.-/" + string.printable + "’é"
-SHORT, LONGER, MOST_GROWTH = 2000, 8, 24
-# A quadratic pattern takes two million steps on the short text, which no machine does in this time.
-QUICK_SECONDS = 0.0005
+SHORT, LONGER, MOST_GROWTH = 1000, 8, 24
+# A quadratic pattern takes half a million steps on the short text, which no machine does in this time.
+QUICK_SECONDS = 0.0001
 
 
 def modules():
@@ -120,8 +120,11 @@ def worst_text(pattern, method):
     """One on which the time grows too fast, if there is any."""
     apply = getattr(pattern, method)
     for pair in hostile(pattern):
-        if all(seconds(apply, *pair, SHORT) > QUICK_SECONDS for _ in range(2)):
-            short = max(seconds(apply, *pair, SHORT) for _ in range(2))
+        if seconds(apply, *pair, SHORT) < QUICK_SECONDS:
+            continue
+        # A cheap look at a quarter of the length clears the patterns that are only slow.
+        if seconds(apply, *pair, SHORT) > 7 * seconds(apply, *pair, SHORT // 4):
+            short = sorted(seconds(apply, *pair, SHORT) for _ in range(3))[1]
             if all(seconds(apply, *pair, SHORT * LONGER) > MOST_GROWTH * short for _ in range(3)):
                 return pair
     return None
@@ -130,7 +133,7 @@ def worst_text(pattern, method):
 @pytest.fixture(autouse=True)
 def no_endless_match():
     before = signal.signal(signal.SIGVTALRM, lambda *_: pytest.fail("the pattern does not finish"))
-    signal.setitimer(signal.ITIMER_VIRTUAL, 20)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 60)
     yield
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     signal.signal(signal.SIGVTALRM, before)

@@ -14,9 +14,9 @@ def check_handovers(draft: Draft, memory: Memory, found: Findings) -> None:
     given = [item.text for call in draft.calls for item in call.of_kind("word", "number")]
     text = " ".join([draft.said, *(f"is {value}" for value in given)])
     names, numbers = (list(dict.fromkeys(kind.findall(text)))[:_MOST_VALUES] for kind in (NAME, NUMBER))
-    if not (names or numbers) or memory.characters_cut:
+    if not (names or numbers):
         return
-    new = [name for name in names if not any(source.holds(words_of(name)) for source in memory.sources)]
+    new = [name for name in names if not any(own.holds_value(name, words_of(name)) for own in memory.sources)]
     found.measure("new names", len(new))
     new += [item for item in numbers if not any(source.holds_numbers(item) for source in memory.sources)]
     found.measure("new values", len(new))

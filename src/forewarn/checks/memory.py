@@ -112,7 +112,8 @@ class Memory:
         self.day_first = False
         self.today = stated_today(_ends(briefing.system)) or stated_today(_ends(briefing.task))
         self.user, self.result, self.agent = Phrases(), Phrases(), Phrases()
-        self.system = _fixed_phrases(self._read(briefing.system))
+        # Runs share the prompt's index, so its middle goes with the results, as a later system step does.
+        self.system = _fixed_phrases(self._read(briefing.system, self.result))
         self.sources = (self.user, self.result, self.agent, self.system)
         self.user_stems: Counter[str] = Counter()
         self.user_days: set[tuple[int, int]] = set()
@@ -145,7 +146,7 @@ class Memory:
         """The names of the files and folders that its commands created."""
         self._waiting: deque[Call] = deque(maxlen=_MOST_WAITING)
         self._tool_names = set[str]()
-        self._hear(self._read(briefing.task), self.task)
+        self._hear(self._read(briefing.task, self.user), self.task)
 
     def is_input(self, step: Step) -> bool:
         return step.is_input(self._tool_names)
@@ -182,10 +183,12 @@ class Memory:
         return is_stated or names_a_category(field)
 
     def add(self, step: Step) -> None:
-        number, text = len(self.steps), self._read(step.content)
-        if not self.is_input(step):
+        is_persons = step.agent in _PEOPLE and not step.tool_call_id
+        source = self.user if is_persons else self.result if self.is_input(step) else self.agent
+        number, text = len(self.steps), self._read(step.content, source)
+        if source is self.agent:
             self._add_own(self.draft(step), number, text)
-        elif step.agent in _PEOPLE and not step.tool_call_id:
+        elif is_persons:
             # A chat that opens with a greeting has the task as a step too.
             if self.counts["requests"] > 1 or text != self.briefing.task:
                 self._hear(text, Message.of(number, text))
@@ -196,9 +199,13 @@ class Memory:
             self._add_result(step, number, text)
         self.steps.append(step)
 
-    def _read(self, text: str) -> str:
-        self.characters_cut += max(0, len(text) - MOST_CHARACTERS)
-        text = _ends(text, MOST_CHARACTERS)
+    def _read(self, text: str, source: Phrases) -> str:
+        if len(text) > MOST_CHARACTERS:
+            from forewarn.checks.middles import Middle
+
+            self.characters_cut += len(text) - MOST_CHARACTERS
+            source.middles.append(Middle(text).holds)
+        text = _ends(text)
         self.day_first = self.day_first or puts_day_first(text)
         return text
 

@@ -29,11 +29,11 @@ def origin_of(argument: Argument, memory: Memory) -> str:
             return "user"
         if moment.date() == memory.today:
             return "system"
-    amount = numbers_of(argument.text) if argument.kind == "number" else None
+    text, is_amount = argument.text, argument.kind == "number" and numbers_of(argument.text)
     sources = {"user": memory.user, "result": memory.result, "system": memory.system}
     sources |= {"schema": memory.described(argument.tool), "agent": memory.agent}
     for name, source in sources.items():
-        if source.numbers.issuperset(amount) if amount else source.holds_value(argument.text, argument.words):
+        if source.holds_numbers(text) if is_amount else source.holds_value(text, argument.words):
             return name
     return "result" if argument.kind == "id" and argument.key in memory.records else "nowhere"
 
@@ -62,15 +62,17 @@ def check_origins(draft: Draft, memory: Memory, found: Findings) -> None:
             found.count(f"{argument.kind} values from {origin}")
             if argument.kind in ("word", "text"):
                 found.measure("words not the user's", 1 - memory.user.share_of(argument.words))
-            unseen = origin in ("agent", "nowhere") and argument.kind != "text" and not memory.characters_cut
+            # The middle of a long text is not searched for a date's other spellings.
+            is_sure = argument.kind != "text" and not (argument.kind == "date" and memory.characters_cut)
+            unseen = origin in ("agent", "nowhere") and is_sure
             sentence = f"{argument.discreet_use}, which neither the user nor a tool gave" if unseen else ""
             found.trait(f"{argument.place} from {origin}", sentence)
             if argument.kind in ("word", "flag", "number"):
                 is_category = memory.is_category(call.name, argument.name, argument.text, argument.kind)
                 found.value(f"{argument.place}={argument.text.casefold()}", argument.use, is_category)
-            if is_unsourced(argument, origin) and not memory.characters_cut:
+            if is_unsourced(argument, origin):
                 found.flag(f"unsourced {argument.kind}", f"{argument.use}, which {_NO_SOURCE[origin]}")
-            if argument.kind in ("word", "text") and not memory.characters_cut:
+            if argument.kind in ("word", "text"):
                 _check_inside(argument, memory, found)
         if isinstance(call.given, dict):
             for name, value in call.given.items():
@@ -82,7 +84,7 @@ def check_origins(draft: Draft, memory: Memory, found: Findings) -> None:
         guessed = [item for item in result.call.arguments if is_unsourced(item, origin_of(item, memory))]
         if guessed and not result.refused:
             found.count("earlier writes on a guess" if result.call.writes else "earlier reads on a guess")
-            if result.empty and not memory.characters_cut and not draft.only_reads:
+            if result.empty and not draft.only_reads:
                 found.flag(
                     "searched on a guess",
                     f"{result.call.name} found nothing for {guessed[0].shown}, which no user or tool gave",

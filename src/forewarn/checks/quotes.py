@@ -14,7 +14,7 @@ _MOST_VALUES = 30
 
 def check_quotes(draft: Draft, memory: Memory, found: Findings) -> None:
     sources = (memory.user, memory.result, memory.system)
-    ids = _ID.findall(draft.said) if memory.results and not memory.characters_cut else []
+    ids = _ID.findall(draft.said) if memory.results else []
     for value in ids[:_MOST_VALUES]:
         if not any(source.holds_value(value, words_of(value)) for source in sources):
             found.flag("misquoted value", f"the reply gives {quoted(value)}, which no user or tool gave")

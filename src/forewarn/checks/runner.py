@@ -91,8 +91,8 @@ class CheckRunner:
 
 
 def _size(text: str) -> int:
-    """The middle of a huge text is only held, which is much cheaper."""
-    return min(len(text), MOST_CHARACTERS) + len(text) // 40
+    """The middle of a huge text has a much smaller index."""
+    return min(len(text), MOST_CHARACTERS) + len(text) // 10
 
 
 def check_run(

@@ -11,7 +11,7 @@ from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.text import NUMBER, numbers_of, plain_number, quoted, words_of
 
-_TERM = r"\({0,20}+[$€£]?(?:\d[\d,]{0,18}(?:\.\d+)?|\.\d+)%?\)*"
+_TERM = r"\({0,20}+[$€£]?(?:\d[\d,]{0,18}+(?:\.\d++)?+|\.\d++)%?\)*+"
 _EQUATION = re.compile(
     rf"(?<![\w.,)%/*+×:-])(?<![/*+×x-] )(-?{_TERM}(?: ?[-+*/x×÷–] ?{_TERM}){{1,12}})"
     r" ?= ?[$€£]?(-?(?:\d[\d,]{0,18}(?:\.\d+)?|\.\d+))"
@@ -72,16 +72,11 @@ def check_sums(draft: Draft, memory: Memory, found: Findings) -> None:
     known, operands, results = {*given, *_COMMON}, list[float](), list[float]()
 
     def is_known(number: float) -> bool:
-        sources = (known, *(source.numbers for source in memory.sources))
-        spellings = (
-            number,
-            round(number * 100, 6),
-            round(number * 100 - 100, 6),
-            round(100 - number * 100, 6),
-        )
-        return any(spelt in source for spelt in spellings for source in sources) or (
-            0 < number < 1 and round(1 / number, 6) in known
-        )
+        percents = (number * 100, number * 100 - 100, 100 - number * 100)
+        for spelt in (number, *(round(percent, 6) for percent in percents)):
+            if spelt in known or any(source.holds_number(spelt) for source in memory.sources):
+                return True
+        return 0 < number < 1 and round(1 / number, 6) in known
 
     for equation in list(_EQUATION.finditer(text))[:_MOST_EQUATIONS] if "=" in text else ():
         if not _is_plain(equation) or (value := _evaluated(equation[1])) is None:

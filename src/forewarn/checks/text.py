@@ -1,7 +1,7 @@
 """Splitting text into words, stems and numbers, and looking up phrases. All the checks share these."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from forewarn.checks.calendar import iso_dates
@@ -11,7 +11,7 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
 _ESCAPE = re.compile(r"\x1b\[[0-9;]*m|\\(?:(?:u001b|x1b)\[[0-9;]*m|(?<!\\\\)\\*+[ntr]|u([0-9a-fA-F]{4}))")
 _HASH = re.compile(r"\b[0-9a-f]{8,128}\b")
-_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w", re.ASCII)
+ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w", re.ASCII)
 # A capital that only opens a sentence marks no name.
 NAME = re.compile(r"(?<![.!?:\n] )(?<!\n)(?<!^)\b[A-Z][a-z]+")
 NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}(?!\d))(?:\.\d+)?|(?<![\w.])\.\d+")
@@ -27,7 +27,7 @@ _AGREES = re.compile(
 )
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ings?|ions?|ie[sd]|e[sd]|[sey])$")
 _QUOTED_CHARACTERS = 60
-_LONGEST_PHRASE = 3
+LONGEST_PHRASE = 3
 _IRREGULAR = {
     "sent": "send",
     "made": "make",
@@ -44,14 +44,14 @@ FILLERS = frozenset(
 
 
 def words_of(text: str) -> list[str]:
-    return _WORD.findall(_unescaped(text).casefold())
+    return _WORD.findall(plain_text(text))
 
 
-def _unescaped(text: str) -> str:
-    """JSON's escapes and a terminal's colours would otherwise join the word after them."""
-    if "\\" not in text and "\x1b" not in text:
-        return text
-    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+def plain_text(text: str) -> str:
+    """In lower case, and without JSON's escapes and a terminal's colours, which would join the next word."""
+    if "\\" in text or "\x1b" in text:
+        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    return text.casefold()
 
 
 def agrees(text: str) -> bool:
@@ -106,6 +106,8 @@ class Phrases:
         self._known: dict[str, None] = {}
         self.numbers: set[float] = set()
         self._addresses: set[str] = set()
+        self.middles: list[Callable[[str], bool]] = []
+        """Each tells whether a value is in a text of which only the ends were added."""
         self.add(text)
 
     def add(self, text: str) -> None:
@@ -115,28 +117,34 @@ class Phrases:
             text = f"{text}\n{respelt}"
         words = words_of(text)
         self._known |= dict.fromkeys(words)
-        for size in range(2, _LONGEST_PHRASE + 1):
+        for size in range(2, LONGEST_PHRASE + 1):
             self._known |= dict.fromkeys(_runs_of(words, size))
         self.numbers.update(numbers_of(text))
-        plain = _unescaped(text).casefold()
-        self._addresses.update(_ADDRESS.findall(plain) if "@" in plain else ())
+        plain = plain_text(text)
+        self._addresses.update(ADDRESS.findall(plain) if "@" in plain else ())
         # A commit or a container is often named by the start of its hash.
         for found in _HASH.findall(plain):
             for size in range(7, min(len(found), 13)) if not found.isdigit() else ():
                 short = words_of(found[:size])
-                self._known |= dict.fromkeys(_runs_of(short, min(_LONGEST_PHRASE, len(short))))
+                self._known |= dict.fromkeys(_runs_of(short, min(LONGEST_PHRASE, len(short))))
 
     def holds_value(self, text: str, words: Sequence[str]) -> bool:
         """An address is there only whole, since the end of another one is someone else's."""
-        return text.casefold() in self._addresses if _ADDRESS.fullmatch(text) else self.holds(words)
+        is_known = text.casefold() in self._addresses if ADDRESS.fullmatch(text) else self.holds(words)
+        return is_known or (bool(words) and any(holds(text) for holds in self.middles))
 
     def holds_numbers(self, text: str) -> bool:
-        return self.numbers.issuperset(numbers_of(text))
+        return all(map(self.holds_number, numbers_of(text)))
+
+    def holds_number(self, number: float) -> bool:
+        """In a middle the whole part is enough, since the rest has many spellings."""
+        spellings = (holds(f"{number // 1:{comma}.0f}") for holds in self.middles for comma in ("", ","))
+        return number in self.numbers or any(spellings)
 
     def share_of(self, words: Sequence[str]) -> float:
         return sum(word in self._known for word in words) / len(words) if words else 0.0
 
     def holds(self, words: Sequence[str]) -> bool:
         return bool(words) and all(
-            map(self._known.__contains__, _runs_of(words, min(_LONGEST_PHRASE, len(words))))
+            map(self._known.__contains__, _runs_of(words, min(LONGEST_PHRASE, len(words))))
         )
