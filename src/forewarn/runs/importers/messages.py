@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from forewarn.base.files.records import unpacked
-from forewarn.runs.importers.dialects import gemini_cli, pydantic_ai, sharegpt, vercel
+from forewarn.runs.importers.dialects import gemini_cli, misplaced, pydantic_ai, sharegpt, vercel
 from forewarn.runs.parts import as_json, filled, first_of, part_text, text_of, tool_call, without_media
 from forewarn.runs.schema import Step, ToolCall
 
-_DIALECTS = (pydantic_ai, vercel, sharegpt, gemini_cli)
+_DIALECTS = (pydantic_ai, vercel, sharegpt, gemini_cli, misplaced)
 _ROLES = {
     "human": "user",
     "ai": "assistant",
@@ -28,7 +28,7 @@ _PLAIN = ("user", "assistant", "system")
 _CALL_KEYS = ("toolUse", "function_call", "functionCall")
 _RESULT_KEYS = ("toolResult", "function_response", "functionResponse")
 _RESULT_TYPES = ("tool_result", "tool_call_response", "tool-result", "tool-error")
-_CALL_TYPES = ("tool_use", "tool_call", "tool-call", "function_call")
+_CALL_TYPES = ("tool_use", "tool_call", "tool-call", "toolCall", "function_call")
 _SILENT_EVENTS = (
     "ModelClientStreamingChunk",
     "SelectSpeaker",
