@@ -44,10 +44,23 @@ def test_aftraj_takes_labels_from_columns_and_keeps_the_papers_split(aftraj):
     runs = {run.id: run for run in read_runs(aftraj)}
     assert (runs["a"].true_step, runs["safe_d"].true_step) == (-1, 1)
     assert (runs["safe_d"].label.origin, runs["e"].label.origin) == ("injected", "natural")
-    assert [step.as_text() for step in runs["a"].steps] == ["think", "add(1, 2)\n3"]
+    assert [step.as_text() for step in runs["a"].steps] == ["think", "3 add(1, 2)"]
     splits = split_runs(list(runs.values()))
     assert {run.id for run in splits["test"]} == {"a", "safe_d"}
     assert [run.id for run in splits["overlap"]] == ["c"]
+
+
+def test_aftraj_keeps_actions_apart_and_each_files_test_ids_to_itself(aftraj):
+    actions = ['[{"name": "add", "arguments": "{\\"a\\": 1}"}]', "add(1, 2)", "hand over"]
+    turns = [{"role": "solver", "action": action, "content": "So."} for action in actions]
+    rows = [{"conv_id": name, "domain": "d", "task": "t", "turns": turns, "mistake_step": 0} for name in "ab"]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), aftraj / "aftraj_unsafe.parquet")
+    (aftraj / "splits_test.json").write_text(json.dumps({"test_safe": ["a"], "test_unsafe": ["b"]}))
+    runs = read_runs(aftraj)
+    assert [run.id for run in runs if run.split == "test"] == ["a", "b-unsafe"]
+    assert [(step.content, step.tool_calls[0].as_text()) for step in runs[-1].steps] == [
+        ("So.", text) for text in ("add(a=1)", "add(1, 2)", "action(hand over)")
+    ]
 
 
 def test_aftraj_by_hub_name(aftraj, monkeypatch):

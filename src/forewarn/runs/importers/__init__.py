@@ -33,14 +33,17 @@ from forewarn.runs.importers import (
     chats,
     claude_code,
     codex,
+    crewai,
     inspect_ai,
     openhands,
+    pi,
     reasoning,
     swe_agent,
     tau2,
     whowhen,
     workbench,
 )
+from forewarn.runs.importers.losses import losses
 from forewarn.runs.importers.messages import is_message
 from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.importers.own import own_converter
@@ -111,8 +114,11 @@ IMPORTERS = {
     "inspect": Importer(inspect_ai.matches, inspect_ai.convert),
     "claude-code": Importer(_unless_a_chat(claude_code.matches), claude_code.convert, claude_code.session),
     "codex": Importer(codex.matches, codex.convert, lambda record, origin: ""),
+    "pi": Importer(pi.matches, pi.convert, lambda *_: ""),
+    "crewai": Importer(_unless_a_chat(_has(*crewai.FIELDS)), crewai.convert, lambda *_: ""),
     "openhands": Importer(_unless_a_chat(openhands.matches), openhands.convert, openhands.session),
     "swe-agent": Importer(_unless_a_chat(swe_agent.matches), swe_agent.convert),
+    "mini-swe-agent": Importer(swe_agent.is_mini, swe_agent.convert),
     "langsmith": Importer(_unless_a_chat(langsmith.matches), None, spans=langsmith.spans),
     "langfuse": Importer(_unless_a_chat(langfuse.matches), None, spans=langfuse.spans),
     "messages": Importer(lambda record: chats.messages_in(record) is not None, chats.convert),
@@ -252,16 +258,16 @@ class _Reader:
                     self._records -= 1
                 self._records += 1
             origin.number += 1
-            yield from _noted(where, runs, origin)
-        for gathered in (requests, recorded):
-            for where, run in gathered.runs(self._on_bad) if gathered else ():
-                yield from _noted(where, run, origin)
+            yield from _noted(where, runs, origin, None if importer is IMPORTERS["forewarn"] else record)
+        yield from requests.runs(self._on_bad) if requests else ()
+        for where, run in recorded.runs(self._on_bad) if recorded else ():
+            yield from _noted(where, run, origin, None)
 
     def _ended_sessions(self) -> Iterator[tuple[str, Run]]:
         sessions, self._sessions = self._sessions, {}
         for (convert, _), (where, origin, records) in sessions.items():
             with skippable(where, self._on_bad):
-                yield from _noted(where, convert({"records": records}, origin), origin)
+                yield from _noted(where, convert({"records": records}, origin), origin, records)
 
     def _records_of(self, origin: Origin) -> Iterator[Located]:
         """A list of messages is one conversation, and so is a file with a message on each line."""
@@ -313,17 +319,10 @@ def _report_files(source: Source, notes: dict[str, Counter[str]]) -> None:
     _report(shared, f"{source}: ")
 
 
-def _noted(where: str, runs: Run | list[Run] | None, origin: Origin) -> Iterator[tuple[str, Run]]:
-    for run in [runs] if isinstance(runs, Run) else runs or ():
-        unread = [step.unread_fields for step in run.steps if step.model_extra and not step.tool_call_id]
-        for keys in map(", ".join, filter(None, unread)):
-            origin.notes[
-                f"steps have no text, only fields that the auditor does not read ({keys}); use `content`"
-            ] += 1
-        has_text = any(step.content or step.thought or step.tool_calls for step in run.steps)
-        if run.steps and not has_text and not any(unread):
-            origin.notes["runs have no text in any step; check that the log kept the messages' content"] += 1
-        yield where, run
+def _noted(where: str, made: Run | list[Run] | None, origin: Origin, log: Any) -> Iterator[tuple[str, Run]]:
+    if runs := [made] if isinstance(made, Run) else made:
+        origin.notes.update(losses(runs, log))
+        yield from ((where, run) for run in runs)
 
 
 def _detect(record: Record) -> Importer | None:

@@ -1,15 +1,18 @@
 """AFTraj-2K. Labels come from the columns alone, because its ids are not reliable."""
 
-import json
+import re
 from pathlib import Path
 from typing import Any
 
 from forewarn.base.errors import InputError, first_line
+from forewarn.base.files.records import unpacked
+from forewarn.runs.importers.messages import turns_of
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.instructions import Instructions, opening_system
-from forewarn.runs.schema import SAFE, Label, Run, Step
+from forewarn.runs.parts import as_json, tool_call
+from forewarn.runs.schema import SAFE, Label, Run, Step, ToolCall
 
-SPLIT_FILE = "splits_test.json"
+SPLIT_FILE, _SAFE_FILE = "splits_test.json", "aftraj_safe.parquet"
 
 
 def is_hub_name(source: str) -> bool:
@@ -30,18 +33,19 @@ def download(name: str) -> Path:
         ) from None
 
 
-def _test_ids(records: list[Any]) -> set[str]:
-    (split,) = records
-    return {*split["test_safe"], *split["test_unsafe"]}
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) if value else ""
-
-
 def _step(turn: dict[str, Any]) -> Step:
-    content = "\n".join(text for key in ("action", "content") if (text := _text(turn.get(key))))
-    return Step(agent=turn["role"], thought=_text(turn.get("thought")), content=content)
+    """An action is calls as JSON, a call written out, or other text."""
+    action = unpacked(turn.get("action")) or []
+    calls = [_call(item) for item in (action if isinstance(action, list) else [action])]
+    thought, content = (as_json(turn.get(key) or "") for key in ("thought", "content"))
+    return Step(agent=turn["role"], thought=thought, content=content, tool_calls=calls)
+
+
+def _call(action: Any) -> ToolCall:
+    if isinstance(action, dict) and action.keys() & {"name", "function"}:
+        return turns_of({"tool_calls": [action]}, "assistant")[0].step.tool_calls[0]
+    written = re.fullmatch(r"([\w.-]+)\((.*)\)", as_json(action).strip(), re.DOTALL)
+    return tool_call(*written.groups()) if written else tool_call("action", action)
 
 
 def _label(record: dict[str, Any]) -> Label:
@@ -57,22 +61,24 @@ def _label(record: dict[str, Any]) -> Label:
 
 
 def convert(record: dict[str, Any], origin: Origin) -> Run:
-    test_ids = origin.companion(SPLIT_FILE, _test_ids)
-    if test_ids is None:
+    label, name, told = _label(record), record["conv_id"], Instructions(origin.notes)
+    is_safe = label.step == SAFE
+    if (split := origin.companion(SPLIT_FILE, lambda records: records[0])) is None:
         origin.notes[f"runs have no split, because {SPLIT_FILE} is not beside this file"] += 1
-    turns = json.loads(record["turns"]) if isinstance(record["turns"], str) else record["turns"]
-    label, steps, told = _label(record), [_step(turn) for turn in turns], Instructions(origin.notes)
+    # Each file has its own list of test ids, so an id names a run only within its file.
+    taken = not is_safe and origin.companion(_SAFE_FILE, lambda rows: {row["conv_id"] for row in rows})
+    steps = [_step(turn) for turn in unpacked(record["turns"])]
     told.add_system(opening_system(steps))
     told.add_tools(record.get("tools"))
     return Run(
-        id=record["conv_id"],
+        id=f"{name}-unsafe" if taken and name in taken else name,
         domain=record["domain"],
         task=record["task"],
         steps=steps,
         label=label,
-        outcome="success" if label.step == SAFE else "failure",
+        outcome="success" if is_safe else "failure",
         answer=record.get("gold_answer"),
         source="aftraj",
-        split="test" if record["conv_id"] in (test_ids or ()) else None,
+        split="test" if split and name in split["test_safe" if is_safe else "test_unsafe"] else None,
         meta=told.meta | ({"unsafe_source": record["unsafe_source"]} if record.get("unsafe_source") else {}),
     )

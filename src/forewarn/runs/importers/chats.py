@@ -1,5 +1,6 @@
 """Conversations: a list of messages, bare or under a key, from any API or framework."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ from forewarn.runs.importers.origin import Origin
 from forewarn.runs.importers.replies import reply_messages
 from forewarn.runs.instructions import SYSTEM_KEYS, Instructions, system_of
 from forewarn.runs.outcomes import as_outcome
-from forewarn.runs.parts import first_of
+from forewarn.runs.parts import as_json, first_of
 from forewarn.runs.schema import Run
 
 CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "sessionId")
@@ -37,19 +38,11 @@ _KEPT = ("domain", "label", "answer", "group", "split")
 _HOLDERS = ("values", "channel_values", "llm_context", "request", "body")
 _TIMES = ("timestamp", "created_at", "createdAt", "startTime", "start_time", "created")
 _REPLIES = ("response", "completion")
+_REQUEST = ("task", "input", "model", "tools", "functions", "expected_calls")
 _READ = {*_LISTS, *_OUTCOMES, *_KEPT, *_HOLDERS, *_TIMES, *_REPLIES, *CONVERSATION_IDS, *SYSTEM_KEYS}
-_READ |= {
-    "id",
-    "run_id",
-    "task",
-    "input",
-    "model",
-    "tools",
-    "functions",
-    "expected_calls",
-    "trace_id",
-    "span_id",
-}
+_READ |= {*_REQUEST, "id", "run_id", "trace_id", "span_id"}
+_NESTED_TEXT = re.compile(r'"(content|text)": "[^"]')
+_NO_TEXT = {"role", "type", "id", "name", "source", "status", "encrypted_content", *_TIMES, *CONVERSATION_IDS}
 
 
 def messages_in(record: Mapping[str, Any]) -> list[Any] | None:
@@ -143,7 +136,7 @@ def convert(record: dict[str, Any], origin: Origin, source: str = "chat") -> Run
     ):
         origin.notes["messages are skipped, because their text is in no known field; use `content`"] += silent
     if unsigned := sum(
-        not (is_message(message) or first_of(message, "source", "type")) for message in objects
+        not (is_message(message) or first_of(message, "source", "type", "object")) for message in objects
     ):
         origin.notes["messages have no role, so they are taken for the user's"] += unsigned
     replies = replies_in(record)
@@ -158,8 +151,6 @@ def convert(record: dict[str, Any], origin: Origin, source: str = "chat") -> Run
     for holder in (*requests, *filter(_lists_tools, objects)):
         told.add_tools_of(holder)
     fields["meta"] |= told.meta | _expected_calls(record, origin) | _details(record, [*requests, *objects])
-    if not fields["steps"]:
-        origin.notes["runs have no step, because nothing follows the user's opening words"] += 1
     if not fields["task"] and isinstance(stated_task := first_of(record, "task", "question"), str):
         fields["task"] = stated_task
     if fields["steps"] and not fields["task"]:
@@ -209,21 +200,9 @@ def _expected_calls(record: Mapping[str, Any], origin: Origin) -> dict[str, Any]
 
 
 def _has_unread_text(message: Any) -> bool:
-    known = {
-        "role",
-        "type",
-        "id",
-        "name",
-        "source",
-        "status",
-        "encrypted_content",
-        *_TIMES,
-        *CONVERSATION_IDS,
-    }
     unread = isinstance(message, Mapping) and not message.keys() & {"content", "parts", "kwargs", "data"}
-    return unread and any(
-        isinstance(value, str) and value for key, value in message.items() if key not in known
-    )
+    values = [value for key, value in message.items() if value and key not in _NO_TEXT] if unread else []
+    return any(isinstance(value, str) or _NESTED_TEXT.search(as_json(value)) for value in values)
 
 
 def replies_in(record: Mapping[str, Any]) -> list[Any] | None:

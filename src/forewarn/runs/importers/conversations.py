@@ -1,8 +1,9 @@
 """Builds a run from turns: finds the task, the user, and the call that each result answers."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from forewarn.runs.importers.messages import Turn, code_result, speaker_of
@@ -10,13 +11,20 @@ from forewarn.runs.schema import OUTSIDERS, Step, ToolCall
 
 # A result is looked for among this many calls, which keeps a run of unanswered ones linear.
 _MOST_WAITING = 1000
+# How frameworks hand a result to a model that has no role for tools.
+OBSERVATION = re.compile(
+    r"(Call id: \S+\s+)?(Observation:|<tool_response>|(?=<(returncode|tool_result|function_results)>))\s*"
+)
 
 
-def _with_code_results(turns: Iterable[Turn]) -> Iterator[Turn]:
-    """Marks code output as a tool's result, but only for another speaker's code: a model may invent it."""
+def _with_results(turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Finds results that came as messages. Code's output must be another speaker's: a model may invent it."""
     coders = set[str]()
-    for turn in turns:
+    for before, turn in pairwise([Turn("", Step(agent="user")), *turns]):
         step = turn.step
+        if before.role == "assistant" and step.agent == "user" and (mark := OBSERVATION.match(step.content)):
+            step.agent = "tool" if before.step.tool_calls else "environment"
+            turn.role, step.content = "tool", step.content[mark.end() :]
         may_run = turn.role in ("user", "assistant") and step.agent != "assistant" and not step.tool_calls
         if may_run and coders - {step.agent} and (result := code_result(step.content)):
             yield result
@@ -74,7 +82,7 @@ def conversation(turns: Iterable[Turn], notes: Counter[str] | None = None) -> di
             # In the person's own copy of a chat, it is they who have the assistant's role.
             turn.role, turn.step.agent = "user", "user"
             person = person or (name if name != "user" else None)
-    for turn in _with_code_results(said):
+    for turn in _with_results(said):
         step = turn.step
         if not steps and turn.role == "system":
             system.append(step.content)

@@ -9,6 +9,7 @@ from forewarn.base.files.records import OnBad
 from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import skippable
 from forewarn.runs.importers import chats
+from forewarn.runs.importers.losses import losses
 from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.parts import first_of
 from forewarn.runs.schema import Run
@@ -46,7 +47,8 @@ class RequestLog:
             where, number, _ = lines[0]
             own = replace(self._origin, number=number, notes=Counter())
             with skippable(where, on_bad):
-                joined.add(where, chats.convert(_chained([record for *_, record in lines]), own), own.notes)
+                run = chats.convert(whole := _chained([record for *_, record in lines]), own)
+                joined.add(where, run, own.notes + Counter(losses([run], whole)))
         for where, run, notes in joined:
             self._origin.notes.update(notes)
             yield where, run

@@ -14,10 +14,11 @@ from forewarn.base.files.storage import skippable
 from forewarn.runs.briefing import UNREADABLE_TOOLS
 from forewarn.runs.importers.conversations import conversation
 from forewarn.runs.importers.details import kept, time_text
+from forewarn.runs.importers.losses import losses
 from forewarn.runs.importers.traces.conventions import ADK, Activity, activity, indexed
 from forewarn.runs.importers.traces.envelopes import Span
 from forewarn.runs.importers.traces.transcript import transcript
-from forewarn.runs.importers.traces.tree import ancestors, speaker
+from forewarn.runs.importers.traces.tree import ancestors, drop_stock_names, speaker
 from forewarn.runs.instructions import Instructions, system_of
 from forewarn.runs.parts import first_of, text_of
 from forewarn.runs.schema import Run
@@ -118,6 +119,7 @@ def activities_of(spans: Iterable[Span]) -> list[Activity]:
     }
     for found in by_id.values():
         found.above = ancestors(found, by_id)
+    drop_stock_names(list(by_id.values()))
     return list(by_id.values())
 
 
@@ -149,6 +151,7 @@ class Traces:
                 run, notes = run_of(trace, activities := activities_of(spans.values()))
                 if any(step.as_text() for step in run.steps):
                     spoken.add(file)
+                    notes.update(losses([run], [found.values for found in activities]))
                     self.notes.update({f"{cause} (in {file})": count for cause, count in notes.items()})
                     yield where, run
                 elif run.task:

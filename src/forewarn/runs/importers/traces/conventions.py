@@ -19,7 +19,7 @@ from forewarn.runs.importers.messages import (
 from forewarn.runs.importers.replies import reply_messages
 from forewarn.runs.importers.traces.envelopes import Span
 from forewarn.runs.importers.traces.vendors import translated
-from forewarn.runs.parts import first_of, text_of, tool_call
+from forewarn.runs.parts import first_of, is_medium, part_text, text_of, tool_call
 from forewarn.runs.schema import ToolCall
 
 _HIDDEN = "__REDACTED__"
@@ -30,6 +30,7 @@ _NOBODYS = ("embed", "retriev", "rerank", "create_", "guardrail", "evaluator", "
 _MESSAGE_KEYS = ("llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt.")
 _REQUESTS = ("task", "input", "question", "query", "prompt", "message", "user_msg")
 _ANSWERS = ("output", "answer", "response", "final_output")
+_PARTS = ("text", "toolUse", "toolResult", "tool_use", "tool_result", "input_text", "thinking")
 _USUAL_LIMIT = 128
 _STOCK_NODES = ("agent", "model", "tools")
 
@@ -188,19 +189,10 @@ def _unwrapped(item: Any) -> Any:
 
 
 def _is_part(part: Any) -> bool:
-    names = (
-        "text",
-        "toolUse",
-        "toolResult",
-        "tool_use",
-        "tool_result",
-        "image_url",
-        "input_text",
-        "thinking",
-    )
-    return isinstance(part, Mapping) and (
-        part.get("type") in names or (len(part) == 1 and next(iter(part)) in names)
-    )
+    if not isinstance(part, Mapping):
+        return False
+    kind = part.get("type") or (len(part) == 1 and next(iter(part)))
+    return kind in _PARTS or (is_medium(kind) and part_text(part) is not None)
 
 
 def _turns(given: Any, role: str) -> list[Turn]:
@@ -261,6 +253,11 @@ def _read_events(found: Activity) -> None:
             found.inputs += turns_of(_unwrapped(fields), event.name.split(".")[1])
 
 
+def _is_wrapper(result: dict[str, Any]) -> bool:
+    has_parts = isinstance(parts := result["content"], list) and parts and all(map(_is_part, parts))
+    return bool(has_parts or result.keys() & {"tool_call_id", "isError"})
+
+
 def _read_tool(found: Activity) -> None:
     span, values = found.span, found.values
     name = first_of(values, "gen_ai.tool.name", "tool.name") or span.name.removeprefix("execute_tool").strip()
@@ -282,7 +279,7 @@ def _read_tool(found: Activity) -> None:
     # LangChain and MCP wrap the result in a message.
     wrapper = unpacked(result)
     wrapper = first_of(wrapper, "data", "kwargs") or wrapper if isinstance(wrapper, dict) else None
-    if isinstance(wrapper, dict) and "content" in wrapper and wrapper.keys() & {"tool_call_id", "isError"}:
+    if isinstance(wrapper, dict) and "content" in wrapper and _is_wrapper(wrapper):
         call_id, result = call_id or wrapper.get("tool_call_id"), wrapper["content"]
         span.failed |= wrapper.get("isError") is True or wrapper.get("status") == "error"
     # A decorator records a Python call.

@@ -10,19 +10,9 @@ from typing import Any
 from forewarn.runs.importers.details import nanoseconds
 from forewarn.runs.parts import first_of
 
-_CONTAINERS = (
-    "resourceSpans",
-    "scopeSpans",
-    "instrumentationLibrarySpans",
-    "resourceLogs",
-    "scopeLogs",
-    "logRecords",
-    "batches",
-    "spans",
-    "traces",
-    "trace",
-    "data",
-    "result",
+_OUTSIDE = ("opName", "input", "inputs", "output", "outputs")
+_CONTAINER = re.compile(
+    r"(resource|scope|instrumentationLibrary)(Spans|Logs)|logRecords|batches|spans|traces?|data|result"
 )
 
 
@@ -74,7 +64,7 @@ def is_trace(record: Mapping[str, Any]) -> bool:
     fields = camel(record)
     if _span_id(fields) is not None or fields.keys() & {"resourceSpans", "resourceLogs", "batches"}:
         return True
-    inner = (fields.get(key) for key in _CONTAINERS)
+    inner = (fields[key] for key in filter(_CONTAINER.fullmatch, fields))
     firsts = (value[0] if isinstance(value, list) and value else value for value in inner)
     return any(isinstance(first, Mapping) and is_trace(first) for first in firsts)
 
@@ -87,8 +77,8 @@ def spans_in(record: Any) -> Iterator[Span]:
     fields = camel(record)
     if _span_id(fields) is None:
         about = fields["info"] if isinstance(fields.get("info"), dict) else {}
-        for key in _CONTAINERS:
-            for span in spans_in(fields.get(key) or []):
+        for key in filter(_CONTAINER.fullmatch, fields):
+            for span in spans_in(fields[key] or []):
                 span.about = span.about or _mlflow_details(about)
                 yield span
     elif "body" in fields or "eventName" in fields:
@@ -111,10 +101,11 @@ def _span(fields: dict[str, Any]) -> Span:
     parent = parent or next(iter(fields.get("references") or ()), None)
     attributes = _attributes(first_of(fields, "attributes", "tags"))
     attributes |= {key[11:]: value for key, value in fields.items() if key.startswith("attributes.")}
+    attributes = {key: fields[key] for key in _OUTSIDE if key in fields} | attributes
     if "spanKind" in fields:
         attributes.setdefault("openinference.span.kind", fields["spanKind"])
-    start = nanoseconds(first_of(fields, "startTimeUnixNano", "startTime", "timestamp"))
-    end = nanoseconds(first_of(fields, "endTimeUnixNano", "endTime"))
+    start = nanoseconds(first_of(fields, "startTimeUnixNano", "startTime", "startedAt", "timestamp"))
+    end = nanoseconds(first_of(fields, "endTimeUnixNano", "endTime", "endedAt"))
     end = end or start + 1000 * int(fields.get("duration") or 0)
     status = fields.get("status") or fields.get("statusCode") or attributes.get("otel.status_code")
     code = first_of(camel(status), "code", "statusCode") if isinstance(status, Mapping) else status

@@ -1,12 +1,12 @@
 """One trace's messages, each once and in order, although every model call repeats those before it."""
 
 import json
-import re
 from bisect import bisect_right, insort
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from itertools import accumulate, islice
 
+from forewarn.runs.importers.conversations import OBSERVATION
 from forewarn.runs.importers.details import time_text
 from forewarn.runs.importers.messages import Turn
 from forewarn.runs.importers.traces.conventions import Activity
@@ -21,8 +21,6 @@ _CALLS_KEPT = 100
 _SHORTEST_QUOTE = 20
 _TEMPLATE_CHARACTERS = 300
 _LISTED = ("llm.output_messages.0.message.role", "gen_ai.output.messages")
-# How frameworks hand a result to a model that has no role for tools.
-_OBSERVATION = re.compile(r"(?:Call id: \S+\s+)?(?:Observation:|<tool_response>)\s*")
 
 
 def _words(text: str) -> str:
@@ -107,7 +105,7 @@ class _Transcript:
             if turn.role == "system" and self.turns:
                 continue
             follows_reply = position and turn.role == "user" and prompt[position - 1].role == "assistant"
-            if follows_reply and self.turns and (opening := _OBSERVATION.match(turn.step.content)):
+            if follows_reply and self.turns and (opening := OBSERVATION.match(turn.step.content)):
                 self._observe(turn.step.content[opening.end() :], prompt[position - 1].step, position >= tail)
                 continue
             step, keys = turn.step, _keys(turn.step)

@@ -1,12 +1,18 @@
 """A trace's spans as a tree: who speaks in each, and which of them record the same call."""
 
+import re
 from collections import defaultdict
+from itertools import takewhile
 from operator import attrgetter
 
 from forewarn.runs.importers.traces.conventions import Activity
 from forewarn.runs.parts import first_of
 
 NOBODY = "assistant"
+_STOCK_NAME = re.compile(
+    r"(?i)(openai|strands|default|unnamed|unknown|code|toolcalling)?[ _]?agents?(executor|\.run| workflow)?"
+    r"|assistant|default|unnamed|unknown|langgraph"
+)
 _TWINS_TRIED = 8
 _START = attrgetter("span.start")
 
@@ -17,6 +23,20 @@ def ancestors(found: Activity, by_id: dict[str, Activity]) -> list[Activity]:
         chain.append(found := parent)
         seen.add(parent.span.id)
     return chain
+
+
+def drop_stock_names(activities: list[Activity]) -> None:
+    """A library's default name yields to the agent around it, as does one on every call of several agents."""
+    pairs = []
+    for found in (found for found in activities if found.agent):
+        names = (other.agent for other in takewhile(lambda other: not other.call, found.above))
+        if outer := next((name for name in names if name and not _STOCK_NAME.fullmatch(name)), None):
+            pairs.append((found, outer))
+    calls = {(found.agent, outer) for found, outer in pairs if found.kind == "model"}
+    is_shared = len(calls) > 1 == len({name for name, _ in calls})
+    for found, outer in pairs:
+        if _STOCK_NAME.fullmatch(found.agent or "") or (is_shared and found.kind != "agent"):
+            found.agent = outer
 
 
 def speaker(found: Activity) -> str:

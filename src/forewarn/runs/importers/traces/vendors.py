@@ -1,4 +1,4 @@
-"""Attributes of MLflow, Langfuse, LangSmith, OpenLLMetry and Vercel, under OpenInference's names."""
+"""Attributes of MLflow, Langfuse, LangSmith, OpenLLMetry, Vercel and Weave, under OpenInference's names."""
 
 import json
 from collections.abc import Callable
@@ -135,9 +135,18 @@ def _vercel(values: Values) -> Values:
     return common("llm", values["ai.prompt.messages"], reply, metadata=metadata, **told)
 
 
+def _weave(values: Values) -> Values:
+    """Only some of its integrations say what kind of call it is."""
+    given = {key: value for key, value in (values.get("inputs") or {}).items() if key != "self"}
+    kind = values.get("weave.kind") or ("llm" if given.keys() & {"model", "contents"} else "chain")
+    name = str(values["opName"]).rpartition("/")[2].partition(":")[0]
+    return common(kind, given, values.get("output"), model=given.get("model"), **{str(kind): name})
+
+
 _MARKS: dict[str, Callable[[Values], Values]] = {
     "mlflow.spanType": _mlflow,
     "langfuse.observation.type": _langfuse,
+    "opName": _weave,
     "langsmith.span.kind": _langsmith,
     "traceloop.span.kind": _traceloop,
     **dict.fromkeys(("ai.operationId", "ai.prompt.messages", "ai.toolCall.name"), _vercel),
