@@ -210,6 +210,12 @@ def test_pi_gives_its_last_branch(said):
         assert said({"type": "session", "id": "s", "cwd": "/"}, *entries, last) == LOOKED
 
 
+def test_an_empty_list_of_calls_is_no_loss(said):
+    assert said({"messages": [ASK, DONE | {"tool_calls": []}], "function_calls": "[]"}) == [
+        ("assistant", "Yes.")
+    ]
+
+
 ODD_CALL = DONE | {"toolRequests": [{"tool": "look"}]}
 
 
@@ -218,6 +224,7 @@ ODD_CALL = DONE | {"toolRequests": [{"tool": "look"}]}
     [
         ([[ASK, {"role": "assistant", "said": {"text": "Yes."}}, DONE]], "text is in no known field"),
         ([{"schema_version": "ATIF-v1", "steps": [{"source": "user", "message": "Hi"}]}], "no step"),
+        ([chat(1, [], DONE)], "no task"),
         ([[ASK, ODD_CALL]], "no tool call, though the log holds some"),
         ([{"messages": [ASK], "response": {"choices": [{"message": ODD_CALL}]}}], "no tool call"),
         ([chat(1, [ASK], ODD_CALL)], "no tool call"),

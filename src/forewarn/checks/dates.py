@@ -45,7 +45,11 @@ def _check_written(argument: Argument, moment: datetime, memory: Memory, found: 
     asked = (moment.month, moment.day) in memory.user_days
     # Until a run shows which comes first, 03/04 may be either day.
     asked = asked or ("/" in argument.text and (moment.day, moment.month) in memory.user_days)
-    if memory.user_days and not asked and not memory.result.holds(argument.words[:3]):
+    if (
+        memory.user_days
+        and not asked
+        and not memory.result.holds_value(argument.key[:10], argument.words[:3])
+    ):
         has_series = len(argument.words) == 3 and any(result.contents.series for result in memory.results)
         # With no date in the briefing, any day might be today.
         if has_series and memory.today in (None, moment.date()):

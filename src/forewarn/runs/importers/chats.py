@@ -153,8 +153,6 @@ def convert(record: dict[str, Any], origin: Origin, source: str = "chat") -> Run
     fields["meta"] |= told.meta | _expected_calls(record, origin) | _details(record, [*requests, *objects])
     if not fields["task"] and isinstance(stated_task := first_of(record, "task", "question"), str):
         fields["task"] = stated_task
-    if fields["steps"] and not fields["task"]:
-        origin.notes["runs have no task, because the log holds no request of the user's"] += 1
     stated = first_of(record, *_OUTCOMES)
     if stated is None:
         stated = next(filter(None, (as_outcome(message.get("outcome")) for message in objects[::-1])), None)

@@ -26,6 +26,8 @@ def losses(runs: Sequence[Run], log: Any) -> Iterator[str]:
             yield "runs have no step, because nothing follows the user's opening words"
         elif run.steps and not has_text and not any(unread):
             yield "runs have no text in any step; check that the log kept the messages' content"
+        if log and run.steps and not run.task:
+            yield "runs have no task, because the log holds no request of the user's"
         if log and any(step.agent == "user" and _LIKE_A_RESULT.match(step.content) for step in run.steps):
             yield "runs have words of the user's that read like a tool's; give results the role \"tool\""
     if not any(step.tool_calls for run in runs for step in run.steps) and _holds_calls(log):
@@ -35,6 +37,6 @@ def losses(runs: Sequence[Run], log: Any) -> Iterator[str]:
 def _holds_calls(value: Any) -> bool:
     if not isinstance(value := unpacked(value), dict):
         return isinstance(value, list) and any(map(_holds_calls, value))
-    nested = {key: item for key, item in value.items() if item and isinstance(unpacked(item), list | dict)}
-    names = (str(value.get("type")), *nested)
+    nested = {key: item for key, item in value.items() if isinstance(unpacked(item), list | dict)}
+    names = (str(value.get("type")), *(key for key in nested if unpacked(nested[key])))
     return any(map(_CALL.fullmatch, names)) or any(map(_holds_calls, nested.values()))
