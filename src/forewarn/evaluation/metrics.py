@@ -12,7 +12,7 @@ from forewarn.evaluation.predictions import Prediction
 from forewarn.runs import SAFE
 
 RESAMPLES = 1000
-PAPER_DOMAINS = {"math": "Math", "maths": "Math", "gsm8k": "Math", "coding": "Coding"}
+_PAPER_DOMAINS = {"math": "Math", "maths": "Math", "gsm8k": "Math", "coding": "Coding"}
 
 Scores = dict[str, Any]
 
@@ -32,7 +32,7 @@ _RATIOS = {
 _IN_STEPS = ("ass", "delay")
 
 
-class _Draws(NamedTuple):
+class Draws(NamedTuple):
     values: np.ndarray
     """A metric, and then its value in each draw of tasks."""
     tasks: int
@@ -79,7 +79,7 @@ def _ratio(name: str, total: dict[str, np.ndarray]) -> np.ndarray:
     return (1 if name in _IN_STEPS else 100) * part / np.where(whole > 0, whole, np.nan)
 
 
-def _resampled(predictions: Sequence[Prediction]) -> dict[str, _Draws]:
+def metric_draws(predictions: Sequence[Prediction]) -> dict[str, Draws]:
     """The same tasks always get the same draws."""
     if not predictions:
         raise ValueError("there is no prediction to score")
@@ -97,12 +97,12 @@ def _resampled(predictions: Sequence[Prediction]) -> dict[str, _Draws]:
     )
     total = dict(zip(names, np.array([tasks.sum(0), *resampled]).T, strict=True))
     return {
-        name: _Draws(_ratio(name, total), int(np.count_nonzero(tasks[:, names.index(whole)])))
+        name: Draws(_ratio(name, total), int(np.count_nonzero(tasks[:, names.index(whole)])))
         for name, (_, whole) in _RATIOS.items()
     }
 
 
-def _with_intervals(metrics: dict[str, _Draws], least: float = 0) -> Scores:
+def with_intervals(metrics: dict[str, Draws], least: float = 0) -> Scores:
     """`least` is the lowest that a percentage can be."""
     scores: Scores = dict.fromkeys(metrics) | {"intervals": {}}
     for name, (values, tasks) in metrics.items():
@@ -119,7 +119,7 @@ def _with_intervals(metrics: dict[str, _Draws], least: float = 0) -> Scores:
     return scores
 
 
-def _differences(predictions: Sequence[Prediction], others: Sequence[Prediction]) -> dict[str, _Draws]:
+def paired_draws(predictions: Sequence[Prediction], others: Sequence[Prediction]) -> dict[str, Draws]:
     own_runs, other_runs = (
         {(row.conv_id, row.group, row.gt_step) for row in side} for side in (predictions, others)
     )
@@ -128,7 +128,7 @@ def _differences(predictions: Sequence[Prediction], others: Sequence[Prediction]
             f"the two predictions differ in their runs or labels, as at {min(unshared, key=str)[0]!r}; "
             "audit the same file with both"
         )
-    own, other = (_resampled(side) for side in (predictions, others))
+    own, other = (metric_draws(side) for side in (predictions, others))
     return {name: own[name]._replace(values=own[name].values - other[name].values) for name in own}
 
 
@@ -139,16 +139,16 @@ def difference(predictions: Sequence[Prediction], others: Sequence[Prediction]) 
 
 def mean_difference(pairs: Sequence[tuple[Sequence[Prediction], Sequence[Prediction]]]) -> Scores:
     """The mean of `difference` over several data sets, of those that have the metric."""
-    parts, means = [_differences(*pair) for pair in pairs], {}
+    parts, means = [paired_draws(*pair) for pair in pairs], {}
     for name in _RATIOS:
         own = [part[name] for part in parts if not np.isnan(part[name].values[0])] or [parts[0][name]]
-        means[name] = _Draws(np.mean([values for values, _ in own], axis=0), sum(tasks for _, tasks in own))
-    return _with_intervals(means, least=-100)
+        means[name] = Draws(np.mean([values for values, _ in own], axis=0), sum(tasks for _, tasks in own))
+    return with_intervals(means, least=-100)
 
 
 def summarise(predictions: Sequence[Prediction]) -> Scores:
     """A metric is None where it is undefined, such as FAR with no safe run."""
-    scores = _with_intervals(_resampled(predictions))
+    scores = with_intervals(metric_draws(predictions))
     scores["counts"] = {
         "runs": len(predictions),
         "tasks": len({row.group or row.conv_id for row in predictions}),
@@ -163,6 +163,10 @@ def summarise(predictions: Sequence[Prediction]) -> Scores:
         "left_out": sum(prediction.left_out for prediction in predictions),
     }
     return scores
+
+
+def paper_domain(prediction: Prediction) -> str:
+    return _PAPER_DOMAINS.get(prediction.domain, "Agentic")
 
 
 def _grouped(
@@ -190,7 +194,7 @@ def score(predictions: Sequence[Prediction]) -> Scores:
 
     slices = {
         "by_domain": _grouped(predictions, lambda row: row.domain),
-        "by_paper_domain": _grouped(predictions, lambda row: PAPER_DOMAINS.get(row.domain, "Agentic")),
+        "by_paper_domain": _grouped(predictions, paper_domain),
         "by_fault": by_kind(lambda row: row.fault or "unknown"),
         "by_origin": by_kind(lambda row: row.origin or "unknown"),
     }

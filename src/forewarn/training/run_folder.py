@@ -47,10 +47,10 @@ class Manifest(Versioned):
     versions: dict[str, str]
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
@@ -88,10 +88,9 @@ def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: b
             write_json(path, Manifest(config=config, hashes=hashes, versions=versions).model_dump())
         return
     stored = read_model(path, Manifest)
-    now = {key: value for key, value in _FORMER_SETTINGS.items() if key in _flat(stored.config)} | _flat(
-        config
-    )
-    before = {key: value for key, value in _LATER_SETTINGS.items() if key in now} | _flat(stored.config)
+    before = flattened(stored.config)
+    now = {key: value for key, value in _FORMER_SETTINGS.items() if key in before} | flattened(config)
+    before = {key: value for key, value in _LATER_SETTINGS.items() if key in now} | before
     # A run may have been begun with a setting that its format never used, and that is refused now.
     unused = [key for name, keys in ONLY_FOR.items() if name != now.get("format", name) for key in keys]
     changes = [
