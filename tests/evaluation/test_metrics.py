@@ -157,3 +157,14 @@ def test_the_budget_and_tfidf_learn_from_outcomes_alone():
 def test_a_domain_is_reported_if_chance_does_not_explain_its_false_alarms(alarms, count, warned):
     rows = by_outcome("success", [0] * alarms + [None] * (count - alarms), domain="shell")
     assert ["'shell'" in line for line in domain_warnings(score(rows), 0.05)] == [True] * warned
+
+
+def test_score_prints_the_papers_domains(cli, tmp_path):
+    steps = {"math": 1, "coding": 0, "gaia": 1, "hotpotqa": 0}
+    rows = [
+        {"conv_id": domain, "domain": domain, "gt_step": 1, "pred_step": step, "detection_step": step}
+        for domain, step in steps.items()
+    ]
+    (tmp_path / "p.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    printed = dict(line.split()[:2] for line in cli("score", "p.jsonl").out.splitlines())
+    assert [printed[name] for name in ("Math", "Coding", "Agentic")] == ["100.00", "0.00", "50.00"]

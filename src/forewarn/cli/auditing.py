@@ -77,7 +77,7 @@ def score(
     if against:
         scores["difference"] = gains = metrics.difference(own, predictions.read_for_scoring(against))
         scores["notes"] = [f"Against {against}, with paired 95% intervals: {tables.difference_line(gains)}."]
-    print_scores(scores, as_json)
+    print_scores(scores, as_json, ("by_paper_domain", "by_domain"))
     end_if_breached(limits, scores)
 
 

@@ -67,7 +67,7 @@ def print_table(
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
-def print_scores(scores: dict[str, Any], as_json: bool) -> None:
+def print_scores(scores: dict[str, Any], as_json: bool, slices: Sequence[str] = ("by_domain",)) -> None:
     from forewarn.evaluation import tables
 
     if as_json:
@@ -77,8 +77,8 @@ def print_scores(scores: dict[str, Any], as_json: bool) -> None:
         print(printable(warning), end="\n\n")
     titles = {key: title for key, title in tables.columns(scores).items() if key not in _REPORT_ONLY}
     rows = list(tables.contenders(scores).items())
-    if len(scores["by_domain"]) > 1:
-        rows[1:1] = [(f"  {domain}", row) for domain, row in scores["by_domain"].items()]
+    parts = [scores[key] for key in slices if len(scores[key]) > 1]
+    rows[1:1] = [(f"  {domain}", row) for part in parts for domain, row in part.items()]
     print_table(
         list(titles.values()),
         {title: [tables.figure(row, metric) for metric in titles] for title, row in rows},

@@ -2,13 +2,7 @@
 
 import typer
 
-from forewarn.cli import (
-    auditing,
-    debugging,
-    rectifying,
-    routing,
-    serving,
-)
+from forewarn.cli import auditing, debugging, rectifying, routing, serving
 
 app = typer.Typer(help="Measure a method beside its cheap rivals.", no_args_is_help=True)
 app.command("auditor")(auditing.evaluate_auditor)
