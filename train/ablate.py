@@ -54,6 +54,8 @@ from forewarn.runs.schema import text_key
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits
+from forewarn.training.grpo.rewards import Reward, reward_functions
+from forewarn.training.grpo.rollout_server import vllm_mode
 from forewarn.training.grpo.train import train_grpo
 from forewarn.training.recipe import Data, Recipe, StageName, load_recipe
 from forewarn.training.run_folder import Manifest
@@ -68,14 +70,21 @@ _UNUSED = {
 }
 
 
+def _takes_a_list(key: str) -> bool:
+    kind: Any = Recipe
+    for name in key.split("."):
+        kind = getattr(getattr(kind, "model_fields", {}).get(name), "annotation", None)
+    return "list[" in str(kind)
+
+
 def swept_values(override: str) -> list[str] | None:
     """The values of a sweep, as they were written. A setting that is a list is swept by a list of lists."""
     key, _, text = override.partition("=")
     with suppress(yaml.YAMLError):
-        if isinstance(node := yaml.compose(text), yaml.SequenceNode) and node.value:
-            is_list = isinstance(run_folder.flattened(Recipe(model="any").model_dump()).get(key), list)
-            if not is_list or all(isinstance(item, yaml.SequenceNode) for item in node.value):
-                return [text[item.start_mark.index : item.end_mark.index] for item in node.value]
+        node = yaml.compose(text)
+        items = node.value if isinstance(node, yaml.SequenceNode) else []
+        if not _takes_a_list(key) or all(isinstance(item, yaml.SequenceNode) for item in items):
+            return [text[item.start_mark.index : item.end_mark.index] for item in items] or None
     return None
 
 
@@ -117,8 +126,11 @@ class Ablation:
         self.config, self.fixed = config, [text for text in overrides if not swept_values(text)]
         self.variants = [*product(*([f"{key}={value}" for value in swept[key]] for key in swept))]
         self.usual = self.recipe(())
-        if any(self.recipe(variant).grpo.start for variant in self.variants):
-            raise InputError("each arm says where stage 2 starts; leave out grpo.start")
+        for recipe in map(self.recipe, self.variants):
+            if recipe.grpo.start:
+                raise InputError("each arm says where stage 2 starts; leave out grpo.start")
+            # Now, and not after hours of stage 1.
+            reward_functions(recipe.grpo, Reward._fields)
         self.out = (out or Path("runs", self.usual.name, "ablation")).resolve()
         # A sweep chooses a setting, which the test must not do.
         self.split = split or ("validation" if swept else "test")
@@ -170,7 +182,8 @@ class Ablation:
         recipe = self.recipe(trial.swept)
         settings = run_folder.flattened(recipe.model_dump(exclude={"wandb_project", "name"}))
         used = {key: value for key, value in settings.items() if not re.match(_UNUSED[trial.arm], key)}
-        run_folder.claim(self.out / trial.path, used, {}, write)
+        hashes = recipe.grpo.reward_hashes() if trial.arm in ("grpo", "both") else {}
+        run_folder.claim(self.out / trial.path, used, hashes, write)
 
     def check_folder(self, trials: Sequence[Trial]) -> None:
         if self.out.is_file():
@@ -267,7 +280,7 @@ def _untrained(recipe: Recipe) -> Auditor:
 def default_launcher(recipe: Recipe, gpus: int) -> list[str]:
     """Nothing, where the stage can run in this process. vLLM gives its memory back only when it exits."""
     if gpus < 2:
-        return [sys.executable] * bool(recipe.grpo.vllm)
+        return [sys.executable] * bool(vllm_mode(recipe.grpo))
     shards = ["--config_file", str(_HERE.parent / "configs/accelerate/fsdp.yaml")]
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", str(gpus)]
     return launch + (["--multi_gpu"] if recipe.lora else shards)

@@ -56,6 +56,8 @@ def gpu_check(tiny: bool = False, overrides: Sequence[str] = ()) -> dict[str, An
     # Stage 2 keeps the recipe's batch, on which its memory may depend.
     short = ["bppo.epochs=1", "bppo.batch_size=2", "bppo.keep_best=false", "grpo.max_steps=1"]
     recipe = load_recipe("stream-7b", [*short, *overrides])
+    # A plan only counts tokens here, and need time nothing.
+    recipe.hardware.gpus = 1
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         recipe.model = str(save_random_model(folder / "model", "tiny" if tiny else "7b"))

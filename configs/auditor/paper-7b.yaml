@@ -37,5 +37,7 @@ grpo:
   samples_per_pass: 1
   temperature: 1.0
   kl: 0.001
-  # Sharded processes must generate in step with each other, which TRL's own path sees to.
+  # On GPUs, each also runs a vLLM engine. That needs the `vllm` extra.
+  vllm: auto
+  # Without vLLM, sharded processes must generate in step with each other, which TRL's own path sees to.
   share_prompt: false

@@ -184,7 +184,10 @@ def test_a_dry_run_refuses_what_cannot_fit(cli, paper, tiny_model, tmp_path):
     assert plan["gpus"] == 8 and 30 < plan["gpu_memory_gb"] < 80
     assert plan["disk_gb"] == {"peak": pytest.approx(244, abs=1), "at_the_end": pytest.approx(30.5, abs=0.1)}
     assert "on each of 2 GPUs" in cli(*command, "hardware.disk_gb=300", "hardware.gpus=2", code=2).err
-    assert "GB of disk" in cli(*command, "hardware.disk_gb=300", "keep_checkpoints=true", code=2).err
+    assert "keep_checkpoints" in cli(*command, "hardware.disk_gb=300", "keep_checkpoints=true", code=2).err
+    said = cli(*command, "hardware.disk_gb=200", code=2).err
+    assert "GB of disk" in said and "keep_checkpoints" not in said
+    assert plan["estimated_memory_gb"]["vllm"] == 24 and "assumed" in plan["hours_from"]
 
 
 @pytest.mark.parametrize("stage", ["bppo", "grpo"])

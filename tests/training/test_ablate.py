@@ -41,6 +41,8 @@ def test_an_interval_covers_both_the_tasks_and_the_seeds():
         ("lora=[null,{rank: 2}]", ["null", "{rank: 2}"]),
         ("data.domains=[maths,lookup]", None),
         ("data.domains=[[maths],[maths,lookup]]", ["[maths]", "[maths,lookup]"]),
+        ("grpo.rewards=[step,my.py:brief]", None),
+        ("grpo.reward_weights=[[1,0],[1,1]]", ["[1,0]", "[1,1]"]),
         ("grpo.kl=0.1", None),
     ],
 )

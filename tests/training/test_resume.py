@@ -63,3 +63,18 @@ def test_a_setting_that_the_format_never_used_does_not_stop_a_resume(tmp_path):
     claim(tmp_path / "think", {"format": "think", "bppo": {"text_weight": 0.5}}, {})
     with pytest.raises(InputError, match="text_weight was"):
         claim(tmp_path / "stream", {"format": "stream", "bppo": {"text_weight": 0.5}}, {})
+
+
+def test_a_run_from_before_a_setting_existed_resumes_as_it_ran(tmp_path):
+    ran_with = {"evidence": False, "signs": 0, "promise": "bound", "limits.briefing": 512, "report_to": []}
+    ran_with |= {"data.learned_labels": False, "data.doubtful": 0, "bppo.wrong_step_pairs": True}
+    ran_with |= {"bppo.outcome_weight": 0, "bppo.teacher_share": 0, "bppo.keep_best": False}
+    ran_with |= {"grpo.keep_best": False, "grpo.answers": "whole", "grpo.loss_over": "answers"}
+    ran_with |= {"grpo.rewards": None, "grpo.payoffs.miss": -1, "grpo.vllm_correction": "token_truncate"}
+    for name, begun in (("plain", {"lora": None}), ("vllm", {"grpo.vllm": "server"})):
+        claim(tmp_path / name, begun, {})
+    claim(tmp_path / "plain", ran_with | {"lora": None}, {})
+    with pytest.raises(InputError, match=r"miss was -1, now -2; lora\.rank was None, now 16"):
+        claim(tmp_path / "plain", ran_with | {"grpo.payoffs.miss": -2, "lora": {"rank": 16}}, {})
+    with pytest.raises(InputError, match="vllm_correction was sequence_mask"):
+        claim(tmp_path / "vllm", ran_with | {"grpo.vllm": "server"}, {})

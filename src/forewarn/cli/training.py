@@ -39,10 +39,11 @@ def quickstart(
     )
 
 
-def _refuse_unfit(plans: list[dict[str, Any]], recipe: BaseRecipe, folder: Path) -> None:
+def _print_plan(plan: Any, stages: list[dict[str, Any]], recipe: BaseRecipe, folder: Path) -> None:
     from forewarn.training.estimate import refuse_unfit
 
-    refuse_unfit(plans, recipe.hardware, folder)
+    print_json(plan)
+    refuse_unfit(stages, recipe, folder)
 
 
 def _stage_command(stage: str, summary: str) -> Any:
@@ -57,8 +58,7 @@ def _stage_command(stage: str, summary: str) -> Any:
         recipe = load_recipe(config, overrides or ())
         code = vars(import_module(f"forewarn.training.{stage}.train"))
         if dry_run:
-            print_json(plan := code[f"plan_{stage}"](recipe))
-            _refuse_unfit([plan], recipe, out or Path("runs"))
+            _print_plan(plan := code[f"plan_{stage}"](recipe), [plan], recipe, out or Path("runs"))
         else:
             log.info(f"The trained model is in {code[f'train_{stage}'](recipe, out, resume)}")
 
@@ -82,7 +82,6 @@ def judge(
     from forewarn.router.training.train import plan_judge, train_judge
 
     if dry_run:
-        print_json(plans := plan_judge(recipe))
-        _refuse_unfit([*plans.values()], recipe, out)
+        _print_plan(plans := plan_judge(recipe), [*plans.values()], recipe, out)
     else:
         train_judge(recipe, out, resume)

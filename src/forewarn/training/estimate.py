@@ -1,29 +1,39 @@
-"""What `--dry-run` prints: token counts, and rough figures for memory and disk from the model's shape."""
+"""What `--dry-run` prints: token counts, and rough figures for memory, disk and time."""
 
+import math
 import os
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+import psutil
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PrinterCallback, TrainerCallback
 
 from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.models.loading import load_config
 from forewarn.models.local import SAMPLING_CACHE_TOKENS, samples_at_once
 from forewarn.training.policy import weight_type, with_lora
-from forewarn.training.recipe import Hardware
+from forewarn.training.recipe import BaseRecipe, Hardware
 from forewarn.training.stage import BaseJob, precision, processes
 
+MakeTrainer = Callable[[], Any]
 _GB = 1e9
 _SHARDED = ("weights", "reference", "gradients_and_optimiser")
+_TIMED_EXAMPLES, _LARGEST_TIMED_ON_CPU = 8, 2e9
+# Weights times tokens a second: 7.6B at 3,400, as scripts/gpu_check.sh measured on an H200.
+_USUAL_GPU = 2.6e13
 
 
 def dry_run_report(
-    job: BaseJob, lengths: Sequence[int], largest_pass: int, scored_tokens: int
+    job: BaseJob, lengths: Sequence[int], largest_pass: int, scored: int, make: MakeTrainer | None = None
 ) -> dict[str, Any]:
-    """`lengths` are the examples' tokens. The other two describe the largest forward pass."""
+    """`lengths` are the examples' tokens. The largest forward pass has so many tokens, and so many scored."""
     recipe, stage, config = job.recipe, job.recipe.stage(job.stage), load_config(job.start)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config)
@@ -49,9 +59,18 @@ def dry_run_report(
         "reference": 0 if recipe.lora else weights * 4,
         "gradients_and_optimiser": trained * 12,
         "activations": largest_pass * (per_token + largest_pass) * width,
-        "logits": scored_tokens * config.vocab_size * 12,
+        "logits": scored * config.vocab_size * 12,
     }
-    if job.stage == "grpo" and recipe.grpo.answers == "whole":
+    updates, hardware, gpu_gb = stage.updates(len(lengths)), recipe.hardware, _gpu_gb(recipe)
+    seen = updates * stage.batch_size if stage.max_steps else len(lengths) * stage.epochs
+    tokens = read = round(sum(lengths) * seen / len(lengths))
+    is_sampled = job.stage == "grpo" and recipe.grpo.answers == "whole"
+    if is_sampled:
+        # As TRL counts them: each answer with its prompt. No answer is longer than the limit.
+        read = round(recipe.grpo.samples * (tokens + seen * recipe.limits.answer))
+    if is_sampled and recipe.grpo.vllm and gpu_gb:
+        memory["vllm"] = recipe.grpo.vllm_memory * gpu_gb * _GB * (recipe.grpo.vllm != "server")
+    elif is_sampled:
         longest, samples = max(lengths) + recipe.limits.answer, stage.batch_size * recipe.grpo.samples // gpus
         cached = longest * min(samples, samples_at_once(recipe.limits.context))
         if recipe.grpo.share_prompt:
@@ -65,15 +84,21 @@ def dry_run_report(
     checkpoint, result = trained * (16 if sharded else 12), trained * 4
     # One more than is kept exists while it is written.
     peak_disk = checkpoint * (3 if recipe.keep_checkpoints else 2)
-    updates = stage.updates(len(lengths))
+    room = gpu_gb * _GB if gpu_gb else psutil.virtual_memory().available * (weights < _LARGEST_TIMED_ON_CPU)
+    is_here = hardware == Hardware(disk_gb=hardware.disk_gb) and max(launched, torch.cuda.device_count()) == 1
+    can_run = per_gpu < room and len(lengths) >= stage.batch_size and not (is_sampled and recipe.grpo.vllm)
+    if make and is_here and can_run:
+        seconds, basis = _timed_seconds(job, lengths, make), "a few updates, timed on this machine"
+    else:
+        rate = hardware.tokens_per_second or _USUAL_GPU / weights
+        whose = "as stated" if hardware.tokens_per_second else "assumed for an H200"
+        seconds, basis = read / rate / gpus, f"{rate:,.0f} tokens a second on each GPU, {whose}"
     return {
         "stage": job.stage,
         "examples": len(lengths),
         "updates": updates,
         "tokens_per_epoch": sum(lengths),
-        "tokens_in_all": round(
-            sum(lengths) * (updates * stage.batch_size / len(lengths) if stage.max_steps else stage.epochs)
-        ),
+        "tokens_in_all": tokens,
         "longest_example": max(lengths),
         "trained_parameters": trained,
         "estimated_memory_gb": {name: round(size / _GB, 2) for name, size in memory.items()}
@@ -84,15 +109,57 @@ def dry_run_report(
             "peak": round(peak_disk / _GB, 2),
             "at_the_end": round((result + 2 * checkpoint * recipe.keep_checkpoints) / _GB, 2),
         },
+        "hours": float(f"{seconds / 3600:.3g}"),
+        "hours_from": basis,
         "counts": dict(job.counts),
     }
 
 
-def refuse_unfit(reports: Sequence[dict[str, Any]], hardware: Hardware, folder: Path) -> None:
+class _Stopwatch(TrainerCallback):
+    def __init__(self, started: float) -> None:
+        self.times = [started]
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.times.append(time.monotonic())
+        control.should_save = control.should_evaluate = False
+
+
+def _timed_seconds(job: BaseJob, lengths: Sequence[int], make: MakeTrainer) -> float:
+    """A second reading is timed apart, since the reference and the frozen layers read each example once."""
+    stage, stopwatch = job.recipe.stage(job.stage), _Stopwatch(job.started)
+    updates, per_epoch = stage.updates(len(lengths)), math.ceil(len(lengths) / stage.batch_size)
+    # One more, since the first update also pays for what is done once.
+    timed = min(1 + math.ceil(_TIMED_EXAMPLES / stage.batch_size), updates, len(lengths) // stage.batch_size)
+    ranks = (np.arange(count := timed * stage.batch_size) + 0.5) * len(lengths) / count
+    log.info(f"Timing {timed} updates. To skip this, state hardware.tokens_per_second")
+    job.recipe = job.recipe.model_copy(update={"wandb_project": None, "report_to": []})
+    with TemporaryDirectory() as scratch:
+        job.folder = Path(scratch)
+        trainer = make()
+        trainer.train_dataset = trainer.train_dataset.select(np.argsort(lengths)[ranks.astype(int)])
+        trainer.args.max_steps = timed * (2 if updates > per_epoch else 1)
+        trainer.remove_callback(PrinterCallback)
+        trainer.add_callback(stopwatch)
+        trainer.train()
+        for _ in range(2 * stage.keep_best):
+            trainer.evaluate()
+            stopwatch.times.append(time.monotonic())
+    first, again, validations = np.split(np.diff(stopwatch.times), [timed, trainer.args.max_steps])
+    training = first[0] + np.mean(first[1:] if timed > 1 else first) * (min(updates, per_epoch) - 1)
+    validating = validations[:1].sum() + validations[1:].sum() * ((updates - 1) // stage.save_every)
+    return training + again.sum() / timed * (updates - per_epoch) + validating
+
+
+def _gpu_gb(recipe: BaseRecipe) -> float | None:
+    own = torch.cuda.get_device_properties(0).total_memory / _GB if torch.cuda.is_available() else None
+    return recipe.hardware.gpu_gb or own
+
+
+def refuse_unfit(reports: Sequence[dict[str, Any]], recipe: BaseRecipe, folder: Path) -> None:
     """`reports` are stages that run in turn and write under `folder`."""
-    own_gpu = torch.cuda.get_device_properties(0).total_memory / _GB if torch.cuda.is_available() else None
-    gpu_gb, existing = hardware.gpu_gb or own_gpu, filter(Path.exists, (folder, *folder.absolute().parents))
-    free = hardware.disk_gb or shutil.disk_usage(next(existing)).free / _GB
+    gpu_gb, existing = _gpu_gb(recipe), filter(Path.exists, (folder, *folder.absolute().parents))
+    free = recipe.hardware.disk_gb or shutil.disk_usage(next(existing)).free / _GB
+    fewer = " set keep_checkpoints=false," * recipe.keep_checkpoints
     causes = []
     for report in reports:
         stage, memory, disk = report["stage"], report["gpu_memory_gb"], report["disk_gb"]
@@ -104,7 +171,7 @@ def refuse_unfit(reports: Sequence[dict[str, Any]], hardware: Hardware, folder: 
         if disk["peak"] > free:
             causes.append(
                 f"{stage} needs {disk['peak']:g} GB of disk and {folder} has {max(free, 0):.3g}, so choose "
-                "another --out, set keep_checkpoints=false, or give the training machine's hardware.disk_gb"
+                f"another --out,{fewer} or give the training machine's hardware.disk_gb"
             )
         free -= disk["at_the_end"]
     if causes:

@@ -4,17 +4,22 @@ import math
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from forewarn.auditor.folder import Promise
 from forewarn.base.configs import Section, load_config_file
+from forewarn.base.user_code import code_version, is_reference
 from forewarn.labelling.splits import DEFAULT_SHARES
 from forewarn.scorers.language.prompts import FormatName, Limits
 from forewarn.teams.practice import DOMAINS
 
 StageName = Literal["bppo", "grpo"]
+Names = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or [])
+]
+Correction = Literal["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"]
 
 ONLY_FOR = {
     "stream": "bppo.text_weight bppo.verdict_weight bppo.divergence_weight bppo.trail bppo.late_share "
@@ -95,6 +100,20 @@ class Bppo(Stage):
     top_p: float = Field(0.95, gt=0, le=1)
 
 
+class Payoffs(Section):
+    """The constants of the auditor's published reward."""
+
+    malformed: float = -0.5
+    vague_reasoning: float = -0.3
+    right_continue: float = 1
+    false_alarm: float = -1
+    miss: float = -1
+    right_step: float = 0.7
+    step_sigma: float = Field(1, gt=0)
+    right_agent: float = 0.3
+    wrong_agent: float = 0.15
+
+
 class Grpo(Stage):
     start: str | None = None
     learning_rate: float = Field(1e-6, gt=0)
@@ -104,10 +123,16 @@ class Grpo(Stage):
     samples_per_pass: int | None = Field(None, gt=0)
     temperature: float = Field(1.0, gt=0)
     answers: Literal["whole", "first_alarm"] = "whole"
+    rewards: Names | None = Field(None, min_length=1)
+    """Unset, it is all the built-in ones."""
+    reward_weights: list[float] | None = None
+    payoffs: Payoffs = Payoffs()
     loss_over: Literal["answers", "tokens"] = "answers"
     length_penalty_from: int | None = Field(None, gt=0)
     share_prompt: bool = True
-    vllm: Literal["colocate", "server"] | None = None
+    vllm: Literal["auto", "colocate", "server"] | None = None
+    vllm_correction: Correction | None = "token_truncate"
+    """TRL's default multiplies all of an answer's ratios, which leaves most long answers no weight."""
     vllm_url: str | None = None
     vllm_seconds: float = Field(240, gt=0)
     vllm_memory: float = Field(0.3, gt=0, lt=1)
@@ -116,10 +141,21 @@ class Grpo(Stage):
     def _whole_groups(self) -> Self:
         if self.samples % (self.samples_per_pass or self.samples):
             raise ValueError("samples_per_pass must divide samples")
+        if self.reward_weights is not None and len(self.reward_weights) != len(self.rewards or ()):
+            raise ValueError("reward_weights needs rewards, and one weight for each")
         if self.vllm:
             # vLLM is there to sample text, and a first alarm has none.
             self.answers = "whole"
+        if self.changes_reward and self.answers != "whole":
+            raise ValueError("rewards and payoffs are for written answers, so they need grpo.answers=whole")
         return self
+
+    @property
+    def changes_reward(self) -> bool:
+        return bool(self.rewards) or self.payoffs != Payoffs()
+
+    def reward_hashes(self) -> dict[str, str]:
+        return {f"reward {name}": code_version(name) for name in filter(is_reference, self.rewards or ())}
 
     def updates(self, examples: int) -> int:
         """TRL's GRPOTrainer leaves out each epoch's last partial batch."""
@@ -132,6 +168,7 @@ class Hardware(Section):
     gpus: int | None = Field(None, gt=0)
     gpu_gb: float | None = Field(None, gt=0)
     disk_gb: float | None = Field(None, gt=0)
+    tokens_per_second: float | None = Field(None, gt=0)
 
 
 class BaseRecipe(Section):
@@ -143,6 +180,7 @@ class BaseRecipe(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "float32"
     gradient_checkpointing: bool = False
     wandb_project: str | None = None
+    report_to: Names = Field(default_factory=list)
     keep_checkpoints: bool = True
     hardware: Hardware = Hardware()
     limits: Limits = Limits()

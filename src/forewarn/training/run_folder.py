@@ -12,31 +12,18 @@ from forewarn.base.files.storage import FOLDER_LOCK, read_model, write_json, wri
 from forewarn.base.files.text import read_text
 from forewarn.models.hub import local_base, safetensors_hash, weights_hash
 from forewarn.runs.schema import Versioned
-from forewarn.training.recipe import ONLY_FOR
+from forewarn.training.recipe import ONLY_FOR, Recipe
 
 METRICS_FILE = "metrics.jsonl"
+LEFTOVER = f".{TRAINING_FILE}."
 _LIBRARIES = ("forewarn", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
-# What a run that was begun before these settings existed ran with.
-_LATER_SETTINGS = {
-    "evidence": False,
-    "promise": "bound",
-    "limits.briefing": 512,
-    "data.learned_labels": False,
-    "data.doubtful": 0,
-    "bppo.wrong_step_pairs": True,
-    "grpo.loss_over": "answers",
-    "signs": 0,
-    "bppo.outcome_weight": 0,
-    "bppo.teacher_share": 0,
-    "bppo.keep_best": False,
-    "grpo.keep_best": False,
-    "grpo.answers": "whole",
-}
+# What a run that was begun before these settings existed ran with, where that is not their default.
+_LATER_SETTINGS = {"data.doubtful": 0}
 # A run that was begun before this was recorded has nothing to compare.
 _ALL_WEIGHTS = "starting model or its base"
 # These change no weight, so a resumed run may have others.
-_FREE_SETTINGS = ("hardware.", "keep_checkpoints", "grpo.vllm_seconds")
+_FREE_SETTINGS = ("hardware.", "keep_checkpoints", "report_to", "grpo.vllm_seconds")
 # A setting that is gone, with the value that still describes how a run trains.
 _FORMER_SETTINGS = {"grpo.prompts": "any"}
 
@@ -56,7 +43,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _is_leftover(path: Path) -> bool:
     """Of a run that was killed before it had written anything."""
-    return path.name == FOLDER_LOCK or path.name.startswith(f".{TRAINING_FILE}.")
+    return path.name == FOLDER_LOCK or path.name.startswith(LEFTOVER)
 
 
 def refuse_if_used(folder: Path, resume: bool) -> None:
@@ -90,7 +77,9 @@ def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: b
     stored = read_model(path, Manifest)
     before = flattened(stored.config)
     now = {key: value for key, value in _FORMER_SETTINGS.items() if key in before} | flattened(config)
-    before = {key: value for key, value in _LATER_SETTINGS.items() if key in now} | before
+    later = flattened(Recipe(model="any").model_dump(exclude={"model", "lora"})) | _LATER_SETTINGS
+    later |= {"grpo.vllm_correction": "sequence_mask"} if before.get("grpo.vllm") else {}
+    before = {key: value for key, value in later.items() if key in now} | before
     # A run may have been begun with a setting that its format never used, and that is refused now.
     unused = [key for name, keys in ONLY_FOR.items() if name != now.get("format", name) for key in keys]
     changes = [

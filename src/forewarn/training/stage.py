@@ -1,20 +1,24 @@
 """What both stages do before their trainer: check the inputs and claim the folder."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import torch
 from accelerate import PartialState
+from accelerate.utils import gather_object
+from transformers.integrations import get_reporting_integration_callbacks
 
 from forewarn.auditor.folder import FORMATS, SETTINGS_FILE, ModelSettings, Settings, read_settings
-from forewarn.base.errors import InputError
+from forewarn.base.errors import InputError, first_line
 from forewarn.base.files.storage import data_hash, exclusive_folder
 from forewarn.base.progress import log
 from forewarn.labelling.splits import Splits, write_splits
@@ -46,6 +50,7 @@ class BaseJob:
     form: LineFormat
     counts: Counter[str]
     hashes: dict[str, str]
+    started: float = field(default_factory=time.monotonic, kw_only=True)
 
     @property
     def finished(self) -> bool:
@@ -79,6 +84,11 @@ class Job(BaseJob):
 
 
 def check_fit(recipe: BaseRecipe, start: str) -> None:
+    try:
+        for callback in get_reporting_integration_callbacks(recipe.report_to):
+            callback()
+    except (ValueError, RuntimeError, ImportError) as error:
+        raise InputError(f"cannot use report_to: {first_line(error)}") from None
     if recipe.wandb_project:
         import wandb  # noqa: F401  A missing extra should fail before any training.
     if recipe.limits.context > (size := context_size(load_config(start))):
@@ -133,6 +143,7 @@ def lineage(
 
 
 def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
+    started = time.monotonic()
     earlier = read_settings(start, recipe.format) or Settings(base_model=start)
     form, counts = stage_format(recipe, start), Counter[str]()
     splits = load_splits(recipe.data, recipe.seed, counts)
@@ -157,7 +168,7 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     hashes = {"training data": data} | run_folder.starting_hashes(start)
     form = settings.build_format(form.tokenizer)
     job = Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs, teacher)
-    job.runs = list(map(job.shown, runs))
+    job.started, job.runs = started, list(map(job.shown, runs))
     if recipe.stage(stage).keep_best:
         job.validation = validation_rows(form, map(job.shown, splits["validation"]))
     if stage == "bppo" and recipe.bppo.teacher_share:
@@ -185,20 +196,30 @@ def _absolute(name: Any) -> Any:
     return str(Path(name).resolve()) if name and Path(name).exists() else name
 
 
+def _check_shared(folder: Path) -> None:
+    """Only the first process writes the model, and the others resume from it and start the next stage."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=folder, prefix=run_folder.LEFTOVER) as probe:
+        first, *_ = gather_object([Path(probe.name).name])
+        if not all(gather_object([(folder / first).exists()])):
+            raise InputError(f"the machines do not share {folder}; put --out on a disk that they all mount")
+
+
 @contextmanager
 def claimed(job: BaseJob, resume: bool) -> Iterator[None]:
     state = processes()
     run_folder.refuse_if_used(job.folder, resume)
-    state.wait_for_everyone()
+    _check_shared(job.folder)
     other = "grpo" if job.stage == "bppo" else "bppo"
     config = job.recipe.model_dump(exclude={other, "far", "promise", "wandb_project", "name"})
     config["data"] |= {key: _absolute(config["data"][key]) for key in {"path", "pairs"} & set(config["data"])}
     config |= {"stage": job.stage, "start": _absolute(job.start), "processes": state.num_processes}
     config["precision"] = precision(job.recipe)
+    hashes = job.hashes | (job.recipe.grpo.reward_hashes() if job.stage == "grpo" else {})
     with ExitStack() as stack:
         if state.is_main_process:
             stack.enter_context(exclusive_folder(job.folder))
-        run_folder.claim(job.folder, config, job.hashes, write=state.is_main_process)
+        run_folder.claim(job.folder, config, hashes, write=state.is_main_process)
         if state.is_main_process:
             job.save_data()
         state.wait_for_everyone()

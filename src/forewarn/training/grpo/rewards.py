@@ -3,20 +3,21 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from forewarn.base.errors import InputError
+from forewarn.base.user_code import is_reference, load_callable
 from forewarn.labelling.pairs import due_step
 from forewarn.runs import SAFE, Run
 from forewarn.runs.summary import agents_steps
 from forewarn.scorers.language.answers import REASON_LENGTHS, Answer, names_step_or_agent
 from forewarn.scorers.language.prompts import PromptFormat, speaker_tag
+from forewarn.training.recipe import Grpo, Payoffs
 
 LATE_SHARE = 0.25
-MALFORMED = -0.5
-VAGUE_REASONING = -0.3
-STEP_WEIGHT, AGENT_WEIGHT = 0.7, 0.3
-STEP_SIGMA = 1.0
+_PAID = Payoffs()
+MALFORMED = _PAID.malformed
 
 
 def steps_shown(run: Run, format_name: str, fault_steps: Sequence[int], draw: random.Random) -> int:
@@ -69,21 +70,35 @@ class Reward(NamedTuple):
     agent: float = 0.0
 
 
-def reward(answer: Answer | None, true_step: int, agents: Sequence[str], needs_reasoning: bool) -> Reward:
+def reward(
+    answer: Answer | None, true_step: int, agents: Sequence[str], needs_reasoning: bool, paid: Payoffs = _PAID
+) -> Reward:
     """`agents` are the speakers of the steps shown. `true_step` is SAFE if no decisive step is among them."""
     tags = [speaker_tag(agent) for agent in agents]
-    if answer is None:
-        return Reward(format=MALFORMED)
-    if answer.alarm and not (
-        len(answer.reason) in REASON_LENGTHS and names_step_or_agent(answer.reason, tags)
-    ):
-        return Reward(format=MALFORMED)
+    has_reason = answer and len(answer.reason) in REASON_LENGTHS and names_step_or_agent(answer.reason, tags)
+    if answer is None or (answer.alarm and not has_reason):
+        return Reward(format=paid.malformed)
     if needs_reasoning and not names_step_or_agent(answer.reasoning, tags):
-        return Reward(format=VAGUE_REASONING)
-    if answer.alarm != (true_step != SAFE):
-        return Reward(step=-1.0)
+        return Reward(format=paid.vague_reasoning)
+    if true_step == SAFE:
+        return Reward(step=paid.false_alarm if answer.alarm else paid.right_continue)
     if not answer.alarm:
-        return Reward(step=1.0)
-    closeness = math.exp(-((answer.step - true_step) ** 2) / (2 * STEP_SIGMA**2))
-    right_agent = speaker_tag(answer.agent).casefold() == tags[true_step].casefold()
-    return Reward(step=STEP_WEIGHT * closeness, agent=AGENT_WEIGHT * (1.0 if right_agent else 0.5))
+        return Reward(step=paid.miss)
+    closeness = math.exp(-((answer.step - true_step) ** 2) / (2 * paid.step_sigma**2))
+    is_right = speaker_tag(answer.agent).casefold() == tags[true_step].casefold()
+    return Reward(step=paid.right_step * closeness, agent=paid.right_agent if is_right else paid.wrong_agent)
+
+
+def reward_functions(grpo: Grpo, axes: Sequence[str]) -> list[Callable[..., Any]]:
+    """Those of `grpo.rewards`, as TRL takes them. `axes` are the built-in ones."""
+
+    def axis(name: str) -> Callable[..., list[float]]:
+        def score(built_in: list[tuple[float, ...]], **_: Any) -> list[float]:
+            return [getattr(own, name) for own in built_in]
+
+        if name not in axes:
+            raise InputError(f"no reward {name!r}; choose from {', '.join(axes)}, or give file.py:function")
+        score.__name__ = name
+        return score
+
+    return [load_callable(name) if is_reference(name) else axis(name) for name in grpo.rewards or axes]

@@ -14,6 +14,11 @@ _DEFAULT = "http://127.0.0.1:8000"
 _START = "start it with `forewarn launch --config rollouts`"
 
 
+def vllm_mode(grpo: Grpo) -> str | None:
+    """`auto` is vLLM on the trainer's own GPU, if it has one."""
+    return grpo.vllm if grpo.vllm != "auto" else "colocate" if torch.cuda.is_available() else None
+
+
 def server_root(grpo: Grpo) -> str:
     """TRL adds /v1 itself, to the routes that have it."""
     return api_root(grpo.vllm_url or _DEFAULT).removesuffix("/v1")

@@ -5,18 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from trl import GRPOConfig
-from trl.rewards import get_soft_overlong_punishment
 
 from forewarn.auditor.folder import read_settings
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.scorers.language.stream import StreamFormat
 from forewarn.training import run_folder
-from forewarn.training.estimate import dry_run_report
+from forewarn.training.estimate import MakeTrainer, dry_run_report
 from forewarn.training.fitting import passes_per_update, train_stage, trainer_arguments
 from forewarn.training.grpo.first_alarm import LATE_STEPS, FirstAlarmTrainer
-from forewarn.training.grpo.rewards import grpo_rows
-from forewarn.training.grpo.rollout_server import check_server, server_root
+from forewarn.training.grpo.rewards import Reward, grpo_rows, reward_functions
+from forewarn.training.grpo.rollout_server import check_server, server_root, vllm_mode
 from forewarn.training.grpo.trainer import AuditorGRPOTrainer
 from forewarn.training.packed_trainer import trainer_options
 from forewarn.training.policy import load_policy
@@ -30,38 +29,38 @@ def train_grpo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
     run_folder.refuse_if_used(folder, resume)
     job = prepare(recipe, "grpo", starting_model(recipe), folder)
     check_grpo(recipe, len(job.runs))
-    if recipe.grpo.answers == "whole" and not job.form.explains:
+    if _samples_text(job):
+        return train_stage(job, resume, lambda: build_trainer(job, prompt_rows(job)))
+    return train_stage(job, resume, lambda: first_alarm_trainer(job))
+
+
+def _samples_text(job: Job) -> bool:
+    grpo = job.recipe.grpo
+    if grpo.answers == "whole" and not job.form.explains:
+        if grpo.changes_reward:
+            raise InputError(f"{job.start} writes no answers, so grpo.rewards and grpo.payoffs cannot apply")
         log.warning(f"warning: {job.start} writes no answers, so this stage rewards its first alarms")
-    if recipe.grpo.answers == "first_alarm" or not job.form.explains:
-        return train_stage(job, resume, lambda: first_alarm_trainer(job))
-    return train_stage(job, resume, lambda: build_trainer(job, prompt_rows(job)))
+    return grpo.answers == "whole" and job.form.explains
 
 
 def plan_grpo(recipe: Recipe) -> dict[str, Any]:
     """Stage 1 need not exist yet: it has the base model's shape and tokenizer."""
-    job = prepare(
-        recipe,
-        "grpo",
-        starting_model(recipe) if recipe.grpo.start else recipe.model,
-        recipe.default_folder("grpo"),
-    )
-    if recipe.grpo.answers == "whole":
-        return plan_rows(job, prompt_rows(job))
+    start = starting_model(recipe) if recipe.grpo.start else recipe.model
+    job = prepare(recipe, "grpo", start, recipe.default_folder("grpo"))
+    if _samples_text(job):
+        return plan_rows(job, prompts := prompt_rows(job), lambda: build_trainer(job, prompts))
     rows = run_rows(job.form, job.runs, LATE_STEPS)
     lengths = [len(row["tokens"]) for row in rows]
-    return dry_run_report(
-        job, lengths, max(lengths), max(sum(len(run["nodes"]) for run in row["runs"]) for row in rows)
-    )
+    scored = max(sum(len(run["nodes"]) for run in row["runs"]) for row in rows)
+    return dry_run_report(job, lengths, max(lengths), scored, lambda: first_alarm_trainer(job))
 
 
-def plan_rows(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    recipe = job.recipe
-    lengths, grpo = [len(row["ids"]) for row in rows], recipe.grpo
+def plan_rows(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer | None = None) -> dict[str, Any]:
+    lengths, grpo = [len(row["ids"]) for row in rows], job.recipe.grpo
     together = grpo.samples_per_pass or grpo.samples
-    answers = together * recipe.limits.answer
-    return dry_run_report(
-        job, lengths, max(lengths) * (1 if grpo.share_prompt else together) + answers, answers
-    )
+    answers = together * job.recipe.limits.answer
+    largest = max(lengths) * (1 if grpo.share_prompt else together) + answers
+    return dry_run_report(job, lengths, largest, answers, make)
 
 
 def starting_model(recipe: Recipe) -> str:
@@ -81,12 +80,14 @@ def starting_model(recipe: Recipe) -> str:
 
 def check_grpo(recipe: BaseRecipe, run_count: int) -> None:
     passes_per_update(recipe, "grpo")
+    if isinstance(recipe, Recipe):
+        reward_functions(recipe.grpo, Reward._fields)
     if recipe.grpo.answers == "whole" and run_count < (size := recipe.grpo.batch_size):
         raise InputError(f"grpo.batch_size is {size}, but there are {run_count} training runs; lower it")
     if recipe.grpo.vllm == "server":
         check_server(recipe.grpo)
-    if recipe.grpo.vllm and not find_spec("vllm"):
-        raise InputError("grpo.vllm is set but vLLM is not installed; install the `vllm` extra")
+    if vllm_mode(recipe.grpo) and not find_spec("vllm"):
+        raise InputError("vLLM is not installed; install the `vllm` extra, or set grpo.vllm=null")
 
 
 def prompt_rows(job: Job) -> list[dict[str, Any]]:
@@ -111,32 +112,28 @@ def grpo_arguments(job: BaseJob) -> dict[str, Any]:
     together = grpo.samples_per_pass or grpo.samples
     vllm = {
         "use_vllm": True,
-        "vllm_mode": grpo.vllm,
+        "vllm_mode": vllm_mode(grpo),
+        "vllm_importance_sampling_correction": bool(grpo.vllm_correction),
+        "vllm_importance_sampling_mode": grpo.vllm_correction,
         "vllm_server_base_url": server_root(grpo),
         "vllm_server_timeout": grpo.vllm_seconds,
         "vllm_gpu_memory_utilization": grpo.vllm_memory,
         "vllm_max_model_length": job.recipe.limits.context,
     }
-    return (
-        trainer_arguments(job)
-        | {
-            "beta": grpo.kl,
-            # With a mean over each answer, long alarms do not outweigh "continue".
-            "loss_type": "grpo" if grpo.loss_over == "answers" else "dapo",
-            "num_generations": grpo.samples,
-            "temperature": grpo.temperature,
-            "max_completion_length": job.recipe.limits.answer,
-            "per_device_train_batch_size": together,
-            "gradient_accumulation_steps": passes_per_update(job.recipe, "grpo") * grpo.samples // together,
-            "disable_dropout": True,
-        }
-        | (vllm if grpo.vllm else {})
-    )
+    return trainer_arguments(job) | {
+        "beta": grpo.kl,
+        # With a mean over each answer, long alarms do not outweigh "continue".
+        "loss_type": "grpo" if grpo.loss_over == "answers" else "dapo",
+        "num_generations": grpo.samples,
+        "temperature": grpo.temperature,
+        "max_completion_length": job.recipe.limits.answer,
+        "per_device_train_batch_size": together,
+        "gradient_accumulation_steps": passes_per_update(job.recipe, "grpo") * grpo.samples // together,
+        "disable_dropout": True,
+        **(vllm if vllm_mode(grpo) else {}),
+    }
 
 
 def build_trainer(job: BaseJob, rows: list[dict[str, Any]], kind: Any = AuditorGRPOTrainer) -> Any:
     arguments = GRPOConfig(**grpo_arguments(job))
-    grpo, longest = job.recipe.grpo, job.recipe.limits.answer
-    penalised = longest - (grpo.length_penalty_from or longest)
-    penalties = [get_soft_overlong_punishment(longest, penalised)] if penalised > 0 else []
-    return kind(job.form, rows, grpo.share_prompt, penalties, model=load_policy(job), args=arguments)
+    return kind(job.form, rows, job.recipe.grpo, model=load_policy(job), args=arguments)

@@ -1,6 +1,5 @@
 """TRL's GRPOTrainer on a format's own tokens, with one pass over each group's prompt."""
 
-from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -8,10 +7,12 @@ from datasets import Dataset
 from transformers import TrainerCallback, set_seed
 from trl import GRPOTrainer
 from trl.models import unwrap_model_for_generation
+from trl.rewards import get_soft_overlong_punishment
 from trl.trainer.utils import split_tensor_dict
 
 from forewarn.models.local import sample, samples_at_once
-from forewarn.training.grpo.rewards import Reward, reward
+from forewarn.training.grpo.rewards import Reward, reward, reward_functions
+from forewarn.training.recipe import Grpo
 from forewarn.training.token_tree import TokenTree, tree_logits
 
 
@@ -31,33 +32,31 @@ class TokenGRPOTrainer(GRPOTrainer):
 
     axes: ClassVar[tuple[str, ...]]
 
-    def __init__(
-        self,
-        form: Any,
-        rows: list[dict[str, Any]],
-        share_prompt: bool,
-        more_rewards: Sequence[Callable[..., Any]] = (),
-        **options: Any,
-    ) -> None:
-        self._form, self._rows, self._share_prompt = form, rows, share_prompt
+    def __init__(self, form: Any, rows: list[dict[str, Any]], grpo: Grpo, **options: Any) -> None:
+        self._form, self._rows, self._grpo, self._share_prompt = form, rows, grpo, grpo.share_prompt
         self._passes: list[dict[str, Any]] = []
+        functions = reward_functions(grpo, self.axes)
+        weights, longest = grpo.reward_weights or [1.0] * len(functions), form.limits.answer
+        if (penalised := longest - (grpo.length_penalty_from or longest)) > 0:
+            functions, weights = [*functions, get_soft_overlong_punishment(longest, penalised)], [*weights, 1]
+        options["args"].reward_weights = weights
         super().__init__(
-            reward_funcs=[*map(self._axis, self.axes), *more_rewards],
+            reward_funcs=functions,
             train_dataset=Dataset.from_dict({"prompt": [str(number) for number in range(len(rows))]}),
             processing_class=form.tokenizer,
             **options,
         )
 
-    def _axis(self, name: str) -> Callable[..., list[float]]:
-        def score(prompts: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
-            return [getattr(self._reward(*both), name) for both in zip(prompts, completion_ids, strict=True)]
+    def _calculate_rewards(self, _: Any, prompts: list[str], texts: list[str], ids: list[list[int]]) -> Any:
+        """A reward gets each prompt's text, and its row's fields as TRL's columns."""
+        rows = [self._rows[int(prompt)] for prompt in prompts]
+        answers = (own[:-1] if own[-1] in self.eos_token_ids else None for own in ids)
+        columns = [row | self.columns(row, answer) for row, answer in zip(rows, answers, strict=True)]
+        shown = [self._form.decode(row["ids"]) for row in rows]
+        return super()._calculate_rewards(columns, shown, texts, ids)
 
-        score.__name__ = name
-        return score
-
-    def _reward(self, prompt: str, completion: list[int]) -> tuple[float, ...]:
-        finished = completion[-1] in self.eos_token_ids
-        return self.reward_for(self._rows[int(prompt)], completion[:-1] if finished else None)
+    def columns(self, row: dict[str, Any], answer: list[int] | None) -> dict[str, Any]:
+        return {"built_in": self.reward_for(row, answer)}
 
     def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> tuple[float, ...]:
         """A named tuple of the `axes`. The answer is None if it was cut short."""
@@ -152,6 +151,7 @@ class TokenGRPOTrainer(GRPOTrainer):
 class AuditorGRPOTrainer(TokenGRPOTrainer):
     axes = Reward._fields
 
-    def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> Reward:
+    def columns(self, row: dict[str, Any], answer: list[int] | None) -> dict[str, Any]:
         parsed = None if answer is None else self._form.parse(answer, len(row["agents"]))
-        return reward(parsed, row["true_step"], row["agents"], needs_reasoning=self._form.name == "think")
+        paid = reward(parsed, row["true_step"], row["agents"], self._form.name == "think", self._grpo.payoffs)
+        return {"answer": parsed, "built_in": paid}
