@@ -20,7 +20,7 @@ from forewarn.training import run_folder
 from forewarn.training.bppo.packing import Lessons, pack_tasks
 from forewarn.training.bppo.trainer import PackedDPOTrainer
 from forewarn.training.data import load_pairs
-from forewarn.training.estimate import dry_run_report
+from forewarn.training.estimate import MakeTrainer, dry_run_report
 from forewarn.training.fitting import passes_per_update, train_stage
 from forewarn.training.packed_trainer import TokenDPOTrainer, trainer_options
 from forewarn.training.recipe import Recipe
@@ -40,15 +40,16 @@ def plan_bppo(recipe: Recipe) -> dict[str, Any]:
     pairs = given or _pairs_of(job, _paired_runs(job))
     rows = _rows(job, pairs)
     if recipe.format == "stream":
-        return plan_packs(job, rows)
+        return plan_packs(job, rows, lambda: build_trainer(job, pairs))
     lengths = [2 * len(row["prompt_ids"]) + len(row["chosen_ids"]) + len(row["rejected_ids"]) for row in rows]
-    return dry_run_report(job, lengths, max(lengths), 2 * recipe.limits.answer)
+    scored = 2 * recipe.limits.answer
+    return dry_run_report(job, lengths, max(lengths), scored, lambda: build_trainer(job, pairs))
 
 
-def plan_packs(job: BaseJob, rows: list[dict[str, Any]]) -> dict[str, Any]:
+def plan_packs(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer | None = None) -> dict[str, Any]:
     lengths = [len(row["tokens"]) for row in rows]
     scored = max(len(row["text"]) + len(row["verdicts"]) + len(row["divergences"]) for row in rows)
-    return dry_run_report(job, lengths, max(lengths), scored)
+    return dry_run_report(job, lengths, max(lengths), scored, make)
 
 
 def build_trainer(job: Job, pairs: list[Pair]) -> TokenDPOTrainer:
