@@ -53,7 +53,7 @@ def trainer_arguments(job: BaseJob) -> dict[str, Any]:
         # The trainer would delete the only other checkpoint before the new one is marked complete.
         "save_total_limit": 2 if recipe.keep_checkpoints else None,
         **(_KEEPING_BEST | {"eval_steps": stage.save_every} if stage.keep_best else {}),
-        "report_to": ["wandb"] if recipe.wandb_project else [],
+        "report_to": sorted({*recipe.report_to, *["wandb"] * bool(recipe.wandb_project)}),
         "disable_tqdm": True,
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
