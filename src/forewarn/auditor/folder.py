@@ -248,7 +248,8 @@ def settings_file(model: str) -> Path | None:
 def _was_trained_here(folder: Path) -> bool:
     card, folder = folder / "README.md", folder.resolve()
     is_checkpoint = folder.name.startswith("checkpoint-") and (folder.parent / TRAINING_FILE).is_file()
-    return is_checkpoint or (card.is_file() and b"tags: [forewarn, " in card.read_bytes())
+    text = card.read_bytes() if card.is_file() else b""
+    return is_checkpoint or b"tags: [forewarn, " in text or b"tags:\n- forewarn\n" in text
 
 
 def is_judge(path: Path) -> bool:

@@ -21,11 +21,15 @@ def export(
     dtype: Annotated[
         str | None, option("float32, bfloat16 or float16. Default: float32, or bfloat16 for an adapter.")
     ] = None,
+    scores: Annotated[Path | None, option("Its metrics.json. Default: the quickstart's.")] = None,
+    push: Annotated[str | None, option("Upload it to this Hugging Face repository, private if new.")] = None,
 ) -> None:
     """Write an auditor or judge that plain `vllm serve` loads, and print that command."""
-    from forewarn.pipelines.export import export as write
+    from forewarn.pipelines import export as exporting
 
-    print(shlex.join(write(model, out, adapter, dtype)))
+    print(shlex.join(exporting.export(model, out, adapter, dtype, scores)))
+    if push:
+        exporting.upload(out, push)
 
 
 def launch(

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,7 @@ from forewarn.runs import SAFE, Run
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.redaction import key_redactor
 
-_CURVES = {
-    "bppo": ("loss", "loss/pairs", "loss/verdicts", "loss/text"),
-    "grpo": ("reward", "rewards/format/mean", "rewards/step/mean", "rewards/agent/mean"),
-}
+_CURVES = {"loss": "loss(/.+)?", "reward": "reward|rewards/.+/mean", "KL": "kl", "validation": "eval_caught"}
 _EXAMPLES_OF_EACH = 2
 
 
@@ -71,10 +70,10 @@ def _charts(
         charts["FAR against accuracy"] = _chart(
             {"auditor": curve}, "FAR (%)", "caught on time (%)", scores["far"]
         )
-    for stage, rows in training.items():
-        lines = {name: [(row["step"], row[name]) for row in rows if name in row] for name in _CURVES[stage]}
-        if logged := {name: points for name, points in lines.items() if points}:
-            charts[f"Training: {stage.upper()}"] = _chart(logged, "update", _CURVES[stage][0])
+    for (stage, rows), (measure, pattern) in product(training.items(), _CURVES.items()):
+        names = sorted({name for row in rows for name in row if re.fullmatch(pattern, name)})
+        if lines := {name: [(row["step"], row[name]) for row in rows if name in row] for name in names}:
+            charts[f"Training: {stage.upper()}, {measure}"] = _chart(lines, "update", measure)
     return charts
 
 

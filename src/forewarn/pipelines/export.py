@@ -3,13 +3,16 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 from forewarn.auditor.folder import Settings, is_judge, read_settings, settings_file, write_settings
 from forewarn.auditor.serving import probe_prompts
-from forewarn.base.errors import InputError
-from forewarn.base.files.storage import drafted_folder
+from forewarn.base.errors import InputError, first_line
+from forewarn.base.files.storage import drafted_folder, located
+from forewarn.base.files.text import read_text
 from forewarn.base.progress import log
-from forewarn.models.hub import ADAPTER_FILE, find_file
+from forewarn.evaluation import tables
+from forewarn.models.hub import ADAPTER_FILE, find_file, is_hub_name
 from forewarn.router.judge_folder import read_judge_settings
 
 DTYPES = ("float32", "bfloat16", "float16")
@@ -30,7 +33,9 @@ def vllm_rank(adapter: str) -> int:
     return next(allowed for allowed in _VLLM_RANKS if allowed >= rank)
 
 
-def export(model: str, out: Path, adapter: bool = False, dtype: str | None = None) -> list[str]:
+def export(
+    model: str, out: Path, adapter: bool = False, dtype: str | None = None, scores: Path | None = None
+) -> list[str]:
     """Returns the command that serves it. A GPU's LoRA kernels need 16 bits, so an adapter gets them."""
     if adapter and dtype == "float32":
         log.warning("warning: only a CPU serves an adapter in float32; for a GPU, leave out --dtype")
@@ -52,17 +57,13 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str | None = Non
     from forewarn.models.fingerprint import is_small, save_fingerprint
     from forewarn.models.loading import adapter_base, load_model, load_tokenizer
 
+    card = _card(model, settings, scores)
     base, out = adapter_base(model), out.resolve()
     if adapter and base is None:
         raise InputError(f"{model} is a full fine-tune, so it has no adapter; leave out --adapter")
-    if (
-        adapter
-        and (config := find_file(model, ADAPTER_FILE))
-        and json.loads(config.read_bytes()).get("layer_replication")
-    ):
-        raise InputError(
-            f"{model} uses only some of its base's layers, which vLLM cannot do; leave out --adapter"
-        )
+    config = find_file(model, ADAPTER_FILE) if adapter else None
+    if config and json.loads(config.read_bytes()).get("layer_replication"):
+        raise InputError(f"vLLM cannot drop layers of a base, as {model} does; leave out --adapter")
     command = ["vllm", "serve", str(out), "--served-model-name", name]
     if adapter:
         command = ["vllm", "serve", str(base), "--enable-lora", "--lora-modules", f"{name}={out}"]
@@ -90,6 +91,35 @@ def export(model: str, out: Path, adapter: bool = False, dtype: str | None = Non
             save_fingerprint(loaded, probe_prompts(settings, tokenizer), draft)
         tokenizer.save_pretrained(draft)
         write_settings(draft, settings)
+        card.save(draft / "README.md")
     # Left to itself, vLLM would cast float32 down, and on a CPU cache in blocks longer than many steps.
     command += ["--dtype", dtype, "--block-size", "32", "--max-model-len", str(settings.limits.context)]
     return [*command, "--enable-prompt-tokens-details", "--host", "127.0.0.1", "--port", "8001"]
+
+
+def _card(model: str, settings: Any, scores: Path | None) -> Any:
+    """The quickstart leaves its auditor's scores beside it. They lapse when the threshold changes."""
+    from huggingface_hub import ModelCard
+
+    plain, folder = ModelCard(settings.card()), Path(model).resolve()
+    plain.data.base_model = base if (base := settings.base_model) and is_hub_name(base) else None
+    with located(str(file := scores or folder.with_name("metrics.json"))):
+        found = (
+            json.loads(read_text(file)) if scores or (folder.name == "auditor" and file.exists()) else None
+        )
+        holds = found is not None and (found["threshold"] == settings.threshold or scores)
+        parts = {"text": plain.text, "scores": holds and found, "tables": tables, "settings": settings}
+        return ModelCard.from_template(plain.data, str(Path(__file__).with_name("card.md")), **parts)
+
+
+def upload(folder: Path, repository: str) -> None:
+    """To Hugging Face. A new repository is private, and one that exists stays as it is."""
+    from huggingface_hub import HfApi
+
+    try:
+        address = HfApi().create_repo(repository, private=True, exist_ok=True)
+        HfApi().upload_folder(repo_id=address.repo_id, folder_path=folder)
+    except Exception as error:
+        remedy = f"run `hf auth login` if need be, and then `hf upload --private {repository} {folder}`"
+        raise InputError(f"{folder} is written, but not uploaded ({first_line(error)}); {remedy}") from None
+    log.info(f"Uploaded to {address}")
