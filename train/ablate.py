@@ -238,8 +238,8 @@ class Ablation:
         audit_runs(auditor, splits[self.split], folder / "predictions.jsonl")
 
     def _score_rivals(self, recipe: Recipe, splits: Splits, folder: Path) -> None:
-        parts = (splits[name] for name in ("train", "calibration", self.split))
-        for name, predict in contenders(*parts, far=recipe.far, promise=recipe.promise).items():
+        train, calibration, scored = (splits[name] for name in ("train", "calibration", self.split))
+        for name, predict in contenders(train, calibration, scored, recipe.far, recipe.promise).items():
             try:
                 write_models(folder / "rivals" / f"{name}.jsonl", predict())
             except InputError as cause:

@@ -99,17 +99,18 @@ def export(
 
 def _card(model: str, settings: Any, scores: Path | None) -> Any:
     """The quickstart leaves its auditor's scores beside it. They lapse when the threshold changes."""
-    from huggingface_hub import ModelCard
+    from huggingface_hub import ModelCard, ModelCardData
 
     plain, folder = ModelCard(settings.card()), Path(model).resolve()
-    plain.data.base_model = base if (base := settings.base_model) and is_hub_name(base) else None
+    base = settings.base_model if settings.base_model and is_hub_name(settings.base_model) else None
+    data = ModelCardData(tags=plain.data["tags"], base_model=base)
     with located(str(file := scores or folder.with_name("metrics.json"))):
         found = (
             json.loads(read_text(file)) if scores or (folder.name == "auditor" and file.exists()) else None
         )
         holds = found is not None and (found["threshold"] == settings.threshold or scores)
         parts = {"text": plain.text, "scores": holds and found, "tables": tables, "settings": settings}
-        return ModelCard.from_template(plain.data, str(Path(__file__).with_name("card.md")), **parts)
+        return ModelCard.from_template(data, str(Path(__file__).with_name("card.md")), **parts)
 
 
 def upload(folder: Path, repository: str) -> None:
