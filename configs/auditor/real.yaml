@@ -3,7 +3,7 @@ name: real
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 format: stream
 precision: auto
-signs: 128
+signs: 256
 seed: 0
 far: 0.05
 promise: expected
@@ -12,6 +12,7 @@ limits: {context: 2048, task: 64, step: 40, answer: 8, briefing: 16}
 lora: {rank: 64, alpha: 128, depth: 5, top_layers: 1}
 data:
   source: runs
+  all_failures: true
   shares: {validation: 0.1, calibration: 0.2, test: 0.2}
 bppo:
   learning_rate: 2.0e-3

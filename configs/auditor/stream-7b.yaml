@@ -4,7 +4,7 @@ name: stream-7b
 model: Qwen/Qwen2.5-7B-Instruct
 format: stream
 evidence: true
-signs: 128
+signs: 256
 precision: bfloat16
 gradient_checkpointing: true
 far: 0.05
@@ -13,6 +13,7 @@ lora: {rank: 32, alpha: 64}
 data:
   path: ZBox008003/AFTraj
   shares: {validation: 0.1}
+  all_failures: true
   learned_labels: true
 bppo:
   learning_rate: 1.0e-4

@@ -116,6 +116,19 @@ def test_the_signs_are_those_that_the_prompt_finds_and_they_tell_errors_apart():
     assert {word for words in shown[True] | shown[False] for word in words} <= {sign.word for sign in signs}
 
 
+def test_calibration_tasks_with_no_success_can_train_and_the_test_stays(tmp_path):
+    write_runs(path := tmp_path / "runs.jsonl", [run for run in RUNS if run.failed or run in RUNS[:16:2]])
+    plain, spared = (
+        load_splits(Data(path=str(path), shares={"calibration": 0.5}, all_failures=own), 0, Counter())
+        for own in (False, True)
+    )
+    moved = [run for run in spared["train"] if run not in plain["train"]]
+    assert moved and all(run.failed and run in plain["calibration"] for run in moved)
+    assert len(spared["calibration"]) + len(moved) == len(plain["calibration"])
+    assert not {run.task for run in spared["train"]} & {run.task for run in spared["calibration"]}
+    assert spared["test"] == plain["test"]
+
+
 def test_each_sign_holds_for_some_steps_and_not_for_most():
     signs = Teacher(runs := list(map(by_outcome, RUNS))).signs(list("abcdefgh"))
     steps = [step for run in runs for step in noted_run(run, signs).steps if step.agent == "assistant"]

@@ -34,7 +34,7 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
         runs = [_weighted(run, weight) for name, weight in data.path.items() for run in _all_runs(Path(name))]
         if repeated := [name for name, count in Counter(run.id for run in runs).items() if count > 1]:
             raise InputError(f"two sources of data.path have a run {repeated[0]!r}; give each its own id")
-        return split_runs(grouped(runs), data.shares.model_dump(), seed)
+        return _split(runs, data, seed, counts)
     path = Path(data.path)
     if source == "gsm8k":
         training, test = (gsm8k_tasks(path / f"{name}.jsonl", seed, counts) for name in ("train", "test"))
@@ -43,8 +43,16 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
         splits = read_splits(path)
         check_disjoint(splits)
         return splits
-    splits = split_runs(grouped(read_runs(data.path)), data.shares.model_dump(), seed)
+    return _split(read_runs(data.path), data, seed, counts)
+
+
+def _split(runs: list[Run], data: Data, seed: int, counts: Counter[str]) -> Splits:
+    splits = split_runs(grouped(runs), data.shares.model_dump(), seed)
     counts["runs set aside because their task is in the test split"] += len(splits.get("overlap", []))
+    if data.all_failures:
+        kept = {run.task_key for run in splits["calibration"] if run.succeeded or run.split}
+        splits["train"] += [run for run in splits["calibration"] if run.task_key not in kept]
+        splits["calibration"] = [run for run in splits["calibration"] if run.task_key in kept]
     return splits
 
 

@@ -50,6 +50,8 @@ class Data(Section):
     learned_labels: bool = False
     """Have the learned scorer name the step of each failed run with no label, and write the reasons."""
     shares: Shares = Shares()
+    all_failures: bool = False
+    """Calibration reads only successes, so train on those of its tasks that have none."""
     domains: list[str] = Field(default_factory=lambda: list(DOMAINS))
     tasks: TaskCounts = TaskCounts()
     faults_per_task: int = Field(1, ge=1)

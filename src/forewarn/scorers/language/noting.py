@@ -43,7 +43,7 @@ class Sign(BaseModel):
 def noted(step: Step, found: Findings | None, signs: Sequence[Sign] = ()) -> Step:
     if found is None:
         return as_read(step)
-    values = feature_values(found)
+    values = feature_values(found) if signs else {}
     notes = {
         _FIELD: [[item.kind, item.text] for item in found.evidence],
         _SIGNS_FIELD: [sign.word for sign in signs if sign.holds(values)],

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -22,7 +22,7 @@ from forewarn.checks.text import folded
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.schema import Record, Versioned, text_key
-from forewarn.scorers.base import Score, Scorer
+from forewarn.scorers.base import Basis, Score, Scorer
 from forewarn.scorers.learned.members import Member, Mix, Mixes, Predictor
 from forewarn.scorers.learned.reasons import causes, forecast
 
@@ -138,6 +138,11 @@ class LearnedScorer(Scorer):
     def start(self, briefing: Briefing) -> "LearnedReading":
         return LearnedReading(self, self.runner(briefing))
 
+    def margins(self, rows: Any) -> dict[Basis, np.ndarray]:
+        """For each question, of rows that have a column for each of the weights' features."""
+        margins = {name: member.margins(rows) for name, member in self._members.items()}
+        return {basis: mix.of(margins) for basis, mix in self._mixes.items()}
+
     def weighed(self, found: Findings | None) -> Score:
         """A step is as risky as its worst call. A user's or a tool's is nobody's mistake."""
         if found is None:
@@ -148,8 +153,7 @@ class LearnedScorer(Scorer):
             for name, value in feature_values(part).items():
                 for place in self._places.get(name, ()):
                     row[place] = value
-        margins = {name: member.margins(rows) for name, member in self._members.items()}
-        mixed = {basis: mix.of(margins) for basis, mix in self._mixes.items()}
+        mixed = self.margins(rows)
         basis = max(mixed, key=lambda own: mixed[own].max())
         worst, rates, usual = int(np.argmax(mixed[basis])), self._rates, self.weights.usual_rate
         evidence, own = (

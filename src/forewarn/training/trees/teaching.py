@@ -10,23 +10,25 @@ from typing import Any
 import lightgbm
 import numpy as np
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import expit
 from sklearn.linear_model import orthogonal_mp
 from sklearn.preprocessing import scale
 
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
 from forewarn.scorers.language.noting import Fact, Sign
-from forewarn.training.trees.blame import Blame
-from forewarn.training.trees.examples import WORD, Examples
+from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import FOLDS, PARAMETERS, fit_learned, restraint, tasks_by_outcome
 
 _Branch = tuple[tuple[int, float, bool], ...]
 """A way down a tree: each column that it tests, the limit, and whether the value is above it."""
 
 _CANDIDATES, _MOST_STEPS = 2000, 20_000
+# Beyond these a margin decides nothing, and no sign should be spent on it.
+_SURE_MARGINS = (-4, 5)
+_PARAMETERS = PARAMETERS | {"objective": "l2", "num_iterations": 250, "learning_rate": 0.15, "num_leaves": 8}
 # With few bins, the trees return to the same few limits.
-_PARAMETERS = PARAMETERS | {"num_leaves": 20, "max_bin": 15, "extra_trees": False}
+_PARAMETERS |= {"max_bin": 15, "extra_trees": False}
 
 
 class Teacher:
@@ -49,35 +51,36 @@ class Teacher:
         return Examples.of(self.runs)
 
     @cached_property
+    def _margins(self) -> np.ndarray:
+        """For each row. Held-out ones are from other trees in each fold, so no student could match them."""
+        examples = self._examples
+        scorer = fit_learned(examples, range(len(self.runs)), every_step=True).scorer
+        places = {name: place for place, name in enumerate(examples.features)}
+        rows = examples.values[:, [places[name] for name in scorer.weights.features]]
+        return np.max(list(scorer.margins(rows).values()), axis=0)
+
+    @cached_property
     def risks(self) -> dict[str, list[float]]:
-        """For each run's id, its steps' risks from trees that never saw its task."""
-        fitted = fit_learned(self._examples, range(len(self.runs)), every_step=True)
-        return {run.id: own for run, own in zip(self.runs, fitted.held_out_risks, strict=True)}
+        """For each run's id, its steps' risks."""
+        by_step = self._examples.by_step(expit(self._margins), range(len(self.runs)))
+        return {run.id: own for run, own in zip(self.runs, by_step, strict=True)}
 
     def signs(self, words: Sequence[str]) -> list[Sign]:
         """The sets of facts that together say most about a step, a word for each.
 
         A small model is slow to learn which facts matter only together, and quick to weigh ready sets.
         """
-        examples = self._examples
-        blame = Blame(examples, np.ones(len(examples.run), dtype=bool), use_labels=True, every_step=True)
-        rows = blame.weight > 0
-        columns = (common := examples.common_features(rows))[examples.kinds[common] != WORD]
-        values = examples.values[rows][:, columns].tocsc()
-        held_out = [
-            self.risks[self.runs[run].id][step] for run, step in zip(examples.run, examples.step, strict=True)
-        ]
-        data = lightgbm.Dataset(
-            values, (blame.blamed + np.array(held_out))[rows] / 2, weight=blame.weight[rows]
-        )
-        trees = lightgbm.train(_PARAMETERS | restraint(rows.sum()), data)
+        examples, margins = self._examples, np.clip(self._margins, *_SURE_MARGINS)
+        columns = examples.common_features(np.ones(len(margins), dtype=bool))
+        values = examples.values[:, columns].tocsc()
+        trees = lightgbm.train(_PARAMETERS | restraint(len(margins)), lightgbm.Dataset(values, margins))
         gains = defaultdict[_Branch, float](float)
         for tree in trees.dump_model()["tree_info"]:
             for branch, gain in _branches(tree["tree_structure"]):
                 gains[branch] += gain
         candidates = sorted(gains, key=gains.__getitem__, reverse=True)[:_CANDIDATES]
-        sample = values[:: 1 + values.shape[0] // _MOST_STEPS]
-        margins = logit(np.clip(trees.predict(sample), 0.02, 0.98))
+        sample = slice(None, None, 1 + len(margins) // _MOST_STEPS)
+        telling = _most_telling(candidates, values[sample], margins[sample], len(words))
         return [
             Sign(
                 word=word,
@@ -86,9 +89,7 @@ class Teacher:
                     for column, limit, above in branch
                 ],
             )
-            for word, branch in zip(
-                words, _most_telling(candidates, sample, margins, len(words)), strict=False
-            )
+            for word, branch in zip(words, telling, strict=False)
         ]
 
 
