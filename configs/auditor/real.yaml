@@ -9,7 +9,7 @@ far: 0.05
 promise: expected
 limits: {context: 2048, task: 64, step: 40, answer: 8, briefing: 16}
 # Sized for two CPU cores. With a GPU, leave out `depth` and raise `top_layers` and `limits`.
-lora: {rank: 64, alpha: 128, depth: 5, top_layers: 1}
+lora: {rank: 64, alpha: 128, depth: 3, top_layers: 1}
 data:
   source: runs
   all_failures: true
@@ -17,16 +17,16 @@ data:
 bppo:
   learning_rate: 2.0e-3
   schedule: linear
-  epochs: 4
+  epochs: 10
   batch_size: 2
   text_weight: 0
   # Pairs have only hard labels, and at equal weight the model learns their tasks by heart.
-  verdict_weight: 8
+  verdict_weight: 32
   outcome_weight: 0.2
-  teacher_share: 0.7
+  teacher_share: 0.9
   keep_best: true
-  save_every: 100
-  log_every: 25
+  save_every: 250
+  log_every: 50
 grpo:
   answers: first_alarm
   learning_rate: 2.0e-4
