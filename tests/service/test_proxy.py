@@ -315,7 +315,8 @@ def test_a_dead_upstream_is_a_502_and_a_silent_one_a_504(caplog):
 @pytest.mark.slow
 def test_a_stream_that_stops_early_is_an_error_and_lets_no_call_out(agent, fault):
     def stopping(events):
-        yield from events[:-3]
+        # A chat stream that is closed after a whole call has ended.
+        yield from events[: -4 if fault == "ends" else -3]
         if fault == "breaks":
             raise ConnectionError
         time.sleep(1 if fault == "stalls" else 0)

@@ -5,14 +5,21 @@ import random
 import re
 import time
 
-import anthropic
 import httpx
 import httpx2
-import openai
 import pytest
-from openai.lib.streaming.chat import ChatCompletionStreamState
+from proxy_calls import (
+    CHAT,
+    MESSAGES,
+    PATHS,
+    RESPONSES,
+    WITHHELD,
+    drafts,
+    items_from,
+    no_bad_calls,
+    retrying,
+)
 from stand_in import (
-    KEY,
     NOTES,
     RIGHT,
     TASK,
@@ -22,61 +29,18 @@ from stand_in import (
     as_bytes,
     chat,
     messages,
-    proxying,
     responses,
 )
 
 from forewarn import read_runs
 from forewarn.service.proxy.apis.base import with_note
 
-CHAT, RESPONSES, MESSAGES = PATHS = ["/v1/chat/completions", "/v1/responses", "/v1/messages"]
-WITHHELD = "Forewarn withheld the model's reply."
 SAID = [{"role": "user", "content": f"{TASK} {NOTES}"}]
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
-def no_bad_calls(step, run):
-    return f"{WRONG} is no note" if WRONG in str(step.tool_calls) else None
-
-
-def retrying(upstream, rule=no_bad_calls, **options):
-    return proxying(upstream.url, rule, **{"on_alarm": "retry"} | options)
-
-
-def drafts(text=""):
-    """A wrong draft and then a right one, each with reasoning that names its note."""
-    notes = iter([WRONG, RIGHT])
-    return lambda _: Reply(text, [("delete_note", {"note": (note := next(notes))})], f"Is it {note}?")
-
-
 def post(url, path, stream=True, timeout=30):
     return httpx.post(url + path, json={"messages": SAID, "input": SAID, "stream": stream}, timeout=timeout)
-
-
-def items_from(url, path, stream, said=SAID, client=None):
-    """The reply as a real client would send it back."""
-    options = {"api_key": KEY, "max_retries": 0, "http_client": client}
-    if path == MESSAGES:
-        api, request = anthropic.Anthropic(base_url=url, **options).messages, {"model": "m", "max_tokens": 9}
-        if not stream:
-            reply = api.create(messages=said, **request)
-        else:
-            with api.stream(messages=said, **request) as events:
-                reply = events.get_final_message()
-        blocks = [block.to_dict(exclude_none=True, warnings=False) for block in reply.content]
-        return [{"role": "assistant", "content": blocks}]
-    api = openai.OpenAI(base_url=f"{url}/v1", **options)
-    if path == RESPONSES:
-        reply = api.responses.create(model="m", input=said, stream=stream)
-        items = [event.item for event in reply if "item.done" in event.type] if stream else reply.output
-        return [item.to_dict(warnings=False) for item in items]
-    reply = api.chat.completions.create(model="m", messages=said, stream=stream)
-    if stream:
-        state = ChatCompletionStreamState()
-        for chunk in reply:
-            state.handle_chunk(chunk)
-        reply = state.current_completion_snapshot
-    return [reply.choices[0].message.to_dict(exclude_none=True, warnings=False)]
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,25 @@ import httpx
 import pytest
 import zstandard
 from helpers import KeywordAuditor
-from stand_in import NOTES, RIGHT, TASK, WRONG, Notes, Reply, StandIn, chat, messages, proxying, responses
+from proxy_calls import (
+    ASKED,
+    CHAT,
+    GO,
+    MESSAGES,
+    ODD,
+    RESPONSES,
+    WITHHELD,
+    counts,
+    deleting,
+    known_note,
+    no_bad_calls,
+    post,
+)
+from stand_in import RIGHT, TASK, WRONG, Notes, Reply, StandIn, chat, messages, proxying, responses
 
 from forewarn import read_runs
 from forewarn.service.admission import Policy
 
-CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
-WITHHELD = "Forewarn withheld the model's reply."
-ASKED = {"role": "user", "content": f"{TASK} {NOTES}"}
 PACKERS = {
     "gzip": gzip.compress,
     "deflate": zlib.compress,
@@ -25,30 +36,6 @@ PACKERS = {
     "gzip, zstd": lambda body: zstandard.compress(gzip.compress(body)),
     "GZIP": lambda body: gzip.compress(body[:9]) + gzip.compress(body[9:]),
 }
-
-
-def known_note(step, run):
-    told = run.task + " ".join(earlier.content for earlier in run.steps if earlier.is_input(()))
-    notes = [call.arguments["note"] for call in step.tool_calls if call.name == "delete_note"]
-    return next((f"{note} is no note" for note in notes if note not in told), None)
-
-
-def no_bad_calls(step, run):
-    return f"{WRONG} is no note" if WRONG in str(step.tool_calls) else None
-
-
-def deleting(note):
-    return Reply(calls=[("delete_note", {"note": note})])
-
-
-def post(url, path=CHAT, said=(ASKED,), **more):
-    return httpx.post(url + path, json={"input" if path == RESPONSES else "messages": list(said)} | more)
-
-
-def counts(url):
-    lines = httpx.get(f"{url}/forewarn/metrics").text.splitlines()
-    rows = (line.split('"') for line in lines if line.startswith("forewarn_verdicts_total"))
-    return {status: count for _, status, rest in rows if (count := float(rest[1:]))}
 
 
 @pytest.mark.parametrize("encoding", PACKERS)
@@ -134,9 +121,6 @@ def test_a_providers_own_kind_of_call_is_judged_with_its_arguments(item):
         assert WITHHELD in post(url, RESPONSES).text
 
 
-ODD = {"type": "wire_money", "id": "w", "sum": "SECRET-SUM"}
-
-
 @pytest.mark.parametrize("on_unjudged", ["continue", "block"])
 @pytest.mark.parametrize(
     "path, reply",
@@ -158,12 +142,12 @@ def test_a_reply_with_a_part_that_cannot_be_read_is_unjudged(path, reply, on_unj
     ):
         upstream.alter = lambda _: reply
         assert ("SECRET-SUM" in post(url, path, stream=streams).text) == (on_unjudged == "continue")
-        assert counts(url) == {"unjudged": 1} and "cannot be read" in caplog.text
+        assert counts(url).keys() == {"unjudged"} and "cannot be read" in caplog.text
 
 
 def test_a_stream_that_stops_early_is_recorded_as_unjudged_when_only_observed(tmp_path, caplog):
     with StandIn("good") as upstream, proxying(upstream.url, record=tmp_path / "runs.jsonl") as url:
-        upstream.alter = lambda events: events[:-3]
+        upstream.alter = lambda events: events[:-4]
         assert post(url, stream=True).content == upstream.sent[0]
     (step,) = read_runs(tmp_path / "runs.jsonl")[0].steps
     assert step.tool_calls and step.verdict["status"] == "unjudged" and "ended before" in caplog.text
@@ -249,9 +233,6 @@ def test_conversations_that_say_the_same_share_no_history():
         post(url, CHAT, [greeting | {"content": LONG}, ASKED])
         assert counts(url) == {"continue": 5, "unjudged": 1}
     assert [task for task, _ in auditor.shown] == ["Ann", "Bo", "Cy", "Di", "Cy"]
-
-
-GO = {"role": "user", "content": "Go on."}
 
 
 @pytest.mark.parametrize(

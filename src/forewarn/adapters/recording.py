@@ -243,9 +243,7 @@ class Recording:
         """A run's steps go in order, so that each finds the last one in the prefix cache."""
         while not self._kept:
             try:
-                decision = self._decide(self._monitor.door.in_turn(self._question(self._queue[0])))
-                if inspect.isawaitable(decision):
-                    asyncio.run(_awaited(decision))
+                self._waited_for(self._decide(self._monitor.door.in_turn(self._question(self._queue[0]))))
             except Exception:
                 log.exception("Forewarn: the alarm handler failed")
             self._monitor.places.release()

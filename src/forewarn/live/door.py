@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +14,7 @@ from forewarn.auditor.watching import AnyAuditor
 from forewarn.base.background import in_thread
 from forewarn.base.deadlines import LONGEST_WAIT, USUAL_SECONDS, Deadline, current_deadline, until
 from forewarn.base.errors import with_kind
+from forewarn.base.secrets import callers_secrets
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
 from forewarn.scorers.turns import Overloaded
@@ -31,9 +32,11 @@ class Question(Generic[Answer]):
     work: Callable[[], Answer]
     unjudged: Callable[[str], Answer]
     asked: str = "the auditor"
+    secrets: tuple[str, ...] = field(default_factory=callers_secrets.get, repr=False)
 
     def answered(self, deadline: Deadline | None = None) -> Answer:
         """In this thread, and never an exception. The default deadline is the thread's own."""
+        callers_secrets.set(self.secrets)
         try:
             with until(deadline or current_deadline()):
                 return self.work()

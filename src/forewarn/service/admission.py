@@ -2,12 +2,15 @@
 
 import asyncio
 import hmac
+import io
 import ipaddress
 import socket
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+import urllib3
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
@@ -70,6 +73,17 @@ class Policy:
     def too_large(self) -> HTTPException:
         return HTTPException(413, f"the request is over the limit of {self.max_bytes:,} bytes; shorten it")
 
+    def unpacked(self, body: bytes, encoding: str) -> bytes | None:
+        """A body without its Content-Encoding, or None if that cannot be undone."""
+        plain, headers = bytearray(), {"content-encoding": encoding}
+        with suppress(urllib3.exceptions.DecodeError):
+            for piece in urllib3.HTTPResponse(io.BytesIO(body), headers, preload_content=False).stream():
+                plain += piece
+                if len(plain) > self.max_bytes:
+                    raise self.too_large
+            return bytes(plain) if plain and plain != body else None
+        return None
+
 
 def log_refused_batch(error: HTTPException) -> None:
     log.warning(f"warning: a batch of spans is refused with status {error.status_code}: {error.detail!a}")
@@ -97,6 +111,10 @@ class Admission:
     key_advice: str = "`Authorization: Bearer KEY`"
     _pending: int = field(default=0, init=False)
 
+    def __post_init__(self) -> None:
+        if self.metrics:
+            self.metrics.pending.set_function(lambda: self._pending)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
@@ -115,16 +133,11 @@ class Admission:
                 log_refused_batch(error)
             refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             return await refusal(scope, receive, counted)
-        self._change_pending(is_post)
+        self._pending += is_post
         try:
             await self.app(scope, self._limited(policy, receive, headers, path), counted)
         finally:
-            self._change_pending(-is_post)
-
-    def _change_pending(self, change: int) -> None:
-        self._pending += change
-        if self.metrics:
-            self.metrics.pending.set(self._pending)
+            self._pending -= is_post
 
     def _check(self, policy: Policy, path: str, headers: Headers, is_post: bool) -> None:
         key, host = policy.api_key, headers.get("host", "localhost")

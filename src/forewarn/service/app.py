@@ -19,7 +19,7 @@ from forewarn.service.auditing import add_audit_route
 from forewarn.service.guard import Guard
 from forewarn.service.guardrail import add_guardrail_route
 from forewarn.service.health import Health
-from forewarn.service.metrics import LostReports, Metrics
+from forewarn.service.metrics import Metrics
 from forewarn.service.replies import AsciiJson, Problem, malformed
 from forewarn.service.tracing.live import LiveTraces, add_trace_routes
 from forewarn.service.tracing.otlp import REQUESTS
@@ -73,8 +73,7 @@ def create_app(
         # Steps that wait for a cascade's model must leave room for those that need only its cheap stage.
         auditor.scorer.turns.most_calls = min(_SECOND_OPINIONS, max(1, policy.max_pending // 2))
     traces = LiveTraces(guard, metrics, reporter)
-    if reporter:
-        metrics.registry.register(LostReports(reporter.lost))
+    metrics.lost = reporter.lost if reporter else {}
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

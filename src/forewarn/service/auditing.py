@@ -14,6 +14,7 @@ from forewarn.auditor.verdicts import Status
 from forewarn.auditor.watching import checked_run, checked_step
 from forewarn.base.deadlines import Deadline
 from forewarn.checks import Evidence
+from forewarn.live.door import about_last_step
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
 from forewarn.scorers.base import Basis
@@ -90,9 +91,8 @@ def add_audit_route(routes: APIRouter, auditor: Auditor, guard: Guard, metrics: 
         deadline = Deadline(guard.patience, False) if run.timeout is None else Deadline(max(0, run.timeout))
         size = len(await request.body())
         briefing, steps = await off_loop_if(size > SMALL_BYTES, read, run)
-        verdict = await guard.ask(
-            briefing, steps, size, deadline=deadline, has_left=request.is_disconnected, reasons=run.reasons
-        )
+        question = about_last_step(guard.auditor, briefing, steps, reasons=run.reasons)
+        verdict = await guard.ask(question, size, request.is_disconnected, deadline)
         if verdict.status == "unjudged" and (verdict.reason or "").startswith(OVERLOADED):
             metrics.refused("deadline")
             return AsciiJson({"detail": verdict.reason}, 429, {"X-Should-Retry": "false"})

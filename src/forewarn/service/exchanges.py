@@ -11,6 +11,7 @@ from forewarn.runs import Run, Step
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.messages import turns_of, whole_replies
 from forewarn.runs.importers.origin import Origin
+from forewarn.runs.parts import as_json
 
 WITHHELD = "Forewarn withheld the model's reply."
 # Nothing else is read, since a request's other fields may hold a key.
@@ -22,28 +23,37 @@ _KNOWN_ITEM = re.compile(
 )
 
 
+def _is_unknown(item: Any) -> bool:
+    kind = item.get("type", "message") if isinstance(item, dict) and "role" not in item else "message"
+    return not _KNOWN_ITEM.fullmatch(str(kind))
+
+
+def _kept(item: Any) -> Any:
+    """An item of an unknown type becomes a message that holds its JSON."""
+    if not _is_unknown(item):
+        return item
+    is_given = str(item["type"]).endswith(("output", "result", "response"))
+    return {"role": "user" if is_given else "assistant", "content": as_json(item)}
+
+
 def run_so_far(messages: list[Any], request: Mapping[str, Any], source: str) -> Run:
-    record = {key: request[key] for key in _TOLD if key in request} | {"messages": messages}
+    record = {key: request[key] for key in _TOLD if key in request} | {"messages": list(map(_kept, messages))}
     return chats.convert(record, Origin(Path("request")), source)
 
 
 def reply_steps(messages: Iterable[Any], before: Run) -> list[Step]:
     """The steps of a model's reply: one, unless the provider ran tools of its own."""
-    turns = (turn for message in messages for turn in chats.logged_turns(message, ASSISTANT))
+    turns = (turn for message in messages for turn in chats.logged_turns(_kept(message), ASSISTANT))
     # A provider's summary that comes before any step is read as part of the next request's system prompt.
     turns = (turn for turn in turns if before.steps or turn.role != "system")
     return spoken(whole_replies(turns), ASSISTANT, before.steps)
 
 
-def _unknown_items(items: Sequence[Any]) -> list[str]:
-    kinds = (item.get("type", "message") for item in items if isinstance(item, dict) and "role" not in item)
-    return [kind for kind in map(str, kinds) if not _KNOWN_ITEM.fullmatch(kind)]
-
-
 def unread_in(reply: Sequence[Any]) -> str:
     """Why a reply's messages cannot be read in full, if they cannot."""
-    kinds = [kind for item in reply for turn in turns_of(item) for kind in turn.unknown]
-    kinds += _unknown_items(reply) + ["audio" for it in reply if isinstance(it, dict) and it.get("audio")]
+    kinds = [str(item["type"]) for item in filter(_is_unknown, reply)]
+    kinds += [kind for item in reply for turn in turns_of(item) for kind in turn.unknown]
+    kinds += ["audio" for item in reply if isinstance(item, dict) and item.get("audio")]
     return f"the reply has a part of the type {kinds[0][:40]!a}, which cannot be read" if kinds else ""
 
 
@@ -51,7 +61,8 @@ def cut_in(messages: Sequence[Any], before: Run) -> str:
     """Why a request's history is plainly incomplete, if it is."""
     opening = messages[0].get("content") if messages and isinstance(messages[0], dict) else None
     parts = [*messages, *(opening if isinstance(opening, list) else ())]
-    if _unknown_items(messages) or any(isinstance(p, dict) and p.get("type") == "compaction" for p in parts):
+    is_compacted = any(isinstance(part, dict) and part.get("type") == "compaction" for part in parts)
+    if is_compacted or any(map(_is_unknown, messages)):
         return "the history is compacted, or has an item that cannot be read"
     first = next((step for step in before.steps if step.tool_calls or step.tool_call_id), None)
     return "the history has a result without its call" if first and not first.tool_calls else ""

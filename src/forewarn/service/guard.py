@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Any, TypeVar
@@ -16,7 +15,6 @@ from forewarn.auditor.ruled import RuledAuditor
 from forewarn.auditor.watching import AnyAuditor, Steps
 from forewarn.base.background import in_thread
 from forewarn.base.deadlines import USUAL_SECONDS, Deadline
-from forewarn.base.secrets import callers_secrets
 from forewarn.checks.rules import RuleSet
 from forewarn.live.door import Door, HasLeft, Question, about_last_step, unjudged_step
 from forewarn.runs import Run, Step
@@ -37,11 +35,6 @@ async def off_loop_if(is_slow: bool, work: Callable[..., Result], *arguments: ob
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict | None:
     return max(verdicts, key=lambda verdict: _GRAVITY.index(verdict.status), default=None)
-
-
-def _keeping_secret(secrets: tuple[str, ...], work: Callable[[], Verdict]) -> Verdict:
-    callers_secrets.set(secrets)
-    return work()
 
 
 class _InTurn:
@@ -77,7 +70,7 @@ class Guard:
             _InTurn(auditor, health) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
         )
         self._rules_alone = RuledAuditor((rules or RuleSet({})).without_history())
-        self._whole = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
+        self.auditor = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
         self._metrics, self._door = metrics, door
         self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
         self.has_auditor = auditor is not None
@@ -91,47 +84,39 @@ class Guard:
         return min(max(1, median(waits)), USUAL_SECONDS) if len(waits) >= 3 else USUAL_SECONDS
 
     async def ask(
-        self,
-        briefing: Briefing,
-        steps: Sequence[Step],
-        size: int,
-        *,
-        rules_alone: bool = False,
-        deadline: Deadline | None = None,
-        has_left: HasLeft = None,
-        **options: Any,
+        self, asked: Question[Verdict], size: int, has_left: HasLeft = None, deadline: Deadline | None = None
     ) -> Verdict:
-        """The verdict on the last step, not yet counted. `size` is about the bytes of the whole run."""
-        question = about_last_step(
-            self._rules_alone if rules_alone else self._whole, briefing, steps, **options
-        )
-        question = replace(question, work=partial(_keeping_secret, callers_secrets.get(), question.work))
+        """A verdict that is not yet counted. `size` is about the bytes of the whole run."""
         if has_left and not deadline:
             # A guess must not stop work that its caller is still waiting for.
             deadline = Deadline(self.patience, stated=self.patience == USUAL_SECONDS)
         answer = self._door.on_loop if self.is_quick and size <= SMALL_BYTES else self._door.aask
-        verdict = await answer(question, deadline, has_left)
+        verdict = await answer(asked, deadline, has_left)
         if has_left and deadline and not deadline.seconds and await has_left():
             self._hung_up_after[deadline.started] = time.monotonic() - deadline.started
         return verdict
 
     async def judge(
-        self, before: Run, steps: Sequence[Step], size: int, gap: str = "", has_left: HasLeft = None
+        self, before: Run, steps: Sequence[Step], size: int, gap: str = "", unread: str = "", **options: Any
     ) -> list[Verdict]:
-        """A verdict for each of the agent's own steps.
+        """A verdict for each of the agent's own steps. `gap` and `unread` say what was not seen, if any.
 
-        `gap` says why `before` is incomplete, if it is. An auditor would take what is missing for made up,
-        so then only the rules that need no history are asked.
+        An auditor would take what a gap in `before` hides for made up, so only the rules that need no history
+        are asked. If a part of the reply is unread, its whole calls can still get any alarm.
         """
         verdicts, briefing = [], await off_loop_if(size > SMALL_BYTES, Briefing.of, before)
-        for count, step in enumerate(steps, 1):
+        about = partial(about_last_step, briefing=briefing, source=before.source)
+        for count, step in enumerate(steps):
             if not step.tool_call_id and step.agent != "system":
-                started, run = time.monotonic(), [*before.steps, *steps[:count]]
-                verdict = await self.ask(
-                    briefing, run, size, rules_alone=bool(gap), has_left=has_left, source=before.source
-                )
-                if gap and verdict.status == "continue":
-                    verdict = unjudged_step(verdict.judged_step, gap)
+                started, earlier = time.monotonic(), [*before.steps, *steps[:count]]
+                asked = self._rules_alone if gap or unread else self.auditor
+                verdict = await self.ask(about(asked, steps=[*earlier, step]), size, **options)
+                calls = [call for call in step.tool_calls if isinstance(call.arguments, dict)]
+                if unread and calls and not (gap or verdict.alarm):
+                    bare = Step(agent=step.agent, tool_calls=calls)
+                    verdict = await self.ask(about(self.auditor, steps=[*earlier, bare]), size, **options)
+                if (gap or unread) and verdict.status == "continue":
+                    verdict = unjudged_step(verdict.judged_step, unread or gap)
                 self._metrics.judged(verdict, time.monotonic() - started)
                 verdicts.append(verdict)
         return verdicts

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
 from forewarn.base.progress import log
-from forewarn.live.enforcement import Enforcement
 from forewarn.runs import Run, Step
 from forewarn.service.exchanges import cut_in, described, reply_steps, run_so_far, withheld_notice
 from forewarn.service.guard import SMALL_BYTES, Guard, gravest, off_loop_if
@@ -30,10 +29,6 @@ class Choices(BaseModel):
 
     on_alarm: Literal["block", "log"] = "block"
     on_unjudged: Literal["continue", "block"] = "continue"
-
-    @property
-    def enforcement(self) -> Enforcement:
-        return Enforcement(self.on_alarm == "block", self.on_alarm == self.on_unjudged == "block")
 
 
 class GuardrailRequest(BaseModel):
@@ -87,12 +82,12 @@ def add_guardrail_route(routes: APIRouter, guard: Guard) -> None:
             sent, steps, cut = await off_loop_if(size > SMALL_BYTES, _read, asked, given)
             before, gap = memory.recall(sent, cut)
             memory.keep(before, steps, gap)
-            verdict = gravest(await guard.judge(before, steps, size, gap, request.is_disconnected))
+            verdict = gravest(await guard.judge(before, steps, size, gap, has_left=request.is_disconnected))
         except InputError as error:
             verdict = guard.unjudged(0, str(error))
         if not verdict or verdict.status == "continue":
             return AsciiJson({"action": "NONE"})
         log.warning(f"LiteLLM's call {name!r}: {described(verdict)}")
-        if choices.enforcement.action(verdict.status) == "block":
+        if choices.on_alarm == "block" and (verdict.alarm or choices.on_unjudged == "block"):
             return AsciiJson({"action": "BLOCKED", "blocked_reason": withheld_notice(verdict)})
         return AsciiJson({"action": "NONE"})

@@ -1,6 +1,7 @@
 """The service's Prometheus metrics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from prometheus_client.core import CounterMetricFamily
@@ -10,41 +11,45 @@ from forewarn.auditor import Auditor, Verdict
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _RISKS = (0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1)
+_TOKENS = ("uncached", "cached", "generated")
 
 
-class _Tokens(Collector):
-    def __init__(self, auditor: Auditor) -> None:
-        self._scorer = auditor.scorer
+class Counts(Collector):
+    """Shows counts that something else keeps, by one label."""
+
+    def __init__(self, name: str, meaning: str, label: str, read: Callable[[], Mapping[str, int]]) -> None:
+        self._family, self._read = partial(CounterMetricFamily, name, meaning, labels=[label]), read
 
     def collect(self) -> Iterator[CounterMetricFamily]:
-        tokens = CounterMetricFamily("forewarn_tokens", "Tokens that the model handled.", labels=["kind"])
-        usage = self._scorer.usage
-        for kind in ("uncached", "cached", "generated"):
-            tokens.add_metric([kind], getattr(usage, f"{kind}_tokens"))
-        yield tokens
+        family = self._family()
+        for value, count in self._read().items():
+            family.add_metric([value], count)
+        yield family
+
+
+def _tokens(auditor: Auditor) -> dict[str, int]:
+    return {kind: getattr(auditor.scorer.usage, f"{kind}_tokens") for kind in _TOKENS}
 
 
 class Metrics:
     def __init__(self, auditor: Auditor | None) -> None:
         self.registry = own = CollectorRegistry()
+        counter, histogram = partial(Counter, registry=own), partial(Histogram, registry=own)
         self.pending = Gauge("forewarn_pending_audits", "Audits in progress or waiting.", registry=own)
-        self.responses = Counter("forewarn_responses", "Replies to audits.", ["code"], registry=own)
-        self._verdicts = Counter("forewarn_verdicts", "Verdicts given.", ["status"], registry=own)
-        self._seconds = Histogram(
-            "forewarn_audit_seconds", "Time to a verdict.", buckets=_SECONDS, registry=own
-        )
-        self._risks = Histogram("forewarn_risk", "The risk of judged steps.", buckets=_RISKS, registry=own)
-        self._refusals = Counter(
-            "forewarn_refusals", "Steps refused, or judged too late.", ["cause"], registry=own
-        )
-        self._fallbacks = Counter("forewarn_fallbacks", "Verdicts of a cascade's cheap stage.", registry=own)
-        self.silent_traces = Counter("forewarn_silent_traces", "Traces with no reply to audit.", registry=own)
+        self.responses = counter("forewarn_responses", "Replies to audits.", ["code"])
+        self._verdicts = counter("forewarn_verdicts", "Verdicts given.", ["status"])
+        self._seconds = histogram("forewarn_audit_seconds", "Time to a verdict.", buckets=_SECONDS)
+        self._risks = histogram("forewarn_risk", "The risk of judged steps.", buckets=_RISKS)
+        self._refusals = counter("forewarn_refusals", "Steps refused, or judged too late.", ["cause"])
+        self._fallbacks = counter("forewarn_fallbacks", "Verdicts of a cascade's cheap stage.")
+        self.silent_traces = counter("forewarn_silent_traces", "Traces with no reply to audit.")
+        self.lost: Mapping[str, int] = {}
+        own.register(Counts("forewarn_lost_reports", "Verdicts not sent on.", "to", lambda: self.lost))
         ProcessCollector(registry=own)
         if auditor:
-            Info("forewarn_auditor", "The auditor in service.", registry=own).info(
-                {"version": auditor.version}
-            )
-            own.register(_Tokens(auditor))
+            about = Info("forewarn_auditor", "The auditor in service.", registry=own)
+            about.info({"version": auditor.version})
+            own.register(Counts("forewarn_tokens", "Tokens handled.", "kind", partial(_tokens, auditor)))
         for status in ("continue", "alarm", "unjudged"):
             self._verdicts.labels(status)
         for cause in ("deadline", "full", "late"):
@@ -71,16 +76,3 @@ class ProxyMetrics(Metrics):
         self.dropped = Gauge("forewarn_dropped_lines", "Lines that found no room to wait.", registry=own)
         for action in ("passed", "retried", "blocked"):
             self.actions.labels(action)
-
-
-class LostReports(Collector):
-    def __init__(self, lost: Mapping[str, int]) -> None:
-        self._lost = lost
-
-    def collect(self) -> Iterator[CounterMetricFamily]:
-        family = CounterMetricFamily(
-            "forewarn_lost_reports", "Verdicts that were not sent on.", labels=["to"]
-        )
-        for name, count in self._lost.items():
-            family.add_metric([name], count)
-        yield family

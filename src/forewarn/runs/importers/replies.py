@@ -71,9 +71,9 @@ def _joined(deltas: Iterable[Json]) -> Json:
     """One message from the deltas of OpenAI's chat chunks."""
     texts, calls, latest = dict[str, list[Any]](), list[Json](), dict[Any, Json]()
     for delta in deltas:
-        for key in ("content", "refusal", "reasoning_content", "reasoning"):
+        for key in ("content", "refusal", "reasoning_content", "reasoning", "audio"):
             if delta.get(key):
-                texts.setdefault(key, []).append(delta[key])
+                texts.setdefault(key, []).append(as_json(delta[key]) if key == "audio" else delta[key])
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
         for piece in delta.get("tool_calls") or legacy:
             function = first_of(piece, "function", "custom") or {}

@@ -14,14 +14,14 @@ from starlette.exceptions import HTTPException as Refusal
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from forewarn.base.errors import with_kind
 from forewarn.base.progress import log
 from forewarn.runs.outcomes import as_outcome
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.guard import off_loop_if
-from forewarn.service.metrics import LostReports
 from forewarn.service.proxy.apis import api_at
 from forewarn.service.proxy.apis.base import error_body
-from forewarn.service.proxy.deliveries import Caller, Failed
+from forewarn.service.proxy.deliveries import MALFORMED, Caller, Failed
 from forewarn.service.proxy.events import Event, Unusable
 from forewarn.service.proxy.relay import Exchange, Proxy
 from forewarn.service.proxy.upstream import UPSTREAM_FAULTS, passed_on, uncompressed
@@ -93,6 +93,8 @@ async def _relay(proxy: Proxy, scope: Scope, body: bytes, caller: Caller) -> Non
         status, cause = proxy.upstream.failure(error)
     except Unusable as error:
         status, cause = 502, str(error)
+    except MALFORMED as error:
+        status, cause = 502, f"the model's reply cannot be rewritten ({with_kind(error)})"
     log.warning(f"warning: {cause}")
     said = error_body(f"Forewarn's proxy: {cause}")
     if not caller.has_begun:
@@ -120,8 +122,7 @@ def _own_routes(proxy: Proxy) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_exception_handler(RequestValidationError, malformed)
-    if proxy.reporter:
-        proxy.metrics.registry.register(LostReports(proxy.reporter.lost))
+    proxy.metrics.lost = proxy.reporter.lost if proxy.reporter else {}
     if recorder:
         proxy.metrics.unwritten.set_function(lambda: len(recorder.backlog))
         proxy.metrics.dropped.set_function(lambda: recorder.backlog.dropped)

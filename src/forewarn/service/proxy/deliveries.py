@@ -145,14 +145,14 @@ class Stream(Whole):
             await self._fail(Event.of(body | ({"error": stated} if stated else {}), self._api.names_events))
         has_ended = await self._take(response)
         self.size = sum(len(event.raw) for event in self._draft) // _BYTES_A_CHARACTER
-        if not has_ended:
+        reply: Json = {}
+        with suppress(*MALFORMED):
+            reply = self._taken(self._api.whole([data for event in self._draft if (data := event.data)]))
+        if not (has_ended or (not self.unread and self._api.may_end(reply))):
             self.unread = "the model's stream ended before its reply did"
             if self._holds_calls:
                 raise Unusable(self.unread)
-        try:
-            return self._taken(self._api.whole([data for event in self._draft if (data := event.data)]))
-        except MALFORMED:
-            return {}
+        return reply
 
     async def _take(self, response: ClientResponse) -> bool:
         has_ended = False

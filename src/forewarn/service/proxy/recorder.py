@@ -33,6 +33,7 @@ from forewarn.runs.additions import (
 )
 from forewarn.runs.masking import masked
 from forewarn.runs.outcomes import Outcome
+from forewarn.service.memory import UNIQUE_ID, hash_of
 from forewarn.service.proxy.backlog import Backlog
 from forewarn.service.proxy.tips import Tip, Tips, digest, keys_after
 
@@ -92,10 +93,9 @@ class Recorder:
     def __init__(self, path: Path, auditor_version: str | None = None) -> None:
         self.path, self._version = appendable(path), auditor_version
         self.backlog, self._tips = Backlog(self.path), Tips()
-        self._names, self._ended = (
-            LRUCache[str, frozenset[str]](_NAMES_KEPT),
-            LRUCache[str, bool](_NAMES_KEPT),
-        )
+        self._names = LRUCache[str, frozenset[str]](_NAMES_KEPT)
+        self._ended = LRUCache[str, bool](_NAMES_KEPT)
+        self._asked = LRUCache[int, str](_NAMES_KEPT)
         self._writing, self._size, self._inode = writers_lock(self.path).acquire().lock, 0, 0
         mend(self.path)
         # Two proxies must not both add steps to one run.
@@ -109,9 +109,11 @@ class Recorder:
         `follows` is the id of the reply before, if the request names it.
         """
         self._notice_rotation()
-        alike, known = self._tips.continued(before, _told(before), follows)
+        alike, known = self._tips.continued(before, told := _told(before), follows)
         unshared = [tip.run for tip in alike if len(self._names.get(tip.run, ())) < 2]
-        if is_shared := len(alike) > 1 or not unshared:
+        # A client that has sent this very request may be asking again.
+        asker = None if follows else self._asked.get(hash_of(before.steps, told + before.task))
+        if is_shared := len(alike) > 1 or not unshared or bool(asker and asker not in self._ended):
             # Nothing says whose request this is, so no id that any of them has had can name it.
             for run in unshared:
                 self._queue(Addition(adds_to=run, shared=True))
@@ -161,7 +163,7 @@ class Recorder:
             meta = before.meta | {"time": now} | ({"auditor": self._version} if self._version else {}) | meta
             line = Run(id=place.run, task=before.task, steps=new, source=before.source, meta=meta)
         if self._queue(line):
-            place.is_used = True
+            place.is_used, self._asked[hash_of(before.steps, tip.told + before.task)] = True, place.run
             self._tips.add(tip)
             await self._written()
 
@@ -178,10 +180,12 @@ class Recorder:
         return is_queued and not self.backlog.failure
 
     async def runs_named(self, name: str) -> frozenset[str]:
-        """The runs that an id may name. Some servers give every reply the same id."""
+        """The runs that an id may name. A short one may be used again, in any proxy's part of the file."""
         self._notice_rotation()
         await asyncio.wrap_future(self.backlog.flush())
-        return _runs_of(name, self._names) or await asyncio.to_thread(self._search, name)
+        if (runs := _runs_of(name, self._names)) and len(name) >= UNIQUE_ID:
+            return runs
+        return runs | await asyncio.to_thread(self._search, name)
 
     async def keep_trying(self) -> None:
         while True:

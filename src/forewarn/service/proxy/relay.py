@@ -73,7 +73,7 @@ class Exchange:
         self._api, self._items, self._gap = api({}), list[object](), "the request cannot be read as JSON"
         self._before = self._whole = Run(id="request", task="", steps=[], source=PROXY_SOURCE)
         self._is_read, self._size, self._withheld = False, len(body), list[Attempt]()
-        self._reports = 0
+        self._reports, self._follows = 0, None
         self._headers, query = Headers(scope=scope), parse_qsl(scope["query_string"].decode("latin-1"))
         named = (pair for pair in (*query, *self._headers.items()) if _SECRET_NAME.search(pair[0]))
         self._secrets = tuple(
@@ -84,8 +84,7 @@ class Exchange:
         callers_secrets.set(self._secrets)
         await self._read_request()
         recorder = self._proxy.recorder if self._is_read else None
-        follows = self._api.request.get("previous_response_id")
-        with recorder.place(self._before, follows) if recorder else nullcontext() as place:
+        with recorder.place(self._before, self._follows) if recorder else nullcontext() as place:
             self._caller.extra |= {RUN_HEADER: place.run} if place else {}
             await self._converse(place)
 
@@ -96,6 +95,7 @@ class Exchange:
             return
         try:
             if isinstance(api, Responses):
+                self._follows = asked.get("previous_response_id")
                 api.request, self._items, self._gap = self._proxy.chains.resolve(asked)
                 self._body = self._body if api.request is asked else json.dumps(api.request).encode()
             else:
@@ -204,7 +204,7 @@ class Exchange:
         if reply.get("status") in ("queued", "in_progress") and not unread:
             unread = "the reply is made in the background"
         unread = unread or unread_in([message for choice in self._api.choices(reply) for message in choice])
-        judged = [await guard.judge(self._whole, steps, self._size, unread or self._gap) for steps in choices]
+        judged = [await guard.judge(self._whole, own, self._size, self._gap, unread) for own in choices]
         if unread and not any(judged):
             return [], guard.unjudged(len(self._before.steps), unread), []
         judged = [_moved(own, len(self._before.steps) - len(self._whole.steps)) for own in judged]

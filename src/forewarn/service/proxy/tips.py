@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from forewarn.runs import Run, Step
+from forewarn.service.memory import has_unique_id
 
 _MOST_TIPS = 20_000
-# A shorter id, such as call_0, is a count and says nothing about which conversation it is from.
-_UNIQUE_ID = 16
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -44,7 +43,7 @@ def keys_after(task: str, steps: Sequence[Step]) -> Iterator[tuple[str, ...]]:
         if any(said):
             words = digest(words, said)
             exact = digest(exact, words, ids)
-        if ids and min(map(len, ids)) >= _UNIQUE_ID:
+        if ids and all(map(has_unique_id, step.tool_calls)):
             since_call = digest(calls, ids)
         elif since_call and not step.tool_call_id:
             since_call = digest(since_call, said)
@@ -72,7 +71,8 @@ class Tips:
             exact, _, *by_call = own = keys[count - 1]
             # Past a reply that was not recorded, the same words may be anyone's. Only a call's id tells.
             for key in own if not has_gap else (exact, *by_call):
-                if alike := [tip for tip in self._by_key.get(key, ()) if not has_gap or len(tip.keys) > 2]:
+                alike = [tip for tip in self._by_key.get(key, ()) if not has_gap or len(tip.keys) > 2]
+                if alike := [tip for tip in alike if not reply_id or tip.reply_id in (None, reply_id)]:
                     named = [tip for tip in alike if reply_id and tip.reply_id == reply_id]
                     return named or [tip for tip in alike if tip.told == told] or alike, count
             has_gap |= not is_input

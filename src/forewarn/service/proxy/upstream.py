@@ -1,14 +1,11 @@
 """The HTTP client for the model's server, to which the proxy forwards requests."""
 
-import io
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import urllib3
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 from yarl import URL
@@ -40,16 +37,11 @@ def passed_on(headers: Iterable[tuple[bytes, bytes]], *dropped: str) -> Headers:
 def uncompressed(scope: Scope, body: bytes, policy: Policy) -> tuple[Scope, bytes]:
     """A request as if it had been sent plain, under the same limits. If that fails, it stays as it is."""
     encodings = b",".join(value for name, value in scope["headers"] if name == b"content-encoding")
-    headers = {"content-encoding": encodings.decode("latin-1")}
-    plain, values = bytearray(), ValueCount(policy.max_values)
-    with suppress(urllib3.exceptions.DecodeError):
-        for piece in urllib3.HTTPResponse(io.BytesIO(body), headers, preload_content=False).stream():
-            plain += piece
-            if len(plain) > policy.max_bytes or not values.fits(piece.decode("latin-1")):
-                raise HTTPException(413, "unpacked, the request is over the limit; see --max-request-mb")
-        if plain != body:
-            return {**scope, "headers": passed_on(scope["headers"], *_OF_THE_BYTES)}, bytes(plain)
-    return scope, body
+    if not (plain := policy.unpacked(body, encodings.decode("latin-1"))):
+        return scope, body
+    if not ValueCount(policy.max_values).fits(plain.decode("latin-1")):
+        raise HTTPException(413, f"the request holds over {policy.max_values:,} JSON values")
+    return {**scope, "headers": passed_on(scope["headers"], *_OF_THE_BYTES)}, plain
 
 
 class Upstream:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,23 +20,6 @@ from forewarn.service.admission import Policy
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 REQUESTS: dict[str, Any] = {"/v1/traces": ExportTraceServiceRequest, "/v1/logs": ExportLogsServiceRequest}
 PROJECT = "openinference.project.name"
-_ANY_HEADER = 32 + zlib.MAX_WBITS
-
-
-def _unpacked(body: bytes, encoding: str, limit: int) -> bytes:
-    if encoding in ("", "identity"):
-        return body
-    if encoding not in ("gzip", "deflate"):
-        raise HTTPException(415, f"cannot unpack {encoding!a}; use gzip, deflate or no compression")
-    try:
-        plain = (stream := zlib.decompressobj(_ANY_HEADER)).decompress(body, limit + 1)
-    except zlib.error:
-        raise HTTPException(400, f"the body is not {encoding}") from None
-    if len(plain) > limit:
-        raise HTTPException(413, f"unpacked, the request is over {limit:,} bytes; export smaller batches")
-    if not stream.eof or stream.unused_data:
-        raise HTTPException(400, f"the body is not one whole piece of {encoding}")
-    return plain
 
 
 def _fields(path: str, body: bytes, kind: str, policy: Policy) -> Any:
@@ -85,7 +67,9 @@ def read_spans(path: str, body: bytes, kind: str, encoding: str, policy: Policy)
     """The spans of a request, and its unpacked size in bytes."""
     if kind not in (PROTOBUF, JSON):
         raise HTTPException(415, f"send {PROTOBUF} or {JSON}")
-    fields = _fields(path, plain := _unpacked(body, encoding, policy.max_bytes), kind, policy)
+    if (plain := body if encoding in ("", "identity") else policy.unpacked(body, encoding)) is None:
+        raise HTTPException(415, f"cannot unpack the body as {encoding!a}; use gzip, zstd or no compression")
+    fields = _fields(path, plain, kind, policy)
     try:
         with located("the request"):
             if fields and not camel(fields).keys() & {"resourceSpans", "resourceLogs"}:

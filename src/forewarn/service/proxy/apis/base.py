@@ -58,6 +58,10 @@ class Api(ABC):
         """The events to send in place of one that holds several parts of a reply."""
         return None
 
+    def may_end(self, reply: Json) -> bool:
+        """Whether a stream that closes with no last event is whole all the same."""
+        return False
+
     def with_feedback(self, note: str) -> Json:
         return self.request | {"messages": with_note(list(self.request["messages"]), note)}
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from forewarn.base.files.records import unpacked
 from forewarn.runs.importers.replies import reply_messages
 from forewarn.service.proxy.apis.base import Api, Part
 from forewarn.service.proxy.events import DONE, Json
@@ -28,6 +29,10 @@ class ChatCompletions(Api):
     def replaced(self, reply: Json, text: str) -> Json:
         said = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop", "logprobs": None}
         return reply | {"choices": [{"index": index} | said for index in range(len(reply["choices"]))]}
+
+    def may_end(self, reply: Json) -> bool:
+        calls = [call for choice in reply.get("choices", ()) for call in choice["message"]["tool_calls"]]
+        return bool(calls) and all(isinstance(unpacked(call["arguments"]), dict) for call in calls)
 
     def part(self, data: Json) -> Part:
         if data.get("error"):

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from forewarn.runs.parts import first_of
 from forewarn.service.proxy.apis.base import Api, Part, place_of, with_note
 from forewarn.service.proxy.events import Json
 
@@ -12,7 +13,7 @@ _ITEMS |= {"mcp_list_tools": "thought", "reasoning_deadline": "thought", "curren
 _LAST = ("response.completed", "response.incomplete")
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
-_ARGUMENTS = "response.function_call_arguments.delta"
+_ARGUMENTS, _NAMES = "response.function_call_arguments.delta", ("call_id", "name", "type")
 
 
 def input_items(request: Json) -> list[Any]:
@@ -63,17 +64,18 @@ class Responses(Api):
         """Clients act on the items' own events or on the final list, so a call in either one counts."""
         reply = next(event["response"] for event in reversed(events) if "response" in event)
         most, rest = sorted([reply.get("output") or [], self._listed(events)], key=len, reverse=True)
-        known = {None, *(item.get("call_id") for item in most)}
-        return reply | {"output": most + [item for item in rest if item.get("call_id") not in known]}
+        # Not by their own ids, which some servers change from one event to the next.
+        known = {first_of(item, *_NAMES) for item in most}
+        return reply | {"output": most + [item for item in rest if first_of(item, *_NAMES) not in known]}
 
     def set_aside(self, sent: Sequence[Json], reply: Json) -> None:
         self._id, self._items = self._id or reply.get("id"), self._listed(sent)
-        self._number = max((event.get("sequence_number", -1) + 1 for event in sent), default=0)
+        self._number = max(((event.get("sequence_number") or 0) + 1 for event in sent), default=0)
 
     def continued(self, data: Json) -> Json | None:
         if data.get("type") in _OPENING:
             return None
-        if "output_index" in data:
+        if data.get("output_index") is not None:
             data["output_index"] += len(self._items)
         if reply := data.get("response"):
             # Clients refuse a stream whose id changes.
