@@ -1,6 +1,7 @@
+import html
 import json
 import re
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import httpx
 import pytest
@@ -65,6 +66,17 @@ def leaked(text, secrets=(TOKEN, OTHER, PASSWORD)):
     [
         ("PARTITION_KEY", "customer_email"),
         ("SORT_KEY", "createdAtDate"),
+        ("PRIMARY_KEY", "customerID"),
+        ("TABLE_KEY", "address_line1"),
+        ("ROW_KEY", "__k8s_created_at"),
+        ("PROJECT_KEY", "PLATFORM2"),
+        ("AUTHOR_KEY", "author_full_name"),
+        ("IDEMPOTENCY_KEY", "9f8e7d6c-5b4a-3928"),
+        ("TOKEN_HEADER", "X-Service-Token"),
+        ("SSH_PRIVATE_KEY", "/Users/Ann/.ssh/id_rsa"),
+        ("STOP_TOKEN", "[END_OF_TURN]"),
+        ("SHOP_TOKEN", "00000000-0000-0000-0000"),
+        ("DATABASE_URL_2", "postgres://db/orders"),
         ("CACHE_KEY", "build-cache-v2"),
         ("SSH_PRIVATE_KEY", "/home/ann/.ssh/id_ed25519"),
         ("EOS_TOKEN", "<|endoftext|>"),
@@ -84,6 +96,12 @@ def test_what_is_plainly_no_secret_is_left_alone(monkeypatch, name, value):
     "name, value, secret",
     [
         ("STRIPE_KEY", "Hs7dLq02MzPw", None),
+        ("DB_PASSWORD", "Summer-2031", None),
+        ("ENCRYPTION_KEY", "correct-horse-battery-staple", None),
+        ("API_KEY_PROD", "Hs7dLq02MzPw", None),
+        ("AWS_SECRET_ACCESS_KEY", "Hs7d/Lq02+Mz &<Pw>'s", None),
+        ("HTTPS_PROXY", "http://ann:v3ry%40S3cret@proxy", "v3ry@S3cret"),
+        ("DB_CONNECTION_STRING", "Server=db;Password=v3ry-S3cret;Pooling=true", "v3ry-S3cret"),
         ("smtp_pass", "Summer2031!", None),
         ("SIGNING_KEY_2", " qmzvhtkwprbxncjdlsgf\n", "qmzvhtkwprbxncjdlsgf"),
         ("AWS_SECRET_ACCESS_KEY", "/Jalr9UtnFEMI/K7MDENG/bPxRfiCY", None),
@@ -97,6 +115,9 @@ def test_a_secret_has_one_mask_however_it_is_spelt(monkeypatch, name, value, sec
     assert re.fullmatch(r"\[key_\w{4}\]", mask)
     run = masked(make_run(texts=[secret, json.dumps(secret), f"?p={quote(secret, '')}&q"]))
     assert [step.content for step in run.steps] == [mask, f'"{mask}"', f"?p={mask}&q"]
+    in_json = json.dumps(secret)[1:-1].replace("/", "\\/").replace("&", "\\u0026")
+    others = (in_json, quote(secret), quote(quote(secret, "")), quote_plus(secret), html.escape(secret))
+    assert set(map(without_secrets, others)) == {mask}
 
 
 def test_a_fields_name_stays_and_a_secret_that_is_a_key_or_a_number_does_not(monkeypatch):
@@ -111,6 +132,29 @@ def test_a_fields_name_stays_and_a_secret_that_is_a_key_or_a_number_does_not(mon
 def test_a_cut_or_mistyped_copy_is_masked_as_another_value(copy):
     said = without_secrets(f"Use {copy}.")
     assert re.fullmatch(r"Use \[key_\w+\]\.", said) and without_secrets(TOKEN) not in said
+
+
+@pytest.mark.parametrize("secret", [TOKEN, "qZalr9UtnFEMI/K7MDENG/bPxRfiCY+Ex4mPl3Ke"])
+def test_no_twelve_characters_of_a_random_secret_pass(monkeypatch, secret):
+    monkeypatch.setenv("SOME_SECRET", secret)
+    for start in range(len(secret) - 11):
+        run = masked(make_run(texts=[f"C:\\{secret[start : start + 12]} é"]))
+        assert re.fullmatch(r"C:\\\[key_\w{4}\] é", run.steps[0].content)
+
+
+def test_the_plain_words_in_a_secret_change_no_id_group_or_text(monkeypatch, tmp_path, recwarn):
+    monkeypatch.setenv("ACME_API_KEY", "acme-production-eu1-Hs7dLq02MzPw")
+    monkeypatch.setenv("CLOUD_SECRET", '{"project": "acme-shop-401512", "key": "Zx81kLmq0Pw3"}')
+    name = "acme-production-eu1-7"
+    run = make_run(name, group=name, texts=['{"project": "acme-shop-401512"}', "a shape of no known key"])
+    write_runs(tmp_path / "runs.jsonl", [run])
+    assert read_runs(tmp_path / "runs.jsonl") == [run] and not recwarn
+
+
+def test_ids_that_masking_makes_alike_are_refused(tmp_path):
+    write_runs(tmp_path / "runs.jsonl", [make_run(TOKEN), make_run(TOKEN.lower())])
+    with pytest.warns(UserWarning, match="masked"), pytest.raises(InputError, match="used twice"):
+        read_runs(tmp_path / "runs.jsonl")
 
 
 @pytest.mark.parametrize("given", [TOKEN, OTHER, PASSWORD, KEY, "nothing"])
@@ -203,3 +247,6 @@ def test_no_command_writes_one_and_what_holds_conversations_is_the_owners(cli, t
     assert "[key_" in files[tmp_path / "out/scan/findings.jsonl"]
     talks = [path for path, text in files.items() if "[key_" in text and path.parent.name != "auditor"]
     assert [path.name for path in talks if path.stat().st_mode & 0o077] == []
+    shared = [path for path in files if path.parent.name == "auditor"]
+    (usual := tmp_path / "usual").touch()
+    assert {path.stat().st_mode for path in shared} == {usual.stat().st_mode}

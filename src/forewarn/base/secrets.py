@@ -1,6 +1,7 @@
 """The secrets in this process's environment or in a caller's request, and the masks that stand for them."""
 
 import hashlib
+import html
 import json
 import marshal
 import os
@@ -9,33 +10,46 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import unquote
 
 callers_secrets = ContextVar[tuple[str, ...]]("secrets", default=())
 MASK = re.compile(r"\[key_\w{4}\]")
-_WORD = r"(?:v?\d{1,4}+|[A-Z]?[a-z]{1,14}+|[A-Z]{1,14}+)"
-PLAIN_WORDS = re.compile(rf"{_WORD}(?:[_.,:#/ -]{_WORD}|[A-Z][a-z]{{1,13}}+)*+")
-_NAME = re.compile(r"(?i)(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)|_(PASS|PWD|PAT|UR[LI]|DSN))S?(_\d+|_BASE)?$")
-# A key may also name a column, a cache or a shard.
-_MERE_KEY = re.compile(r"(?i)(?!.*(API|SECRET|ACCESS|PRIVATE|AUTH)).*KEYS?(_\d+)?$")
-_PATH_OR_PLACEHOLDER = re.compile(r"<.*>|\$\{.*\}|[~.]?(/[a-z0-9_.-]{1,24})+|\d{1,11}")
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
-_TOKEN = re.compile(r"(?<!\\)[\w-]++(?:\.[\w-]++)*+", re.ASCII)
-_SHORTEST, _LONGEST, _PART = 8, 4096, 12
-_is_secret_name = lru_cache(4096)(_NAME.search)
+_WORD = r"(?![a-z]{0,9}[b-df-hj-np-tv-xz]{6})[a-z]{0,15}+(?:[A-Z][a-z]{1,14}+)*+[A-Z]{0,15}+\d{0,8}+"
+PLAIN_WORDS = re.compile(rf"{_WORD}(?:[_.,:#/~ -]{_WORD})*+")
+_PIECE = re.compile(r"[A-Za-z0-9+/]+")
+_NEVER = r"(PARTITION|SORT|CACHE|IDEMPOTENCY|PUBLIC)_KEY|_(ID|NAME|ARN|FILE|PATH|DIR)$|NO_PROXY"
+_SURE = r"TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|_PWD?|(API|SECRET|ACCESS|PRIVATE|CRYPT|SIGN|LICEN|MASTER).*KEY"
+# Under these names, as under TOKEN_HEADER, only a value that looks random is a secret.
+_MAYBE = r"KEY|CREDENTIAL|_PAT|_UR[LI]|_DSN|AUTH$|PROXY$|CONNECTION_STRING"
+_NAME = re.compile(rf"(?i)(?!.*({_NEVER})).*({_SURE}|{_MAYBE})S?(_|$)")
+_SURE_NAME = re.compile(rf"(?i)({_SURE})S?(_\d+|_BASE)?$")
+_HOLDER = re.compile(r"\w[\w+:]{0,30}://|(\w[\w ]{0,30}=[^;]++;)+\w[\w ]{0,30}=[^;=]")
+_HELD = re.compile(r"(?i)://[^\s/:@]*+:([^\s/]+)@|(?:password|pwd|key|token)=([^\s;&]+)|://(\w{20,}+)@")
+_PLACEHOLDER = re.compile(r"<.*>|\$\{.*\}|\[\w+\]|[~.]?(/[a-z0-9_.-]{1,24})+|\d{,11}|[a-z_ -]{,11}")
+_MARKED_WORD = re.compile(rb"\\[nrt]|\\u\w{4}|%\w\w|[\w\xff]+")
+_SHORTEST, _LONGEST, _ESCAPED, _PART = 8, 4096, 256, 12
+_is_secret_name = lru_cache(4096)(_NAME.match)
 
 
+def _blotted(text: str) -> str:
+    """With NULs in place of the pieces that look random."""
+    return _PIECE.sub(lambda own: own[0] if PLAIN_WORDS.fullmatch(own[0]) else "\0" * len(own[0]), text)
+
+
+@lru_cache(256)
 def secret_in(name: str, value: str) -> str:
     """What is secret of a value with a name like a secret's. A name, a path or a placeholder is not."""
-    is_url = name.upper().endswith(("_URL", "_URI", "_DSN"))
-    value = "".join(_URL_PASSWORD.findall(value)[:1]) if is_url else value.strip()
-    is_name = (len(value) < _PART or _MERE_KEY.match(name)) and PLAIN_WORDS.fullmatch(value)
-    return "" if len(value) < _SHORTEST or is_name or _PATH_OR_PLACEHOLDER.fullmatch(value) else value
+    if _HOLDER.match(value := value.strip()) and not _SURE_NAME.search(name):
+        return secret_in("password", unquote("".join(next(iter(_HELD.findall(value)), ()))))
+    is_sure = _SURE_NAME.search(name) and not value.startswith(("/", "~"))
+    is_slight = len(value) < _SHORTEST or len(set(value)) < 4 or _PLACEHOLDER.fullmatch(value)
+    return value if not is_slight and (is_sure or "\0" * 6 in _blotted(value)) else ""
 
 
 def known_secrets() -> tuple[str, ...]:
+    """The longest first, since one may contain another."""
     own = (secret_in(name, os.environ.get(name, "")) for name in filter(_is_secret_name, os.environ))
-    return tuple(filter(None, (*own, *callers_secrets.get())))
+    return tuple(sorted(filter(None, (*own, *callers_secrets.get())), key=len, reverse=True))
 
 
 def _mask_of(secret: str) -> str:
@@ -46,42 +60,59 @@ def _mask_of(secret: str) -> str:
     return f"[key_{''.join(signs[byte % 10] for byte in digest[:4])}]"
 
 
+def _folded(text: str) -> bytes:
+    return text.encode("ascii", "replace").lower()
+
+
+def _spellings(sign: re.Match[str]) -> str:
+    """As it is, or escaped, even repeatedly, for JSON, a URL or HTML."""
+    in_json = (sign[0], json.dumps(sign[0])[1:-1].removeprefix("\\"), f"u{ord(sign[0]):04x}")
+    others = "|".join(map(re.escape, (sign[0], html.escape(sign[0]), sign[0].replace(" ", "+"))))
+    in_url = "".join(f"%(?:25)*{byte:02x}" for byte in sign[0].encode(errors="replace"))
+    return rf"(?:{in_url}|\\{{1,7}}(?:{'|'.join(map(re.escape, in_json))})|{others})"
+
+
 @lru_cache(256)
-def _spellings(secrets: tuple[str, ...]) -> tuple[dict[str, str], set[str]]:
-    """In lower case, each way to write a secret with its mask, and the parts that give a copy of one away."""
-    masks, parts = dict[str, str](), set[str]()
-    for secret in sorted(secrets, key=len, reverse=True):
-        escaped, in_url = json.dumps(secret)[1:-1], quote(secret, "", errors="replace")
-        masks |= {
-            text.lower(): _mask_of(secret) for text in (secret, escaped, json.dumps(escaped)[1:-1], in_url)
-        }
-        for word in _TOKEN.findall(secret[:_LONGEST]):
-            if len(word) >= _PART and not PLAIN_WORDS.fullmatch(word):
-                parts.update(re.findall("." * _PART, word.lower()), [word.lower()[-_PART:]])
-    return masks, parts
+class _Secret:
+    def __init__(self, text: str) -> None:
+        self.spelt = re.sub(r"[^A-Za-z0-9]", _spellings, text[:_ESCAPED]) + re.escape(text[_ESCAPED:])
+        self._pieces = sorted(re.findall(b"[a-z0-9]+", _folded(text[:_ESCAPED])), key=len, reverse=True)
+        self._parts, half, blotted = dict[bytes, set[bytes]](), _PART // 2, _blotted(text)
+        for start in range(min(len(text), _LONGEST) - _PART + 1):
+            # A part gives the secret away only if much of it is random, unlike a key's well-known prefix.
+            if blotted.count("\0", start, start + _PART) >= half:
+                # Neighbours share a core, which makes the search several times quicker.
+                core = _folded(text[start + -start % half :][: half + 1])
+                self._parts.setdefault(core, set()).add(_folded(text[start : start + _PART]))
+
+    def parts_in(self, text: bytes) -> list[bytes]:
+        return [part for core, own in self._parts.items() if core in text for part in own if part in text]
+
+    def may_be_in(self, text: bytes) -> bool:
+        return all(piece in text for piece in self._pieces) or bool(self.parts_in(text))
 
 
 def may_hold_secret(value: Any) -> bool:
     """A quick look, which lets most text and JSON pass untouched."""
-    masks, parts = _spellings(secrets := known_secrets())
+    secrets = known_secrets()
     with suppress(ValueError):
         spelt = marshal.dumps(value, 2).lower() if secrets else b""
-        return any(sign.encode(errors="replace").lower() in spelt for sign in {*masks, *parts, *secrets})
-    return bool(secrets)
+        return any(_Secret(secret).may_be_in(spelt) for secret in secrets)
+    return True
 
 
 def without_secrets(text: str) -> str:
     """Masks each secret, and any word with a long part of one, such as a cut or mistyped copy."""
-    if not may_hold_secret(text):
-        return text
-    masks, parts = _spellings(known_secrets())
-    for spelt, mask in masks.items():
-        text = re.sub(re.escape(spelt), mask, text, flags=re.IGNORECASE)
-
-    def unless_copied(word: re.Match[str]) -> str:
-        return _mask_of(word[0]) if any(map(word[0].lower().__contains__, parts)) else word[0]
-
-    return _TOKEN.sub(unless_copied, text)
+    secrets = [secret for secret in known_secrets() if _Secret(secret).may_be_in(_folded(text))]
+    for secret in secrets:
+        text = re.sub(_Secret(secret).spelt, _mask_of(secret), text, flags=re.IGNORECASE)
+    marked, kept, end = bytearray(folded := _folded(text) if secrets else b""), [], 0
+    for part in (part for secret in secrets for part in _Secret(secret).parts_in(folded)):
+        for found in re.finditer(re.escape(part), folded):
+            marked[found.start() : found.end()] = b"\xff" * _PART
+    for word in (word for word in _MARKED_WORD.finditer(marked) if b"\xff" in word[0]):
+        kept += [text[end : word.start()], _mask_of(text[word.start() : (end := word.end())])]
+    return "".join([*kept, text[end:]])
 
 
 def with_secrets(text: str) -> str:

@@ -17,8 +17,9 @@ def rewritten(record: Model, change: Callable[[str], str]) -> Model:
 
 def masked(record: Model) -> Model:
     """The very same record, if it holds no secret."""
-    holds_one = known_secrets() and may_hold_secret(as_line(record))
-    return rewritten(record, without_secrets) if holds_one else record
+    may_hold_one = known_secrets() and may_hold_secret(as_line(record))
+    changed = rewritten(record, without_secrets) if may_hold_one else record
+    return changed if may_hold_one and as_line(changed) != as_line(record) else record
 
 
 def masked_steps(steps: Sequence[Step]) -> Sequence[Step]:

@@ -153,14 +153,13 @@ def stream_runs(
         )
     ids, ignored = set[str](), set[str]()
     for where, found in _Reader(chosen, on_bad).runs(sources):
-        if found.id in ids:
-            on_bad(InputError(f"{where}: the id {found.id!r} is used twice; give each run its own"))
-            continue
-        ids.add(found.id)
         run = None
         with skippable(where, on_bad):
             if (plain := masked(found)) is not found:
                 warnings.warn(_MASKED, LabelWarning, stacklevel=1)
+            if plain.id in ids:
+                raise InputError(f"{where}: the id {plain.id!r} is used twice; give each run its own")
+            ids.add(plain.id)
             run = amend(plain)
         if run is None:
             continue
@@ -315,12 +314,10 @@ def _report(notes: Counter[str], where: str = "") -> None:
 def _report_files(source: Source, notes: dict[str, Counter[str]]) -> None:
     """A cause that many of a folder's files share is reported once."""
     files_with = Counter(cause for own in notes.values() for cause in own)
-    shared = Counter[str]()
     for name, own in notes.items():
-        rare = Counter({cause: count for cause, count in own.items() if files_with[cause] <= 3})
-        _report(rare, f"{name}: ")
-        shared.update({cause: count for cause, count in own.items() if files_with[cause] > 3})
-    _report(shared, f"{source}: ")
+        _report(Counter({cause: own[cause] for cause in own if files_with[cause] <= 3}), f"{name}: ")
+    shared = (cause for cause, files in files_with.items() if files > 3)
+    _report(Counter({cause: sum(own[cause] for own in notes.values()) for cause in shared}), f"{source}: ")
 
 
 def _noted(where: str, made: Run | list[Run] | None, origin: Origin, log: Any) -> Iterator[tuple[str, Run]]:
