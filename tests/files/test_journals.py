@@ -81,3 +81,13 @@ def test_a_recording_is_its_owners_unless_they_gave_it_to_a_group(tmp_path, befo
     Monitor(record=path).begin("t").end()
     append_line(journal := tmp_path / "journal", FIRST)
     assert [file.stat().st_mode & 0o777 for file in (path, journal)] == [after, 0o600]
+
+
+@pytest.mark.parametrize("half", ['[{"role": "us', '{ "id": "b', '{"id": "b",\0\0\0'])
+def test_half_a_line_of_any_log_is_left_out_and_alone_is_refused(tmp_path, half):
+    (path := tmp_path / "j").write_text(FIRST + half)
+    with pytest.warns(UserWarning, match="half written"):
+        assert len(read_runs(path)) == 1
+    path.write_text(half)
+    with pytest.raises(InputError, match="breaks off in its first record"):
+        read_runs(path)

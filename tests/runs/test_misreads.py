@@ -116,6 +116,25 @@ def test_text_is_found_further_down(said, nest):
     assert said(*lines) == [("assistant", "Yes.")]
 
 
+def test_text_is_found_beside_an_empty_content(said):
+    assert said([ASK, DONE | {"content": "", "data": {"text": "Yes."}}]) == [("assistant", "Yes.")]
+
+
+def test_a_person_may_open_with_an_observation(said):
+    remark = ASK | {"content": "Observation: it is shut. Call 5501."}
+    for records in ([[ASK, DONE, remark]], [chat(1, [ASK], DONE), chat(2, [ASK, DONE, remark], DONE)]):
+        with pytest.warns(LabelWarning, match="read like a tool's"):
+            assert said(*records)[1] == ("user", remark["content"])
+
+
+@pytest.mark.parametrize("call", ["Action: look", "look[door]", "```sh\nls\n```"])
+@pytest.mark.parametrize(
+    "result", ["Observation 1: Open", "OBSERVATION:\nOpen", "<tool_response>Open</tool_response>"]
+)
+def test_an_observation_after_a_written_call_is_its_result(said, call, result):
+    assert said([ASK, DONE | {"content": call}, ASK | {"content": result}])[1] == ("environment", "Open")
+
+
 def test_a_structured_answer_stays_whole(said):
     assert said([ASK, DONE | {"content": {"type": "open"}}]) == [("assistant", '{"type": "open"}')]
 
@@ -225,6 +244,8 @@ ODD_CALL = DONE | {"toolRequests": [{"tool": "look"}]}
         ([[ASK, {"role": "assistant", "said": {"text": "Yes."}}, DONE]], "text is in no known field"),
         ([{"schema_version": "ATIF-v1", "steps": [{"source": "user", "message": "Hi"}]}], "no step"),
         ([chat(1, [], DONE)], "no task"),
+        ([[ASK, DONE | {"content": '<tool_call>{"name": "look"}</tool_call>'}]], "no tool call"),
+        ([[ASK, DONE | {"actions": ["look"]}, {"role": "tool", "content": "Open"}]], "answer no call"),
         ([[ASK, ODD_CALL]], "no tool call, though the log holds some"),
         ([{"messages": [ASK], "response": {"choices": [{"message": ODD_CALL}]}}], "no tool call"),
         ([chat(1, [ASK], ODD_CALL)], "no tool call"),

@@ -5,6 +5,7 @@ import os
 import stat
 import uuid
 from contextlib import suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from forewarn.base.files.storage import OWNER_ONLY, Model, lock_beside, read_mod
 from forewarn.base.progress import log
 
 _BLOCK = 1 << 16
+_private = partial(os.open, mode=OWNER_ONLY)
 
 
 def _unended_line(file: FileIO) -> bytes:
@@ -25,10 +27,6 @@ def _unended_line(file: FileIO) -> bytes:
         blocks.append(file.read(end - start))
         end = start
     return b"".join(reversed(blocks)).rpartition(b"\n")[2]
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, OWNER_ONLY)
 
 
 def append_line(path: Path, line: str) -> None:
@@ -84,9 +82,8 @@ def mend(path: Path) -> bool:
     """Drops the half line that a kill may have left, and tells whether anything is there."""
     if path.is_file():
         with path.open("rb", buffering=0) as file:
-            unended = _unended_line(file)
-        if unended:
-            append_line(path, "")
+            if _unended_line(file):
+                append_line(path, "")
     return path.is_file() and path.stat().st_size > 0
 
 

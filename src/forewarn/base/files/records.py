@@ -221,10 +221,10 @@ def _json_values(name: str, text: TextIO, on_bad: OnBad) -> Iterator[Located]:
 def is_torn(line: str) -> bool:
     """Whether it is the start of a record, as a kill leaves, and not a whole one with no newline."""
     try:
-        json.JSONDecoder().raw_decode(line)
+        json.JSONDecoder().raw_decode(line := line.rstrip("\0"))
     except (ValueError, RecursionError) as error:
         is_cut = str(error).startswith("Unterminated") or _CUT_VALUE.fullmatch(line, getattr(error, "pos", 0))
-        return bool(is_cut) and line[:2] in ("{", '{"') and not line.endswith("\n")
+        return bool(is_cut) and line.lstrip("[").startswith("{") and not line.endswith("\n")
     return False
 
 
@@ -249,7 +249,8 @@ def _document(name: str, number: int, text: str, on_bad: OnBad) -> Iterator[Loca
         if whole and 2 * whole >= len(lines[1:21]) and lines[0][1].strip() != "[":
             yield from _each_line(name, lines, on_bad)
         else:
-            on_bad(error)
+            cut = f"{name}, line {number}: the file breaks off in its first record; it is only half written"
+            on_bad(InputError(cut) if is_torn(text) else error)
 
 
 def _decoded(name: str, line: int, text: str) -> Iterator[Located]:

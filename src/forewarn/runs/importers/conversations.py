@@ -12,9 +12,17 @@ from forewarn.runs.schema import OUTSIDERS, Step, ToolCall
 # A result is looked for among this many calls, which keeps a run of unanswered ones linear.
 _MOST_WAITING = 1000
 # How frameworks hand a result to a model that has no role for tools.
-OBSERVATION = re.compile(
-    r"(Call id: \S+\s+)?(Observation:|<tool_response>|(?=<(returncode|tool_result|function_results)>))\s*"
-)
+_TAG = r"<tool_response>|(?=<(?:returncode|tool_result|function_results)>)"
+_OBSERVATION = re.compile(rf"(Call id: \S+\s+)?(?:(?:Observation|OBSERVATION)(?: \d+)?:|({_TAG}))\s*")
+_WRITTEN_CALL = re.compile(r'\b(Act(ion)?|Thought|Code)( \d+)?:|\w[(\[]|```|</\w+>|\{\s*+"')
+
+
+def observed(reply: Step, text: str) -> str | None:
+    """The result in a user's message. A person may open with "Observation:" too, so that needs a call."""
+    if not (mark := _OBSERVATION.match(text)):
+        return None
+    is_result = mark.lastindex or reply.tool_calls or _WRITTEN_CALL.search(reply.as_text())
+    return text[mark.end() :].removesuffix("</tool_response>") if is_result else None
 
 
 def _with_results(turns: Iterable[Turn]) -> Iterator[Turn]:
@@ -22,9 +30,10 @@ def _with_results(turns: Iterable[Turn]) -> Iterator[Turn]:
     coders = set[str]()
     for before, turn in pairwise([Turn("", Step(agent="user")), *turns]):
         step = turn.step
-        if before.role == "assistant" and step.agent == "user" and (mark := OBSERVATION.match(step.content)):
+        follows_reply = before.role == "assistant" and step.agent == "user"
+        if follows_reply and (text := observed(before.step, step.content)) is not None:
             step.agent = "tool" if before.step.tool_calls else "environment"
-            turn.role, step.content = "tool", step.content[mark.end() :]
+            turn.role, step.content = "tool", text
         may_run = turn.role in ("user", "assistant") and step.agent != "assistant" and not step.tool_calls
         if may_run and coders - {step.agent} and (result := code_result(step.content)):
             yield result
@@ -35,7 +44,7 @@ def _with_results(turns: Iterable[Turn]) -> Iterator[Turn]:
 
 class _Calls:
     def __init__(self) -> None:
-        self.unanswered = 0
+        self.unanswered = self.unasked = 0
         self._waiting, self._latest = deque[ToolCall](maxlen=_MOST_WAITING), list[ToolCall]()
         self._names: dict[str | None, str] = {}
 
@@ -57,6 +66,7 @@ class _Calls:
             self._waiting = deque((other for other in self._waiting if other is not call), _MOST_WAITING)
             if call.id != key:
                 result.tool_call_id = call.id = call.id or key
+        self.unasked += not call and (key not in self._names if key else name == "tool")
         if name == "tool":
             result.agent = call.name if call else self._names.get(key, "tool")
 
@@ -112,6 +122,7 @@ def conversation(turns: Iterable[Turn], notes: Counter[str] | None = None) -> di
             for kind in turn.unknown
         )
         notes.update(["tool calls have no recorded result"] * calls.unanswered)
+        notes.update(["tool results answer no call that could be read"] * calls.unasked)
     meta = {"system": "\n".join(dict.fromkeys(system))} if system else {}
     meta |= {"user": person} if person else {}
     return {"task": "\n".join(step.content for step in task if step.content), "steps": steps, "meta": meta}

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forewarn.base.files.records import unpacked
-from forewarn.runs.schema import Run
+from forewarn.runs.schema import OUTSIDERS, Run
 
 _CALL = re.compile(r"(tool|function)[_-]?(call|use|invocation|request)s?(_output)?", re.IGNORECASE)
+_CALL_IN_TEXT = re.compile(r"<(tool_call>|function_calls>|function=)")
 _LIKE_A_RESULT = re.compile(
     r"\W{0,4}((tool|function|command|execution)[ _](call )?(result|output|response)s?\b[^\n:]{0,60}[:>\]]"
-    r"|(stdout|output|observation|exit[ _]?code)[:>]|\w{1,40}( for [^\n\]]{1,200})?\] Result:)",
+    r"|(stdout|output|observation( \d+)?|exit[ _]?code)[:>]|\w{1,40}( for [^\n\]]{1,200})?\] Result:)",
     re.IGNORECASE,
 )
 
@@ -30,7 +31,9 @@ def losses(runs: Sequence[Run], log: Any) -> Iterator[str]:
             yield "runs have no task, because the log holds no request of the user's"
         if log and any(step.agent == "user" and _LIKE_A_RESULT.match(step.content) for step in run.steps):
             yield "runs have words of the user's that read like a tool's; give results the role \"tool\""
-    if not any(step.tool_calls for run in runs for step in run.steps) and _holds_calls(log):
+    steps = [step for run in runs for step in run.steps] if log else []
+    written = (_CALL_IN_TEXT.search(step.content) for step in steps if step.agent not in OUTSIDERS)
+    if not any(step.tool_calls for step in steps) and (any(written) or _holds_calls(log)):
         yield from ("runs have no tool call, though the log holds some in an unknown form" for _ in runs)
 
 

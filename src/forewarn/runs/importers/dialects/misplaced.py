@@ -32,4 +32,5 @@ def _placed(message: Mapping[str, Any]) -> Mapping[str, Any]:
     if not key or any(map(message.get, _TEXTS)):
         return message
     holds_text = isinstance(inner := message[key], Mapping) and inner.keys() & {*_TEXTS, *_HOLDERS}
-    return _placed({**message, key: None, **(filled(inner) if holds_text else {"content": inner})})
+    fields = filled(inner) if holds_text else {"content": inner}
+    return _placed({**message, key: None, "content": None, **fields})

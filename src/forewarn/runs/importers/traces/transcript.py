@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from itertools import accumulate, islice
 
-from forewarn.runs.importers.conversations import OBSERVATION
+from forewarn.runs.importers.conversations import observed
 from forewarn.runs.importers.details import time_text
 from forewarn.runs.importers.messages import Turn
 from forewarn.runs.importers.traces.conventions import Activity
@@ -105,8 +105,9 @@ class _Transcript:
             if turn.role == "system" and self.turns:
                 continue
             follows_reply = position and turn.role == "user" and prompt[position - 1].role == "assistant"
-            if follows_reply and self.turns and (opening := OBSERVATION.match(turn.step.content)):
-                self._observe(turn.step.content[opening.end() :], prompt[position - 1].step, position >= tail)
+            text = observed(prompt[position - 1].step, turn.step.content) if follows_reply else None
+            if text is not None and self.turns:
+                self._observe(text, prompt[position - 1].step, position >= tail)
                 continue
             step, keys = turn.step, _keys(turn.step)
             known = [self._places[key] for key in keys if self._places.get(key)]
