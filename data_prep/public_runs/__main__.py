@@ -33,7 +33,7 @@ def write_set(folder: Path, runs: list[Record], licence: str) -> None:
 def prepare(name: str, out: Path, mirror: str, published_tasks: bool) -> None:
     source = SOURCES[name]
     clone = fetch(source.repository, source.commit, mirror, out / ".clones")
-    runs = convert(source, clone)
+    runs = [run | {"source": name} for run in convert(source, clone)]
     if not runs:
         raise InputError(f"{name}: found no runs in {clone}; check that the commit holds its results")
     if published_tasks:

@@ -205,7 +205,7 @@ def test_every_set_is_written_with_its_licence_and_no_reference_reaches_an_audit
     for name in FILES:
         assert (tmp_path / "data" / name / "LICENSE").read_text() == f"The licence of {name}.\n"
         runs = read_runs(tmp_path / "data" / name / "runs.jsonl.gz")
-        assert runs and not any(run.label_problem() for run in runs)
+        assert {run.source for run in runs} == {name} and not any(run.label_problem() for run in runs)
         assert not any(REFERENCE in run.model_dump_json(exclude={"answer", "id", "group"}) for run in runs)
     assert "left out kite-6" in warnings and "left out exp/MATH/CoT/geometry.json" in warnings
 
