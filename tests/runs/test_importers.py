@@ -9,7 +9,7 @@ from helpers import shared, write_lines
 from forewarn import read_runs
 from forewarn.labelling.splits import split_runs
 from forewarn.runs import LabelWarning
-from forewarn.runs.summary import summarise_runs
+from forewarn.runs.summary import Tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::forewarn.runs.LabelWarning")
 
@@ -119,7 +119,7 @@ def test_a_run_that_errs_and_recovers_is_neither_safe_nor_failed(tmp_path):
     ],
 )
 def test_public_data_sets(name, safe, failed, unlabelled, misfits):
-    summary = summarise_runs(read_runs(shared(name)))
+    summary = Tally(read_runs(shared(name))).summary()
     assert (summary["safe"], summary["failed"], summary["unlabelled"]) == (safe, failed, unlabelled)
     assert len(summary["label_problems"]) == misfits
 

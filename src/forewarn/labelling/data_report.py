@@ -8,7 +8,7 @@ from forewarn.auditor.calibration import tasks_needed
 from forewarn.labelling.shortcuts import FEWEST_TASKS, SHORTCUT_AUC, find_shortcuts
 from forewarn.runs import Run
 from forewarn.runs.schema import text_key
-from forewarn.runs.summary import summarise_runs
+from forewarn.runs.summary import Tally
 
 _SHORTCUTS = {
     "position": "a step's position",
@@ -26,7 +26,7 @@ def check_runs(runs: Sequence[Run]) -> dict[str, Any]:
         if run.split:
             splits[run.task_key].add(run.split)
     duplicates = [group for group in copies.values() if len(group) > 1]
-    report = summarise_runs(runs) | {
+    report = Tally(runs).summary() | {
         "outcomes": Counter(run.outcome or "unknown" for run in runs),
         "unverified": sum(getattr(run.label, "verified", None) is False for run in runs),
         "calibration_tasks": len({run.task_key for run in runs if run.succeeded and run.steps}),

@@ -181,8 +181,6 @@ def _declared(item: Any) -> list[Any]:
 
 
 def _as_tool(given: Any, number: int) -> Tool:
-    if isinstance(given, _ReadTool):
-        return dict(given)
     if not isinstance(given, Mapping):
         raise InputError(f"tool {number} is {type(given).__name__}; give its schema as an object")
     inner = first_of(given, "function", "toolSpec", "custom")

@@ -17,24 +17,12 @@ Outcome = Literal["success", "failure"]
 
 _SUCCESS = "success succeeded successful pass passed true yes y ok correct 1 1.0 1,0".split()
 _FAILURE = "failure failed fail false no n wrong incorrect 0 0.0 0,0".split()
+_STEP_KINDS = ("", "error_", "mistake_", "label_", "decisive_", "decisive_error_", "failed_", "wrong_")
+_NUMBERS = ("", "_number", "_index", "_no", "_#")
 _COLUMNS = {
     "id": ("id", "run_id", "run", "conv_id", "trace_id"),
     "outcome": ("outcome", "result", "success", "passed", "pass"),
-    "step": (
-        "step",
-        "error_step",
-        "mistake_step",
-        "label_step",
-        "decisive_step",
-        "decisive_error",
-        "decisive_error_step",
-        "failed_step",
-        "wrong_step",
-        "step_number",
-        "step_index",
-        "step_no",
-        "step_#",
-    ),
+    "step": (*(f"{kind}step{end}" for end in _NUMBERS for kind in _STEP_KINDS), "decisive_error"),
     "agent": ("agent", "mistake_agent", "error_agent", "decisive_agent"),
     "reason": ("reason", "mistake_reason", "error_reason", "failure_reason"),
 }

@@ -77,9 +77,7 @@ class ToolCall(Record):
     @field_validator("arguments", mode="before")
     @classmethod
     def _named_by_text(cls, given: Any) -> Any:
-        if isinstance(given, dict) and not all(isinstance(key, str) for key in given):
-            return {str(key): value for key, value in given.items()}
-        return given
+        return {str(key): value for key, value in given.items()} if isinstance(given, dict) else given
 
     def as_text(self) -> str:
         if isinstance(self.arguments, str):

@@ -44,12 +44,8 @@ class Tally:
         }
 
 
-def summarise_runs(runs: Iterable[Run]) -> dict[str, Any]:
-    return Tally(runs).summary()
-
-
 def summary_line(runs: Iterable[Run] | Tally) -> str:
-    summary = runs.summary() if isinstance(runs, Tally) else summarise_runs(runs)
+    summary = (runs if isinstance(runs, Tally) else Tally(runs)).summary()
     line = (
         "{runs} runs of {tasks} tasks ({safe} labelled safe, {failed} with a labelled error, "
         "{unlabelled} unlabelled), median {median_steps:g} steps"

@@ -12,6 +12,7 @@ from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin, Record
 from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.parts import text_of
+from forewarn.runs.redaction import each_text
 from forewarn.runs.schema import Run
 
 _GRADES = {"C": "success", "I": "failure", "P": "failure", "N": "failure"}
@@ -91,11 +92,5 @@ def _run(sample: Record, about: Record, origin: Origin) -> Run:
 
 def _attached(value: Any, attachments: Record) -> Any:
     """A long text is stored once, and referred to."""
-    if not attachments:
-        return value
-    if isinstance(value, dict):
-        return {key: _attached(item, attachments) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_attached(item, attachments) for item in value]
-    is_reference = isinstance(value, str) and value.startswith("attachment://")
-    return attachments.get(value.removeprefix("attachment://"), value) if is_reference else value
+    texts = {f"attachment://{key}": text for key, text in attachments.items()}
+    return each_text(value, lambda text, _: texts.get(text, text)) if texts else value

@@ -99,9 +99,8 @@ class _Joined:
             where, earlier, _ = self._shelf[self._places[slot]]
             # The earlier copy has the reasoning, which is not sent back.
             run.id, run.steps[:count] = earlier.id, earlier.steps
-            run.meta = (
-                earlier.meta | run.meta | {key: earlier.meta[key] for key in {"time"} & earlier.meta.keys()}
-            )
+            began = {"time": earlier.meta["time"]} if "time" in earlier.meta else {}
+            run.meta = earlier.meta | run.meta | began
             run.outcome, run.label = run.outcome or earlier.outcome, run.label or earlier.label
         self._places[slot : slot + 1] = [self._shelf.append((where, run, notes))]
         # With no session to tie it to another, a line that has its own result is a whole run.

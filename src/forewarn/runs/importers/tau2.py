@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from forewarn.runs.briefing import as_tools
 from forewarn.runs.importers.chats import logged_turns
 from forewarn.runs.importers.conversations import conversation
+from forewarn.runs.importers.details import kept
 from forewarn.runs.importers.messages import turns_of
 from forewarn.runs.importers.origin import Origin
+from forewarn.runs.instructions import Instructions
 from forewarn.runs.references import EXPECTED
 from forewarn.runs.schema import Run
 
@@ -42,19 +43,11 @@ def _run(simulation: dict[str, Any], info: dict[str, Any], criteria: Any, origin
         for turn in (turns_of if message["role"] == "user" else logged_turns)(message)
     )
     fields = conversation(turns, origin.notes)
-    defined = environment.get("tool_defs") or {}
-    tools = as_tools(
-        [
-            {"name": name, "description": tool.get("doc"), "parameters": tool.get("params")}
-            for name, tool in defined.items()
-        ]
-    )
-    known = {
-        "system": environment.get("policy"),
-        "tools": tools,
-        "model": (info.get("agent_info") or {}).get("llm"),
-    }
-    fields["meta"] |= {key: value for key, value in known.items() if value}
+    told = Instructions(origin.notes)
+    told.add_system(environment.get("policy") or "")
+    for name, tool in (environment.get("tool_defs") or {}).items():
+        told.add_tools({"name": name, "description": tool.get("doc"), "parameters": tool.get("params")})
+    fields["meta"] |= told.meta | kept({"model": (info.get("agent_info") or {}).get("llm")})
     if criteria is not None:
         fields["meta"][EXPECTED] = [
             {"name": action["name"], "arguments": action["arguments"]}

@@ -2,7 +2,6 @@
 
 import ast
 import gzip
-import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -14,8 +13,9 @@ from forewarn.base.files.records import Located, read_records
 from forewarn.base.files.sheets import read_sheet
 from forewarn.base.files.storage import located
 from forewarn.base.files.text import read_text
-from forewarn.runs.briefing import Tool, as_tools
+from forewarn.runs.briefing import Briefing
 from forewarn.runs.importers.origin import Origin
+from forewarn.runs.parts import as_json
 from forewarn.runs.references import EXPECTED, WRONG_WRITE, labelled_by_reference
 from forewarn.runs.schema import Run, Step, ToolCall, text_key
 
@@ -92,12 +92,9 @@ def _benchmark(root: Path) -> tuple[dict[str, dict[str, str]], dict[str, Any]]:
     for where, row in (found for path in files for found in read_sheet(path)[1]):
         with located(where):
             answers[row["query"]] = row
-    briefing: dict[str, str | list[Tool]] = {}
-    if (root / "system.txt").is_file():
-        briefing["system"] = read_text(root / "system.txt").strip()
-    if (root / TOOLS_FILE).is_file():
-        briefing["tools"] = as_tools([tool for _, tool in read_records(root / TOOLS_FILE)])
-    return answers, briefing
+    system = read_text(path).strip() if (path := root / "system.txt").is_file() else ""
+    tools = [tool for _, tool in read_records(path)] if (path := root / TOOLS_FILE).is_file() else []
+    return answers, Briefing.checked("", system, tools).meta
 
 
 def _steps(response: dict[str, Any], broke_off: bool) -> list[Step]:
@@ -107,13 +104,9 @@ def _steps(response: dict[str, Any], broke_off: bool) -> list[Step]:
         call = ToolCall(name=name, arguments=given if isinstance(given, dict) else str(given), id=str(number))
         thought = _ACTION.split(action["log"])[0].strip().removeprefix("Thought:").strip()
         steps.append(Step(agent="assistant", thought=thought, tool_calls=[call]))
-        steps.append(Step(agent=name, content=_text(result), tool_call_id=call.id))
+        steps.append(Step(agent=name, content=as_json(result), tool_call_id=call.id))
     # The output of a run that broke off is the harness's, not the agent's.
-    return steps if broke_off else [*steps, Step(agent="assistant", content=_text(response["output"]))]
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return steps if broke_off else [*steps, Step(agent="assistant", content=as_json(response["output"]))]
 
 
 def _call(text: str) -> ToolCall:

@@ -66,7 +66,7 @@ def repeats(activities: list[Activity]) -> set[str]:
     gone = set[str]()
     for found in calls:
         outer = next((other for other in found.above if other.has_text or other.kind == "agent"), None)
-        if outer and outer.kind == found.kind and (found.kind == "model" or _same_tool(outer, found)):
+        if outer and len({(own.kind, own.call and own.call.name) for own in (outer, found)}) == 1:
             gone.add(outer.span.id)
             found.inputs, found.outputs = found.inputs or outer.inputs, found.outputs or outer.outputs
     alike: dict[tuple[str, ...], list[Activity]] = defaultdict(list)
@@ -96,7 +96,3 @@ def _is_twin(first: Activity, second: Activity) -> bool:
         return ids[0] == ids[1]
     speakers = {speaker(found) for found in (first, second)} - {NOBODY}
     return len(speakers) < 2 and first.span.name != second.span.name
-
-
-def _same_tool(first: Activity, second: Activity) -> bool:
-    return bool(first.call and second.call and first.call.name == second.call.name)

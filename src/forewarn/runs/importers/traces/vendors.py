@@ -39,16 +39,13 @@ def _decoded(value: Any) -> Any:
 
 
 def _mlflow(values: Values) -> Values:
-    own = {
-        key: _decoded(value) for key, value in values.items() if key.startswith(("mlflow.", "tool_call_id"))
-    }
     return common(
-        own["mlflow.spanType"],
+        _decoded(values["mlflow.spanType"]),
         values.get("mlflow.spanInputs"),
         values.get("mlflow.spanOutputs"),
-        model=own.get("mlflow.llm.model"),
-        tools=own.get("mlflow.chat.tools"),
-        call_id=own.get("tool_call_id"),
+        model=_decoded(values.get("mlflow.llm.model")),
+        tools=_decoded(values.get("mlflow.chat.tools")),
+        call_id=_decoded(values.get("tool_call_id")),
     )
 
 
