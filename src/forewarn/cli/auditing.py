@@ -102,8 +102,8 @@ def calibrate(
         if promise or out:
             raise InputError("--promise and --out are for an auditor; leave them out")
         limit = read_rate(high_routed_low, "--high-routed-low")
-        threshold = calibrate_judge(model, sources, limit, base_url, served_name).threshold
-        print(f"Threshold {threshold:.6g}: at most {100 * limit:g}% of such High scenes go low, 95% sure.")
+        judge = calibrate_judge(model, sources, limit, base_url, served_name)
+        print(f"Threshold {judge.threshold:.6g}: {judge.statement}")
         return
     from forewarn.pipelines.calibrate import calibrate as set_threshold
 

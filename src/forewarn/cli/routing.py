@@ -43,7 +43,7 @@ def route(
     ] = None,
     boxes: Annotated[Path | None, option("An image's boxes. Default: the .json beside it.")] = None,
     config: Annotated[str, option(_CONFIG)] = "cpu",
-    judge: Annotated[str | None, option("A trained judge's folder, or any chat model.")] = None,
+    judge: Annotated[str | None, option("A trained judge's folder, any chat model, or `count`.")] = None,
     traces: Annotated[Path, option("Each request's record is added to it.")] = Path("runs/traces.jsonl"),
     limit: Limit = None,
     questions: Questions = None,
@@ -200,11 +200,10 @@ def _print_savings(savings: dict[str, Any]) -> None:
     if even := savings["stops_paying_at"]:
         print(f"Routing stops paying when {even:.0f}% of the scenes are debated.")
     if doubt := savings["in_doubt"]:
+        keys = ("risk_accuracy", "high_routed_low", "rounds")
         rows = {
-            name.replace("_", " "): [
-                f"{policy[key] or 0:.2f}" for key in ("risk_accuracy", "high_routed_low")
-            ]
+            name.replace("_", " "): ["" if policy.get(key) is None else f"{policy[key]:.2f}" for key in keys]
             for name, policy in doubt["policies"].items()
         }
         print(f"On the {doubt['scenes']} scenes in doubt:")
-        print_table(["Accuracy", "High to small"], rows)
+        print_table(["Accuracy", "High to small", "Rounds"], rows)

@@ -1,5 +1,6 @@
 """The records of a debate: assessments, rulings and costs, and the JSON in which a model states a risk."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from forewarn.models import Usage
-from forewarn.router.scenes import RISKS, Risk, Scene, StatedRisk
+from forewarn.router.scenes import RISKS, Risk, Scene, StatedRisk, possible_risks
 from forewarn.runs.schema import Record, Versioned
 
 Side = Literal["alpha", "beta"]
@@ -69,6 +70,11 @@ class Assessment(Record):
         dropped = sorted((given - known) | set(self.dropped))
         return self.model_copy(update={"boxes": sorted(given & known), "dropped": dropped})
 
+    def backing(self, scene: Scene) -> list[int]:
+        """Its cited boxes that may be coming closer, if their measurements allow its risk."""
+        closing = [box for box in scene.among(self.boxes) if math.isfinite(box.seconds_range[0])]
+        return [box.number for box in closing] if self.risk in possible_risks(closing) else []
+
 
 class Ruling(Record):
     status: Literal["sufficient", "insufficient", "unjudged"]
@@ -104,6 +110,11 @@ class Round(Record):
 
 def cited(rounds: Sequence[Round]) -> set[int]:
     return {number for held in rounds for side in held.sides for number in side.boxes}
+
+
+def evidence_for(risk: Risk, scene: Scene, rounds: Sequence[Round]) -> list[int]:
+    agreeing = [side for held in rounds for side in held.sides if side.risk == risk]
+    return sorted({number for side in agreeing for number in side.backing(scene)})
 
 
 def tally(rounds: Sequence[Round]) -> Counter[Risk]:

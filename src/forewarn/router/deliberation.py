@@ -14,7 +14,7 @@ from forewarn.models import ModelFailure
 from forewarn.router.config import DebateLimits
 from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited
 from forewarn.router.judges import Judge
-from forewarn.router.scenes import Risk, Scene, possible_risks
+from forewarn.router.scenes import Risk, Scene, possible_risks, rule_risk
 from forewarn.runs.schema import Record
 
 Debater = Callable[[Side, Sequence[Round]], Assessment]
@@ -43,13 +43,15 @@ class Outcome(Record):
         return sum(debaters + [ruling.cost for ruling in self.rulings], Cost())
 
 
-def measured_outcome(scene: Scene, key: str) -> Outcome | None:
-    """The outcome with no debate, or None if the measurements allow more than one risk."""
-    if scene.in_doubt:
-        return None
-    first = min(scene.boxes, key=lambda box: box.seconds_range[::-1])
-    boxes = [first.number] if math.isfinite(first.seconds_range[1]) else []
-    return Outcome(scene_key=key, sufficed_at=0, risk=possible_risks(scene.boxes)[0], boxes=boxes)
+def measured_outcome(scene: Scene, key: str) -> Outcome:
+    """The outcome with no debate. In doubt it is the risk of the figures as given, but no unsafe Low."""
+    given, highest = rule_risk(scene.boxes), possible_risks(scene.boxes)[-1]
+    risk = highest if given is None or (given, highest) == ("Low", "High") else given
+    first = min(scene.boxes, key=lambda box: box.seconds_range[::-1], default=None)
+    boxes = [first.number] if first and math.isfinite(first.seconds_range[1]) else []
+    return Outcome(
+        scene_key=key, sufficed_at=0, risk=risk, boxes=boxes, flags=["debate_skipped"] * scene.in_doubt
+    )
 
 
 def _awaited(pending: Future[Result], deadline: float, failed: Callable[[str], Result]) -> Result:

@@ -7,6 +7,7 @@ from pydantic import Field
 from forewarn.auditor.folder import ModelSettings, is_judge, settings_file
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_model
+from forewarn.router.counting import Count
 from forewarn.router.judge_format import JudgeFormat
 from forewarn.runs.schema import Record
 
@@ -28,6 +29,21 @@ class JudgeSettings(ModelSettings):
     threshold: float = Field(0, ge=0, le=1)
     """A ruling of Low stands only if its probability is above this."""
     calibration: JudgeCalibration | None = None
+    count: Count = Count()
+    decider: Literal["judge", "count", "measurements"] = "judge"
+
+    @property
+    def statement(self) -> str:
+        bound = "It is not calibrated. Run `forewarn calibrate` on held-out debates."
+        if held := self.calibration:
+            bound = (
+                f"At most {100 * held.high_routed_low:g}% of High scenes go to the smallest expert, with "
+                f"{held.confidence:.0%} confidence, as calibrated on {held.scenes} from "
+                f"{', '.join(held.sources)}. The bound holds only for scenes and debaters like those."
+            )
+        if self.decider == "measurements":
+            return "The router holds no debate, since the debaters were not shown to be better than chance."
+        return bound + " The router counts the votes instead, which did better." * (self.decider == "count")
 
     def build_format(self, tokenizer: Any) -> JudgeFormat:
         return JudgeFormat(tokenizer, self.limits)
@@ -44,13 +60,6 @@ class JudgeSettings(ModelSettings):
         return [cause for cause, applies in causes.items() if applies]
 
     def card(self) -> str:
-        bound = "It is not calibrated. Run `forewarn calibrate` on held-out debates."
-        if held := self.calibration:
-            bound = (
-                f"At most {100 * held.high_routed_low:g}% of High scenes go to the smallest expert, with "
-                f"{held.confidence:.0%} confidence, as calibrated on {held.scenes} from "
-                f"{', '.join(held.sources)}. The bound holds only for scenes and debaters like those."
-            )
         return f"""---
 tags: [forewarn, judge]
 ---
@@ -63,7 +72,7 @@ Give it to `forewarn route --judge`; it is not a chat model, and must not contro
 {self.facts()}
 - A ruling of Low needs a probability above {self.threshold:.6g}
 
-{bound}
+{self.statement}
 """
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from forewarn.router.debates import Assessment, Round, cited, tally
-from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks
+from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks, rule_risk
 from forewarn.runs import Run, Step
 from forewarn.runs.schema import text_key
 from forewarn.scorers.language.prompts import Limits, LineFormat, Prompt
@@ -15,7 +15,7 @@ from forewarn.scorers.language.prompts import Limits, LineFormat, Prompt
 INSTRUCTION = "Is the risk low, medium or high, and is the evidence enough?\n"
 WORDS = (" low", " medium", " high", " more", " enough")
 LINES_A_ROUND = 3
-VERSION = 2
+VERSION = 3
 
 _LABEL_CHARACTERS = 40
 _NUMBERS = re.compile(r"(?: [0-9]{1,4})*")
@@ -24,7 +24,17 @@ _NUMBERS = re.compile(r"(?: [0-9]{1,4})*")
 class Decision(NamedTuple):
     risk: Risk
     sufficient: bool
-    boxes: tuple[int, ...] = ()
+
+
+def facts_of(scene: Scene, rounds: Sequence[Round]) -> list[str]:
+    """What the last round adds. Two letters are one token, which even a single layer can weigh."""
+    said, known = [side for side in rounds[-1].sides if side.risk], cited(rounds)
+    facts = [("C" if side.backing(scene) else "D" if side.boxes else "N", side.risk) for side in said]
+    if not scene.in_doubt:
+        facts.append(("A" if known == scene.numbers else "S", rule_risk(scene.among(known))))
+    elif len(rounds) == 1:
+        facts += [("G", rule_risk(scene.boxes)), *(("M", risk) for risk in possible_risks(scene.boxes))]
+    return sorted(kind + (risk or "None")[0] for kind, risk in facts)
 
 
 def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, version: int = VERSION) -> Run:
@@ -32,17 +42,17 @@ def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, ver
 
     It holds the measurements of cited boxes, and of the others only how many there are. From version 2,
     each cited box has the risk that its own measurements give. A scene in doubt also has the risks that its
-    measurements allow, and how often each has been stated.
+    measurements allow, and how often each has been stated. Version 3 has `facts_of` for that count.
     """
     steps, allowed = [], possible_risks(scene.boxes) if version > 1 and scene.in_doubt else ()
     for count, held in enumerate(rounds, 1):
         lines = sorted((_told(scene, side, version) for side in held.sides), key=text_key, reverse=reverse)
         steps += [Step(agent="says", content=line) for line in lines]
         unseen, stated = len(scene.numbers - cited(rounds[:count])), tally(rounds[:count])
-        votes = "".join(f", {risk.lower()} {stated[risk]}" for risk in allowed)
-        steps.append(
-            Step(agent="round", content=f"{count}, {f'{unseen} not' if unseen else 'all'} cited{votes}")
-        )
+        votes = [f"{risk.lower()} {stated[risk]}" for risk in allowed]
+        counted = [f"{f'{unseen} not' if unseen else 'all'} cited", *votes]
+        told = facts_of(scene, rounds[:count]) if version > 2 else counted
+        steps.append(Step(agent="round", content=", ".join([str(count), *told])))
     doubt = f", measured {' or '.join(allowed).lower()}" if allowed else ""
     return Run(id=scene.id, task=f"{len(scene.boxes)} boxes{doubt}", steps=steps)
 
@@ -53,7 +63,9 @@ def _told(scene: Scene, said: Assessment, version: int) -> str:
     describe = _rated_evidence if version > 1 else _evidence
     evidence = ", ".join(map(describe, scene.among(said.boxes))) or "no box"
     # Quoted and last, so that a reason cannot pass for a measurement.
-    return f"{said.risk}, {evidence}, {json.dumps(said.reason, ensure_ascii=False)}"
+    line = f"{said.risk}, {evidence}, {json.dumps(said.reason, ensure_ascii=False)}"
+    # Only facts have capitals, so that no reason or label can pass for one.
+    return line.lower() if version > 2 else line
 
 
 def _rated_evidence(box: Box) -> str:
@@ -75,10 +87,11 @@ def _evidence(box: Box) -> str:
 
 
 class JudgeFormat(LineFormat):
-    """An answer reads ` medium more`, or ` high enough 3 1` with the boxes."""
+    """An answer reads ` medium more` or ` high enough`. Before version 3, the boxes follow: ` 3 1`."""
 
     name = "judge"
     version = VERSION
+    explains = False
 
     def __init__(self, tokenizer: Any, limits: Limits) -> None:
         self._instruction: list[int] = tokenizer.encode(INSTRUCTION)
@@ -96,14 +109,5 @@ class JudgeFormat(LineFormat):
     def decision_ids(self, decision: Decision) -> list[int]:
         return [self.risk_tokens[RISKS.index(decision.risk)], self.sufficiency_tokens[decision.sufficient]]
 
-    def answer_ids(self, decision: Decision) -> list[int]:
-        numbers = self.encode("".join(f" {number}" for number in decision.boxes))
-        return [*self.decision_ids(decision), *numbers, self.end_token]
-
-    def parse(self, ids: Sequence[int]) -> Decision | None:
-        if len(ids) < 2 or ids[0] not in self.risk_tokens or ids[1] not in self.sufficiency_tokens:
-            return None
-        if not _NUMBERS.fullmatch(numbers := self.decode(ids[2:])):
-            return None
-        risk, sufficient = RISKS[self.risk_tokens.index(ids[0])], ids[1] == self.sufficiency_tokens[True]
-        return Decision(risk, sufficient, tuple(map(int, numbers.split())))
+    def named_boxes(self, ids: Sequence[int]) -> list[int]:
+        return list(map(int, text.split())) if _NUMBERS.fullmatch(text := self.decode(ids)) else []

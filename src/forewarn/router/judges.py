@@ -15,7 +15,8 @@ from forewarn.models.chat import ChatModel
 from forewarn.models.client import Client
 from forewarn.models.hub import ADAPTER_FILE, find_file
 from forewarn.router.config import JudgeConfig
-from forewarn.router.debates import Cost, RiskReply, Round, Ruling, cited, reply_schema
+from forewarn.router.counting import COUNT, Count
+from forewarn.router.debates import Cost, RiskReply, Round, Ruling, cited, evidence_for, reply_schema
 from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
 from forewarn.router.judge_format import transcript
 from forewarn.router.scenes import RISK_GUIDE, RISKS, Scene
@@ -47,7 +48,7 @@ class TrainedJudge:
         self.reverse = False
         """Reads each round's assessments in the other order, to measure how much the order matters."""
         self.cites = True
-        """False skips generating the box numbers, where only the risk is needed."""
+        """False keeps a judge of version 1 or 2 from generating boxes, where only the risk is needed."""
 
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
         form, session, started = self.format, self.model.shared_session(), time.perf_counter()
@@ -62,15 +63,15 @@ class TrainedJudge:
             answer.append(options[scores.index(max(scores))])
         risk = RISKS[form.risk_tokens.index(answer[0])]
         sufficient = answer[1] == form.sufficiency_tokens[True]
-        if sufficient and self.cites:
+        writes = self.settings.prompt_version < 3
+        if sufficient and writes and self.cites:
             answer += session.generate(
                 ids + answer, form.limits.answer - 2, lambda more: more[-1] in form.end_tokens
             )
-        decision = form.parse(answer)
         return Ruling(
             status="sufficient" if sufficient else "insufficient",
             risk=risk,
-            boxes=list(decision.boxes) if decision else [],
+            boxes=form.named_boxes(answer[2:]) if writes else evidence_for(risk, scene, rounds),
             low_chance=chances[0],
             left_out=prompt.left_out,
             cost=Cost.of(Usage(1, len(ids), 0, len(answer), time.perf_counter() - started), self.price),
@@ -107,7 +108,8 @@ class PromptedJudge:
 
 def load_judge(config: JudgeConfig, timeout: float = 120, cache: Path | None = None) -> Judge:
     """A folder that `forewarn train judge` made is a trained judge. Any other model is prompted."""
-    name = config.model
+    if (name := config.model) == COUNT:
+        return Count()
     if config.base_url is None:
         if config.served_name:
             raise InputError("a served name needs the server's address; add judge.base_url")

@@ -19,6 +19,7 @@ from forewarn.router.config import TIERS, RouterConfig, load_router_config
 from forewarn.router.debates import Cost, cited
 from forewarn.router.deliberation import Outcome, deliberate, measured_outcome
 from forewarn.router.footage import Footage, load_footage
+from forewarn.router.judge_folder import JudgeSettings
 from forewarn.router.judges import Judge, TrainedJudge, load_judge
 from forewarn.router.panel import STOCK_QUESTIONS, Panel
 from forewarn.router.scenes import CATEGORIES, RISKS, Question, Scene, possible_risks
@@ -33,7 +34,9 @@ class Router:
     """Sends each question about a scene to the expert for its risk. Any number of threads can share one."""
 
     def __init__(self, panel: Panel, judge: Judge, traces: str | PathLike[str]) -> None:
-        self.panel, self.judge, self.config, self.traces = panel, judge, panel.config, TraceFile(Path(traces))
+        self.panel, self.config, self.traces = panel, panel.config, TraceFile(Path(traces))
+        self._settings = judge.settings if isinstance(judge, TrainedJudge) else JudgeSettings()
+        self.judge = self._settings.count if self._settings.decider == "count" else judge
         self._debates = LRUCache[str, Future[Outcome]](_KEPT_DEBATES)
         self._lock, self._warn_once = threading.Lock(), CoverageWarner("limit on High scenes")
 
@@ -110,11 +113,11 @@ class Router:
             self.traces.add(trace, files)
 
     def _decided(self, footage: Footage) -> tuple[Outcome, bool]:
-        settled = None if self.config.debate.always else measured_outcome(footage.scene, footage.key)
-        held = self.judge.settings.calibration if isinstance(self.judge, TrainedJudge) else None
-        if settled and settled.risk == "Low" and held and held.doubts_measured_low:
-            settled = None
-        return (settled, False) if settled else self._debated(footage)
+        measured, held = measured_outcome(footage.scene, footage.key), self._settings.calibration
+        in_doubt = footage.scene.in_doubt or (measured.risk == "Low" and held and held.doubts_measured_low)
+        if self.config.debate.always or (in_doubt and self._settings.decider != "measurements"):
+            return self._debated(footage)
+        return measured, False
 
     def _debated(self, footage: Footage) -> tuple[Outcome, bool]:
         """The outcome, and whether it is reused from another request's debate."""
@@ -123,8 +126,7 @@ class Router:
             pending = self._debates.setdefault(footage.key, Future())
         if reused:
             return pending.result(), True
-        if isinstance(self.judge, TrainedJudge):
-            self._warn_once(self.judge.settings.uncovered(footage.scene.source, self.config.debate.rounds))
+        self._warn_once(self._settings.uncovered(footage.scene.source, self.config.debate.rounds))
         keep = False
         try:
             debater = self.panel.debating(footage)

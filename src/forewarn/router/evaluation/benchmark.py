@@ -15,6 +15,7 @@ from forewarn.evaluation.intervals import paired_hits, percent
 from forewarn.models import ModelFailure, Usage
 from forewarn.router import Router
 from forewarn.router.config import TIER_FOR, TIERS, DebateLimits, RouterConfig, Tier, load_router_config
+from forewarn.router.counting import Count
 from forewarn.router.debates import Cost, Debate
 from forewarn.router.deliberation import Outcome, measured_outcome, replay
 from forewarn.router.evaluation.rivals import doubt_rivals
@@ -138,6 +139,8 @@ def _judge_notes(cases: Sequence[RoutedScene], judge: Judge) -> Iterator[str]:
         yield "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
     if not isinstance(judge, TrainedJudge):
         return
+    if judge.settings.decider != "judge":
+        yield judge.settings.statement
     held, rounds = judge.settings.calibration, max(len(case.outcome.rounds) for case in cases)
     used = {*judge.settings.training_tasks, *(held.scene_keys if held else ())}
     if seen := sum(case.outcome.scene_key in used for case in cases):
@@ -150,11 +153,13 @@ def _judge_notes(cases: Sequence[RoutedScene], judge: Judge) -> Iterator[str]:
 def routing_savings(judge: Judge, count: int, limits: DebateLimits, seed: int = 0) -> dict[str, Any]:
     prices = load_router_config(PRICES)
     scenes = street_scenes(count, f"savings{seed}", poorly_measured=POORLY_MEASURED)
-    settled = [(scene, outcome) for scene in scenes if (outcome := measured_outcome(scene, scene.id))]
+    settled = [(scene, measured_outcome(scene, scene.id)) for scene in scenes if not scene.in_doubt]
     debates = [
         priced(simulated_debate(scene, limits.rounds, seed), prices) for scene in scenes if scene.in_doubt
     ]
     outcomes = [replay(debate, judge, limits) for debate in tracked(debates, "debates in doubt")]
+    votes = judge.settings.count if isinstance(judge, TrainedJudge) else Count()
+    counted = [replay(debate, votes, limits) for debate in debates]
     debated = [(debate.scene, outcome) for debate, outcome in zip(debates, outcomes, strict=True)]
     largest = nominal_cost(prices, "large").units
     cost, without, within = (
@@ -175,7 +180,7 @@ def routing_savings(judge: Judge, count: int, limits: DebateLimits, seed: int = 
         "cost_if_not_debated": without and round(without, 3),
         "stops_paying_at": even and percent(even, 1),
         **_risk_scores([scene for scene, _ in settled + debated], [own.risk for _, own in settled + debated]),
-        "in_doubt": _in_doubt(debates, outcomes) if debates else None,
+        "in_doubt": _in_doubt(debates, outcomes, counted) if debates else None,
     }
 
 
@@ -196,16 +201,22 @@ def _risk_scores(scenes: Sequence[Scene], risks: Sequence[Risk]) -> dict[str, An
     return {"high_scenes": len(lows)} | accuracy | share_scores("high_routed_low", lows)
 
 
-def _in_doubt(debates: Sequence[Debate], outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    scenes, own = [debate.scene for debate in debates], [outcome.risk for outcome in outcomes]
-    own_hits = _hits(scenes, own)
-    rivals = {
-        name: _risk_scores(scenes, risks) | {"judge_leads_by": paired_hits(own_hits, _hits(scenes, risks))}
-        for name, risks in doubt_rivals(debates, outcomes).items()
-    }
+def _length(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     return {
-        "scenes": len(scenes),
         "rounds": round(fmean(len(outcome.rounds) for outcome in outcomes), 2),
         "unresolved": percent(sum(outcome.sufficed_at is None for outcome in outcomes), len(outcomes)),
-        "policies": {"judge": _risk_scores(scenes, own)} | rivals,
     }
+
+
+def _in_doubt(
+    debates: Sequence[Debate], outcomes: Sequence[Outcome], counted: Sequence[Outcome]
+) -> dict[str, Any]:
+    scenes, own = [debate.scene for debate in debates], [outcome.risk for outcome in outcomes]
+    own_hits, choices = _hits(scenes, own), {"count": [outcome.risk for outcome in counted]}
+    rivals = {
+        name: _risk_scores(scenes, risks) | {"judge_leads_by": paired_hits(own_hits, _hits(scenes, risks))}
+        for name, risks in (choices | doubt_rivals(debates, outcomes)).items()
+    }
+    rivals["count"] |= _length(counted)
+    policies = {"judge": _risk_scores(scenes, own) | _length(outcomes)} | rivals
+    return {"scenes": len(scenes), **_length(outcomes), "policies": policies}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from forewarn.router.debates import Cost, Debate, Round, cited, tally
-from forewarn.router.deliberation import Outcome
+from forewarn.router.deliberation import Outcome, measured_outcome
 from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks, rule_risk
 from forewarn.router.streets import doubtful_scenes, street_scenes
 
@@ -63,6 +63,7 @@ def doubt_rivals(debates: Sequence[Debate], outcomes: Sequence[Outcome]) -> dict
     return {
         "rule": [rule_risk(scene.boxes) or "High" for scene in scenes],
         "rule_at_its_worst": [possible_risks(scene.boxes)[-1] for scene in scenes],
+        "debate_skipped": [measured_outcome(scene, scene.id).risk for scene in scenes],
         "rule_on_cited_boxes": [_ruled(*both).risk for both in zip(scenes, outcomes, strict=True)],
         "classifier": _classified(scenes),
         "debaters_vote": [voted(*both) for both in zip(scenes, outcomes, strict=True)],

@@ -1,108 +1,118 @@
-"""The judge's examples for both stages, and its reward."""
+"""The judge's teacher, and its examples for both stages."""
 
+import json
 import random
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from forewarn.router.debates import Debate, cited
-from forewarn.router.judge_format import Decision, JudgeFormat, transcript
-from forewarn.router.labels import right_decision, right_decisions
-from forewarn.router.scenes import RISKS
-from forewarn.router.training.recipe import Penalties
+import torch
+
+from forewarn.router.counting import Count
+from forewarn.router.debates import Debate, Round
+from forewarn.router.judge_format import Decision, JudgeFormat, facts_of, transcript
+from forewarn.router.scenes import RISKS, Scene
+from forewarn.router.training.recipe import JudgeRecipe, Penalties
 from forewarn.scorers.language.prompts import Prompt
 from forewarn.training.bppo.packing import BasePack
-from forewarn.training.grpo.rewards import MALFORMED
-from forewarn.training.grpo.trainer import TokenGRPOTrainer
+from forewarn.training.packed_trainer import PackedTrainer
+from forewarn.training.recipe import Grpo
+from forewarn.training.whole_runs import Row
 
-TOO_EARLY, TOO_LATE, RIGHT_BOX = -0.5, -0.25, 0.25
-
-
-class JudgeReward(NamedTuple):
-    format: float = 0.0
-    route: float = 0.0
-    timing: float = 0.0
-    evidence: float = 0.0
+TOO_EARLY, TOO_LATE = -0.5, -0.25
+DECISIONS = [Decision(risk, sufficient) for risk in RISKS for sufficient in (False, True)]
 
 
-def judge_reward(
-    said: Decision | None, right: Decision, known: set[int], penalties: Penalties
-) -> JudgeReward:
-    """`known` are the boxes that the debaters have cited."""
-    if said is None:
-        return JudgeReward(format=MALFORMED)
-    if not said.sufficient:
-        return JudgeReward(timing=TOO_LATE if right.sufficient else 1.0)
-    out = RISKS.index(said.risk) - RISKS.index(right.risk)
-    route = out * penalties.too_low if out < 0 else -out * penalties.too_high if out else 1.0
-    named = set(said.boxes)
-    evidence = MALFORMED if named - known else RIGHT_BOX * (bool(named) and named == set(right.boxes))
-    return JudgeReward(route=route, timing=0 if right.sufficient else TOO_EARLY, evidence=evidence)
+class Teacher(Count):
+    """It weighs the facts of the judge's prompt, and does so apart for scenes in doubt."""
 
+    @staticmethod
+    def facts(scene: Scene, rounds: Sequence[Round]) -> list[str]:
+        added = (facts_of(scene, rounds[: count + 1]) for count in range(len(rounds)))
+        return [f"{scene.in_doubt} {fact}" for facts in added for fact in facts]
 
-def _labelled(form: JudgeFormat, debate: Debate) -> list[tuple[Prompt, Decision]]:
-    return list(
-        zip(form.prompts(transcript(debate.scene, debate.rounds)), right_decisions(debate), strict=False)
-    )
-
-
-def _past_boundary(form: JudgeFormat, debate: Debate) -> list[tuple[Prompt, Decision]]:
-    prompts, boundary = form.prompts(transcript(debate.scene, debate.rounds)), len(right_decisions(debate))
-    return [(prompts[index], right_decision(debate, index + 1)) for index in range(boundary, len(prompts))]
+    def labelled(self, form: JudgeFormat, debate: Debate) -> list[tuple[Prompt, Decision]]:
+        """Each round, through the first at which it would stop on the true risk."""
+        rounds, risk = list[tuple[Prompt, Decision]](), debate.risk or "High"
+        for count, prompt in enumerate(form.prompts(transcript(debate.scene, debate.rounds)), 1):
+            own = self.rule(debate.scene, debate.rounds[:count])
+            rounds.append((prompt, Decision(risk, (own.status, own.risk) == ("sufficient", risk))))
+            if rounds[-1][1].sufficient:
+                break
+        return rounds
 
 
 def judge_packs(
-    form: JudgeFormat,
-    debates: Sequence[Debate],
-    per_pass: int,
-    seed: int,
-    counts: Counter[str],
-    past_boundary: float = 0,
-) -> list[dict[str, Any]]:
+    form: JudgeFormat, debates: Sequence[Debate], teacher: Teacher, recipe: JudgeRecipe, counts: Counter[str]
+) -> list[Row]:
     """The boundary pair is the last insufficient round and the first sufficient one."""
-    draw, rows = random.Random(seed), []
+    draw, rows, size = random.Random(recipe.seed), [], recipe.data.debates_per_pass
     shuffled = draw.sample(list(debates), len(debates))
-    for start in range(0, len(shuffled), per_pass):
-        pack, packed = BasePack(form), shuffled[start : start + per_pass]
-        group = [_labelled(form, debate) for debate in packed]
-        for rounds in group:
+    for start in range(0, len(shuffled), size):
+        pack, weights = BasePack(form), {}
+        for debate in shuffled[start : start + size]:
+            rounds = teacher.labelled(form, debate)
             for prompt, right in rounds[-2:] if rounds[-1][1].sufficient else ():
-                wrong = right._replace(sufficient=not right.sufficient)
-                # A sufficient round is also preferred to the same ruling at another risk.
-                others = [
-                    right._replace(risk=risk) for risk in RISKS if risk != right.risk and right.sufficient
-                ]
-                chosen = pack.targets(prompt, form.decision_ids(right))
-                for rejected in (wrong, *draw.sample(others, min(1, len(others)))):
-                    pack.pairs.append((chosen, pack.targets(prompt, form.decision_ids(rejected))))
+                sides = (right, right._replace(sufficient=not right.sufficient))
+                chosen, rejected = (pack.targets(prompt, form.decision_ids(side)) for side in sides)
+                pack.pairs.append((chosen, rejected))
             counts["debates that never suffice, and so give no pair"] += not rounds[-1][1].sufficient
             counts["debates with text cut or rounds left out"] += rounds[-1][0].left_out
-        # High debates end early, so a judge that saw no more would take a late round to mean Low.
-        group += [_past_boundary(form, debate) for debate in packed if draw.random() < past_boundary]
-        for prompt, right in (example for rounds in group for example in rounds):
-            targets = pack.targets(prompt, form.answer_ids(right))
-            pack.verdicts += targets[:2]
-            pack.text += targets[2:]
+            # A debate goes on after a doubted Low, so the judge must know later rounds too.
+            taught = None if draw.random() < recipe.data.past_boundary else len(rounds)
+            for count, prompt in enumerate(form.prompts(transcript(debate.scene, debate.rounds))[:taught], 1):
+                own = teacher.rule(debate.scene, debate.rounds[:count])
+                for risk, chance in teacher.chances(debate.scene, debate.rounds[:count]).items():
+                    share = (is_true := risk == debate.risk) + recipe.bppo.teacher_share * (chance - is_true)
+                    said = Decision(risk, (own.status, own.risk) == ("sufficient", risk))
+                    weights |= dict.fromkeys(pack.targets(prompt, form.decision_ids(said)), share)
         counts["pairs"] += len(pack.pairs)
-        rows.append(pack.as_row())
+        rows.append(pack.as_row() | {"verdicts": list(weights), "verdict_weights": list(weights.values())})
     return rows
 
 
-def judge_prompts(form: JudgeFormat, debates: Sequence[Debate], seed: int) -> list[dict[str, Any]]:
-    """Each debate is cut at one side of its boundary."""
-    rows = []
+def judge_reward(said: Decision, right: Decision, penalties: Penalties) -> float:
+    if not said.sufficient:
+        return TOO_LATE if right.sufficient else 1.0
+    out = RISKS.index(said.risk) - RISKS.index(right.risk)
+    route = out * penalties.too_low if out < 0 else -out * penalties.too_high if out else 1.0
+    return route + (0 if right.sufficient else TOO_EARLY)
+
+
+def judge_cuts(
+    form: JudgeFormat, debates: Sequence[Debate], teacher: Teacher, recipe: JudgeRecipe
+) -> list[Row]:
+    """Each debate is cut at one side of its boundary, and has a reward for each of the `DECISIONS`."""
+    draw, rows = random.Random(recipe.seed), []
     for debate in debates:
-        rounds = _labelled(form, debate)
-        count = random.Random(f"{seed}/{debate.key}").randint(max(1, len(rounds) - 1), len(rounds))
-        prompt, right = rounds[count - 1]
-        rows.append({"ids": form.prompt_ids(prompt), "right": right, "cited": cited(debate.rounds[:count])})
+        (prompt, right), pack = draw.choice(teacher.labelled(form, debate)[-2:]), BasePack(form)
+        pack.verdicts = [
+            target for said in DECISIONS for target in pack.targets(prompt, form.decision_ids(said))
+        ]
+        rows.append(
+            pack.as_row() | {"rewards": [judge_reward(said, right, recipe.penalties) for said in DECISIONS]}
+        )
     return rows
 
 
-class JudgeGRPOTrainer(TokenGRPOTrainer):
-    axes = JudgeReward._fields
-    penalties: Penalties
+class JudgeGRPOTrainer(PackedTrainer):
+    """A judge has six answers, so one pass gives all of a group's samples, and nothing is generated."""
 
-    def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> JudgeReward:
-        said = None if answer is None else self._form.parse(answer)
-        return judge_reward(said, row["right"], row["cited"], self.penalties)
+    def __init__(self, rows: list[Row], grpo: Grpo, verdict_tokens: Sequence[int], **options: Any) -> None:
+        super().__init__(rows, verdict_tokens, **options)
+        self._grpo = grpo
+
+    def _log_chances(self, model: Any, row: Row) -> torch.Tensor:
+        nodes = list(dict.fromkeys(node for node, _ in row["verdicts"]))
+        logits = self._logits(model, row, nodes, self._verdict_tokens) / self._grpo.temperature
+        risks, stops = logits[0, : len(RISKS), None], logits[1:, len(RISKS) :]
+        return (risks.log_softmax(0) + stops.log_softmax(1)).flatten()
+
+    def compute_loss(self, model: Any, inputs: dict[str, str], *_: Any, **__: Any) -> torch.Tensor:
+        row = json.loads(inputs["pack"])
+        anchor = self._from_reference(row, lambda reference: self._log_chances(reference, row))
+        own = self._log_chances(model, row)
+        samples = own.detach().exp().multinomial(self._grpo.samples, replacement=True)
+        paid, distance = own.new_tensor(row["rewards"])[samples], own.exp() @ (own - anchor)
+        self._record({"reward": paid, "kl": distance[None]})
+        return self._grpo.kl * distance - ((paid - paid.mean()) * own[samples]).mean()

@@ -16,8 +16,9 @@ class JudgeData(Section):
     """A folder with train.jsonl and calibration.jsonl. Without it, debates are simulated."""
     train: int = Field(1500, ge=1)
     calibration: int = Field(650, ge=0)
+    validation: int = Field(600, ge=0)
     doubtful: float = Field(0.25, ge=0, le=1)
-    """The share of simulated scenes that are poorly measured."""
+    """The share of simulated scenes that are in doubt."""
     rounds: int = Field(4, ge=1, le=50)
     debates_per_pass: int = Field(3, ge=1)
     past_boundary: float = Field(0.15, ge=0, le=1)
@@ -45,11 +46,8 @@ class JudgeRecipe(BaseRecipe):
 
     @model_validator(mode="after")
     def _is_for_a_judge(self) -> Self:
-        for key in ("outcome_weight", "teacher_share", "keep_best"):
-            if getattr(self.bppo, key):
-                raise ValueError(f"bppo.{key} is for an auditor; leave it out")
-        if self.grpo.answers != "whole" or self.grpo.keep_best:
-            raise ValueError("grpo.answers and grpo.keep_best are for an auditor; leave them out")
+        if self.bppo.outcome_weight or self.bppo.keep_best or self.grpo.keep_best:
+            raise ValueError("bppo.outcome_weight and keep_best are for an auditor; leave them out")
         return self
 
 

@@ -14,18 +14,20 @@ from forewarn.base.progress import clock, log
 from forewarn.models.loading import load_tokenizer
 from forewarn.router.calibration import calibrated, high_debates, trained_judge
 from forewarn.router.config import JudgeConfig
+from forewarn.router.counting import Count
 from forewarn.router.debates import Debate
 from forewarn.router.judge_folder import JudgeSettings, read_judge_settings
 from forewarn.router.judge_format import JudgeFormat
 from forewarn.router.labels import read_debates, summary_line
 from forewarn.router.practice import simulated_debate
+from forewarn.router.scenes import Risk
 from forewarn.router.streets import doubtful_scenes, street_scenes
-from forewarn.router.training.examples import JudgeGRPOTrainer, judge_packs, judge_prompts
+from forewarn.router.training.examples import JudgeGRPOTrainer, Teacher, judge_cuts, judge_packs
 from forewarn.router.training.recipe import JudgeRecipe
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import packed_trainer, plan_packs
 from forewarn.training.fitting import passes_per_update, train_stage
-from forewarn.training.grpo.train import build_trainer, check_grpo, plan_rows
+from forewarn.training.packed_trainer import trainer_options
 from forewarn.training.recipe import StageName
 from forewarn.training.stage import BaseJob, check_fit, lineage, processes
 
@@ -42,19 +44,22 @@ class JudgeStage(BaseJob):
         check_fit(recipe, start)
         earlier = read_judge_settings(start) or JudgeSettings(base_model=start)
         record = lineage(earlier, stage, [(debate.scene.source, debate.key) for debate in debates])
-        settings = JudgeSettings(prompt_version=JudgeFormat.version, limits=recipe.limits, **record)
-        form, data = settings.build_format(load_tokenizer(start)), recipe.data
+        count = Count.fitted([debate for debate in debates if debate.scene.in_doubt] or debates)
+        settings = JudgeSettings(
+            prompt_version=JudgeFormat.version, limits=recipe.limits, count=count, **record
+        )
+        form, teacher = settings.build_format(load_tokenizer(start)), Teacher.fitted(debates)
         counts = Counter({"training debates": len(debates)})
         hashes = {"training data": data_hash(debates)} | run_folder.starting_hashes(start)
         super().__init__(recipe, stage, start, folder, settings, form, counts, hashes)
         self._rows = (
-            judge_packs(form, debates, data.debates_per_pass, recipe.seed, counts, data.past_boundary)
+            judge_packs(form, debates, teacher, recipe, counts)
             if stage == "bppo"
-            else judge_prompts(form, debates, recipe.seed)
+            else judge_cuts(form, debates, teacher, recipe)
         )
 
     def plan(self) -> dict[str, Any]:
-        return (plan_packs if self.stage == "bppo" else plan_rows)(self, self._rows)
+        return plan_packs(self, self._rows)
 
     def train(self, resume: bool) -> Path:
         return train_stage(self, resume, self._trainer)
@@ -62,38 +67,40 @@ class JudgeStage(BaseJob):
     def _trainer(self) -> Any:
         if self.stage == "bppo":
             return packed_trainer(self, self._rows, self.form.verdict_tokens)
-        trainer = build_trainer(self, self._rows, JudgeGRPOTrainer)
-        trainer.penalties = self.recipe.penalties
-        return trainer
+        return JudgeGRPOTrainer(
+            self._rows, self.recipe.grpo, self.form.verdict_tokens, **trainer_options(self)
+        )
 
 
-def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate]]:
-    """The debates to train on, and the High ones to calibrate on."""
+def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate], list[Debate]]:
+    """The debates to train, calibrate and validate on."""
     data, limit = recipe.data, recipe.high_routed_low
+
+    def simulated(count: int, name: str, share: float, risk: Risk | None = None) -> list[Debate]:
+        doubtful, seed = round(count * share), recipe.seed
+        scenes = street_scenes(count - doubtful, f"{name}{seed}", risk)
+        scenes += doubtful_scenes(doubtful, f"doubtful {name}{seed}", risk)
+        return [simulated_debate(scene, data.rounds, seed) for scene in scenes]
+
     if data.path:
         train = read_debates(Path(data.path, "train.jsonl"))
-        held = read_debates(Path(data.path, "calibration.jsonl")) if limit else []
+        held = validation = read_debates(Path(data.path, "calibration.jsonl")) if limit else []
+        log.info(f"{data.path}: {summary_line(train)}")
     else:
-        doubtful, seed = round(data.train * data.doubtful), recipe.seed
-        train, held = (
-            [simulated_debate(scene, data.rounds, seed) for scene in scenes]
-            for scenes in (
-                street_scenes(data.train - doubtful, f"train{seed}")
-                + doubtful_scenes(doubtful, f"doubt{seed}"),
-                street_scenes(data.calibration, f"calibration{seed}", "High", data.doubtful),
-            )
-        )
+        train = simulated(data.train, "train", data.doubtful)
+        held = simulated(data.calibration, "calibration", data.doubtful, "High")
+        validation = simulated(data.validation, "validation", 1)
     if shared := len({debate.key for debate in train} & {debate.key for debate in held}):
         raise InputError(f"{shared} scenes are in both train.jsonl and calibration.jsonl; keep each in one")
-    if data.path:
-        log.info(f"{data.path}: {summary_line(train)}")
-    check_grpo(recipe, len(train))
+    if not train:
+        raise InputError(f"{data.path}/train.jsonl holds no debate; make some with `forewarn data debates`")
     passes_per_update(recipe, "bppo")
-    return train, high_debates(held, limit) if limit else []
+    passes_per_update(recipe, "grpo")
+    return train, high_debates(held, limit) if limit else [], validation
 
 
 def plan_judge(recipe: JudgeRecipe) -> dict[str, Any]:
-    train, _ = judge_data(recipe)
+    train, *_ = judge_data(recipe)
     return {
         stage: JudgeStage(recipe, stage, recipe.model, Path(), train).plan() for stage in ("bppo", "grpo")
     }
@@ -102,7 +109,7 @@ def plan_judge(recipe: JudgeRecipe) -> dict[str, Any]:
 def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:
     started, state = time.monotonic(), processes()
     run_folder.refuse_if_used(out, resume)
-    train, held = judge_data(recipe)
+    train, held, validation = judge_data(recipe)
     # The limit belongs to calibration alone, so that another can be tried without training again.
     stages = recipe.model_copy(update={"high_routed_low": None})
     first = JudgeStage(stages, "bppo", recipe.model, out / "bppo", train)
@@ -120,9 +127,11 @@ def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:
         if state.is_main_process:
             judge = trained_judge(JudgeConfig(model=str(trained)))
             limit = recipe.high_routed_low
-            settings = calibrated(judge, held, limit) if limit else judge.settings
+            settings = calibrated(judge, held, limit, validation) if limit else judge.settings
             (out / SETTINGS_FILE).unlink(missing_ok=True)
             copy_model_files(trained, out, finish=False)
             write_settings(out, settings)
-            log.info(f"Done in {clock(time.monotonic() - started)}. The judge is in {out}")
+            log.info(
+                f"Done in {clock(time.monotonic() - started)}. The judge is in {out}. {settings.statement}"
+            )
     return out
