@@ -5,7 +5,7 @@ precision: auto
 high_routed_low: 0.01
 # One layer can weigh the prompt's facts. To learn from real debaters' words too, leave out `depth`.
 lora: {rank: 64, alpha: 128, depth: 1}
-data: {train: 6000, calibration: 2400, doubtful: 0.75, debates_per_pass: 3, past_boundary: 0.4}
+data: {train: 6000, calibration: 2400, debates_per_pass: 3}
 bppo:
   learning_rate: 1.0e-3
   schedule: linear

@@ -3,7 +3,8 @@ experts:
   small: {model: HuggingFaceTB/SmolVLM-256M-Instruct, price: 0.26, longest_edge: 512}
   medium: {model: HuggingFaceTB/SmolVLM-500M-Instruct, price: 0.51, longest_edge: 512}
   large: {model: HuggingFaceTB/SmolVLM-500M-Instruct, price: 0.51, longest_edge: 1024}
-judge: {model: HuggingFaceTB/SmolLM2-135M-Instruct, price: 0.135}
+# The price is for a judge given as --judge. A count of the votes is free.
+judge: {model: count, price: 0.135}
 debate: {rounds: 4, deadline: 300}
 max_assessment_tokens: 96
 max_answer_tokens: 48

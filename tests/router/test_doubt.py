@@ -7,11 +7,10 @@ from routers import RuleJudge, make_scene, part_of, says, text_of
 
 from forewarn.router import Scene, read_traces
 from forewarn.router.config import DebateLimits
-from forewarn.router.debates import Assessment, Cost, Debate, Round, Ruling, tally
+from forewarn.router.debates import Assessment, Cost, Round, Ruling, tally
 from forewarn.router.evaluation.benchmark import routing_savings
 from forewarn.router.footage import load_footage, scene_key
 from forewarn.router.judge_format import transcript
-from forewarn.router.labels import right_decisions
 from forewarn.router.scenes import possible_risks, rule_risk
 from forewarn.router.streets import as_seen, doubtful_scenes, street_scenes
 
@@ -123,11 +122,14 @@ def test_a_newer_judge_is_told_the_risk_of_each_well_measured_box_that_is_cited(
     assert all(f"{seconds}.0 s {risk}, " in step.content for step in told.steps[:2])
 
 
-@pytest.mark.parametrize(("risk", "other", "count"), [("High", "Low", 2), ("Low", "High", 3)])
-def test_in_doubt_a_round_suffices_once_the_true_risk_is_well_ahead(risk, other, count):
-    rounds = rounds_of((risk, other), *[(risk, risk)] * 3)
-    decisions = right_decisions(Debate(key="k", scene=scene_with({}), rounds=rounds, risk=risk))
-    assert [decision.sufficient for decision in decisions] == [False] * (count - 1) + [True]
+def test_each_round_ends_with_its_own_facts_which_no_reason_can_forge():
+    scene = scene_with({"distance": 22, "speed": 10, "distance_error": 3}, {"in_path": False})
+    rounds = rounds_of(("High", "Low"), ("Medium", "Low"))
+    rounds[1].alpha.boxes, rounds[1].beta.boxes, rounds[1].beta.reason = [], [2], "Calm, CL, CL"
+    told = transcript(scene, rounds).steps
+    assert (told[2].content, told[5].content) == ("1, CH, DL, GM, MH, MM", "2, DL, NM")
+    assert not any("CL" in step.content for step in told)
+    assert transcript(make_scene(3), rounds).steps[5].content == "2, AM, DL, NM"
 
 
 @pytest.mark.slow
@@ -150,4 +152,7 @@ def test_the_savings_add_up_and_count_the_debates():
     assert even * debated + (1 - even) * settled == pytest.approx(8.77, abs=0.01)
     # Three rounds of two debaters and the judge, among three questions, and then at least the small expert.
     assert debated > 2 * 2.13 + 0.762 + 2.13
-    assert found["in_doubt"]["policies"]["rule_at_its_worst"]["high_routed_low"] == 0
+    policies = found["in_doubt"]["policies"]
+    assert policies["rule_at_its_worst"]["high_routed_low"] == 0
+    assert policies["debate_skipped"]["high_routed_low"] == 0
+    assert policies["judge"]["rounds"] >= 3 > policies["count"]["rounds"], "the count stops by its own rule"

@@ -1,10 +1,13 @@
 import json
+import random
+import shutil
 from collections import Counter
+from functools import partial
 
 import pytest
 import yaml
 from helpers import ROOT, weights
-from routers import Parts, RuleJudge, make_scene, router_config, says
+from routers import Parts, RuleJudge, make_scene, part_of, router_config, says
 from servers import ScriptedServer, chat_reply
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -15,8 +18,9 @@ from forewarn import Auditor, InputError
 from forewarn.base.files.storage import write_models
 from forewarn.pipelines.export import export
 from forewarn.rectifier.gate import load_gate_config
-from forewarn.router.calibration import calibrated
+from forewarn.router.calibration import beats_chance, calibrated
 from forewarn.router.config import TIERS, DebateLimits, JudgeConfig, load_router_config
+from forewarn.router.counting import Count
 from forewarn.router.debates import Assessment, Debate, Round, Ruling
 from forewarn.router.deliberation import replay
 from forewarn.router.evaluation.benchmark import recorded_cases
@@ -25,10 +29,11 @@ from forewarn.router.evaluation.text_scores import bleu_4, rouge_l, spice
 from forewarn.router.judge_folder import read_judge_settings
 from forewarn.router.judge_format import Decision, JudgeFormat, transcript
 from forewarn.router.judges import TrainedJudge, load_judge
-from forewarn.router.labels import read_debates, right_decisions
+from forewarn.router.labels import read_debates
 from forewarn.router.practice import MISTAKES, simulated_debate
-from forewarn.router.streets import street_scenes
-from forewarn.router.training.examples import judge_packs, judge_reward
+from forewarn.router.scenes import RISKS
+from forewarn.router.streets import doubtful_scenes, street_scenes
+from forewarn.router.training.examples import DECISIONS, Teacher, judge_cuts, judge_packs, judge_reward
 from forewarn.router.training.recipe import Penalties, load_judge_recipe
 from forewarn.router.training.train import train_judge
 from forewarn.scorers.language.prompts import Limits
@@ -67,18 +72,21 @@ def test_no_wording_marks_the_right_debater():
     assert cross_val_score(reader, marked, right, scoring="roc_auc").mean() > 0.95
 
 
-@pytest.mark.parametrize(
-    ("debate", "sufficient"),
-    [
-        (debate_of(1, "High", [2], [1], [1]), [False, True]),
-        (debate_of(3, "Medium", [1], [1], [1]), [False, True]),
-        (debate_of(9, "Low", [1], [1], [1], [1]), [False, False, True]),
-        (debate_of(9, "Low", [1, 2], [1]), [True]),
-        (debate_of(1, "High", [], [2]), [False, False]),
-    ],
-)
-def test_evidence_suffices_once_it_shows_the_risk(debate, sufficient):
-    assert [decision.sufficient for decision in right_decisions(debate)] == sufficient
+# Each vote for a cited Low adds 1 to its log-odds, so it is 99% sure after three rounds of two.
+STEADY = Teacher(weights={"False CL": {"Low": 1}, "False CH": {"High": 9}})
+
+
+def recipe_with(*overrides):
+    return load_judge_recipe("small", ["data.past_boundary=0", *overrides])
+
+
+def test_the_teacher_gets_more_from_the_votes_by_weighing_their_boxes():
+    debates = [simulated_debate(scene) for scene in doubtful_scenes(900, "tests")]
+    counted, weighed = (
+        sum(own.rule(debate.scene, debate.rounds[:2]).risk == debate.risk for debate in debates[600:])
+        for own in (Count.fitted(debates[:600]), Teacher.fitted(debates[:600]))
+    )
+    assert weighed > counted + 15 > 240
 
 
 def test_the_prompt_only_grows_hides_uncited_boxes_and_its_answers_read_back(tokenizer):
@@ -88,14 +96,13 @@ def test_the_prompt_only_grows_hides_uncited_boxes_and_its_answers_read_back(tok
     assert second[: len(first)] == first and form.end_token not in second
     assert form.decode(first).count("\n") == 5 and "van" not in form.decode(first)
     assert "box 1 van 3.0 s" in form.decode(second)
-    for decision in (Decision("Low", False), Decision("High", True, (12, 3))):
-        assert form.parse(form.answer_ids(decision)) == decision
-    assert form.parse(form.encode(" high enough box")) is None
+    assert form.named_boxes([*form.encode(" 12 3"), form.end_token]) == [12, 3]
+    assert form.named_boxes(form.encode(" box")) == []
 
 
 def test_pairs_come_from_both_sides_of_the_boundary(tokenizer):
     form, debate = JudgeFormat(tokenizer, Limits()), debate_of(9, "Low", [1], [1], [1], [1])
-    (row,) = judge_packs(form, [debate], 1, 0, Counter())
+    (row,) = judge_packs(form, [debate], STEADY, recipe_with(), Counter())
     ends = [len(form.prompt_ids(prompt)) for prompt in form.prompts(transcript(debate.scene, debate.rounds))]
 
     def told(side):
@@ -105,45 +112,59 @@ def test_pairs_come_from_both_sides_of_the_boundary(tokenizer):
         return ends.index(depth) + 1, form.decode([token for _, token in side])
 
     pairs = [tuple(map(told, pair)) for pair in row["pairs"]]
-    assert pairs[:2] == [((2, " low more"), (2, " low enough")), ((3, " low enough"), (3, " low more"))]
-    assert len(pairs) == 3 and len(row["verdicts"]) == 6
+    assert pairs == [((2, " low more"), (2, " low enough")), ((3, " low enough"), (3, " low more"))]
+
+
+@pytest.mark.parametrize(("share", "low"), [(1, 0.787), (0.5, 0.893), (0, 1)])
+def test_verdicts_are_taught_with_the_teachers_probabilities(tokenizer, share, low):
+    form, recipe = JudgeFormat(tokenizer, Limits()), recipe_with(f"bppo.teacher_share={share}")
+    (row,) = judge_packs(form, [debate_of(9, "Low", [1])], STEADY, recipe, Counter())
+    assert form.decode([token for _, token in row["verdicts"]]) == " low more medium more high more"
+    assert row["verdict_weights"] == pytest.approx([low] * 2 + [(1 - low) / 2] * 4, abs=1e-3)
 
 
 def test_high_is_also_taught_in_late_rounds(tokenizer):
     form, debate = JudgeFormat(tokenizer, Limits()), debate_of(1, "High", [1], [1], [1])
     for share, rounds in ((0, 1), (1, 3)):
-        (row,) = judge_packs(form, [debate], 1, 0, Counter(), share)
-        assert form.decode([token for _, token in row["verdicts"]]) == " high enough" * rounds
+        (row,) = judge_packs(form, [debate], STEADY, recipe_with(f"data.past_boundary={share}"), Counter())
+        taught = [
+            token
+            for (_, token), own in zip(row["verdicts"], row["verdict_weights"], strict=True)
+            if own > 0.5
+        ]
+        assert form.decode(taught) == " high enough" * rounds
+
+
+def test_stage_two_has_a_reward_for_each_answer_in_the_order_of_its_tokens(tokenizer):
+    form = JudgeFormat(tokenizer, Limits())
+    (row,) = judge_cuts(form, [debate_of(1, "High", [1])], STEADY, recipe_with(), Counter())
+    spelt = form.decode([token for _, token in row["verdicts"]])
+    assert spelt == " low more enough medium more enough high more enough"
+    assert row["rewards"] == [-0.25, -4, -0.25, -2, -0.25, 1]
 
 
 def test_routing_too_low_costs_more_than_routing_too_high():
-    def total(*said):
-        return sum(
-            judge_reward(
-                Decision(*said) if said else None, Decision("Medium", True, (1,)), {1, 2}, Penalties()
-            )
-        )
-
-    ranked = [
-        ("Medium", True, (1,)),
-        ("Medium", True, (2,)),
-        ("Medium", True, (7,)),
-        ("Medium", False),
-        ("High", True),
-        ("Low", True),
-    ]
-    assert [total(*said) for said in ranked] == [1.25, 1, 0.5, -0.25, -0.5, -2] and total() == -0.5
+    for sufficient, rewards in (
+        (True, [-0.25, -2, -0.25, 1, -0.25, -0.5]),
+        (False, [1, -2.5, 1, 0.5, 1, -1]),
+    ):
+        assert [
+            judge_reward(said, Decision("Medium", sufficient), Penalties()) for said in DECISIONS
+        ] == rewards
     with pytest.raises(InputError, match="too_low must be above too_high"):
         load_judge_recipe("small", ["penalties.too_high=3"])
 
 
 @pytest.fixture(scope="module")
 def overrides(tiny_model):
-    sizes = ["data.train=24", "data.calibration=12", "high_routed_low=0.3", "lora=null"]
+    sizes = ["data.train=24", "data.calibration=12", "data.validation=0", "high_routed_low=0.3", "lora=null"]
     return [
         f"model={tiny_model}",
         *sizes,
         "bppo.epochs=8",
+        "bppo.batch_size=1",
+        "bppo.log_every=20",
+        "grpo.batch_size=4",
         "bppo.learning_rate=0.01",
         "grpo.max_steps=2",
         "grpo.warmup=0",
@@ -159,7 +180,7 @@ def trained(overrides, tmp_path_factory):
 def test_both_stages_train_and_the_folder_loads_calibrated(trained, tmp_path):
     first, second = read_metrics(trained / "bppo"), read_metrics(trained / "grpo")
     assert first[-2]["loss/verdicts"] < first[0]["loss/verdicts"] and first[0]["loss/pairs"] > 0
-    assert any(row.get("nonzero_advantage") for row in second) and second[1]["kl"] > 0
+    assert second[0]["grad_norm"] > 0 and second[1]["kl"] > second[0]["kl"] == 0
     judge = load_judge(JudgeConfig(model=str(trained)))
     assert judge.settings.stages == ["bppo", "grpo"] and judge.settings.calibration.scenes == 12
     assert 0 < judge.rule(DEBATES[0].scene, DEBATES[0].rounds[:1]).low_chance < 1
@@ -223,6 +244,88 @@ def test_measurements_that_miss_too_many_high_scenes_are_debated(
     assert router.route(make_scene(3), "Brake?").t_s == 0
 
 
+def doubtful(count, name, said=None):
+    """`said` replaces each stated risk."""
+    debates = [simulated_debate(scene) for scene in doubtful_scenes(count, name)]
+    for side in (side for debate in debates for held in debate.rounds for side in held.sides if said):
+        side.risk = said()
+    return debates
+
+
+@pytest.mark.parametrize("decider", ["judge", "count"])
+def test_the_router_follows_whichever_validates_better(trained, routing, monkeypatch, decider):
+    def rule(self, scene, rounds):
+        return Ruling(status="sufficient", risk=scene.risk if decider == "judge" else "High", reason="model")
+
+    monkeypatch.setattr(TrainedJudge, "rule", rule)
+    judge, debates = load_judge(JudgeConfig(model=str(trained))), doubtful(150, "held out")
+    settings = calibrated(judge, debates, 0.1)
+    assert settings.decider == decider and ("counts the votes" in settings.card()) == (decider == "count")
+    high = [debate for debate in debates if debate.risk == "High"]
+    assert not any(replay(debate, settings.count, DebateLimits()).risk == "Low" for debate in high)
+    router, _ = routing(TrainedJudge(judge.model, settings), {"debate": {"always": False}})
+    trace = router.route(make_scene(boxes=[{"corners": [20, 10, 60, 50]}], risk="High"), "Brake?")
+    assert trace.e_k == "large" and (trace.rounds[0].ruling.reason == "model") == (decider == "judge")
+
+
+def test_the_limit_also_holds_among_the_scenes_in_doubt(trained, monkeypatch):
+    def rule(self, scene, rounds):
+        if not scene.in_doubt:
+            return Ruling(status="sufficient", risk="High")
+        return Ruling(status="sufficient", risk="Low", low_chance=scene.boxes[0].distance / 100)
+
+    monkeypatch.setattr(TrainedJudge, "rule", rule)
+    debates = [debate_of(1, "Low", [1]) for _ in range(300)]
+    for number, debate in enumerate(debates):
+        debate.key, debate.risk = str(number), "High"
+        if number < 30:
+            debate.scene.boxes[0].speed, debate.scene.boxes[0].distance = None, number
+    assert calibrated(load_judge(JudgeConfig(model=str(trained))), debates, 0.1).threshold == 0.29
+
+
+@pytest.mark.parametrize(
+    "said", [lambda: "High", partial(random.Random(0).choice, RISKS)], ids=["stuck", "dice"]
+)
+def test_debaters_no_better_than_chance_are_not_asked(cli, trained, routing, tmp_path, said):
+    folder = shutil.copytree(trained, tmp_path / "judge")
+    write_models(tmp_path / "chance.jsonl", doubtful(40, "held out", said))
+    assert "holds no debate" in cli("calibrate", "chance.jsonl", "--model", folder).out
+    assert "holds no debate" in (folder / "README.md").read_text()
+    router, server = routing(load_judge(JudgeConfig(model=str(folder))), {"debate": {"always": False}})
+    for box, tier in (
+        ({"distance": 22, "speed": 10, "distance_error": 3}, "medium"),
+        ({"distance": 60, "speed": 10, "speed_error": 3}, "small"),
+        ({"distance": 30, "speed": 5, "speed_error": 11}, "large"),
+        ({}, "large"),
+    ):
+        trace = router.route(make_scene(boxes=[{"corners": [20, 10, 60, 50], **box}]), "Brake?")
+        assert (trace.e_k, trace.t_s, trace.flags) == (tier, 0, ["debate_skipped"])
+        assert router.route(trace.scene, "Again?", trace.outcome()).flags == ["debate_skipped"]
+    assert router.route(make_scene(boxes=[]), "Brake?").e_k == "large"
+    assert {part_of(body) for body in server.bodies} == {"answer"}
+    write_models(tmp_path / "good.jsonl", doubtful(40, "held out"))
+    assert "needs 299" in cli("calibrate", "good.jsonl", "--model", folder, code=2).err
+    assert "At most 30%" in cli("calibrate", "good.jsonl", "--model", folder, "--high-routed-low", "30%").out
+
+
+def test_good_debaters_beat_chance_even_if_most_scenes_are_high():
+    debates = doubtful(600, "mostly high")
+    high, others = ([one for one in debates if (one.risk == "High") == own] for own in (True, False))
+    assert beats_chance(high + others[:10])
+
+
+def test_the_default_judge_is_a_count_that_needs_a_long_lead_for_low(routing):
+    count, scene = (
+        load_judge(load_router_config("cpu").judge),
+        make_scene(boxes=[{"corners": [20, 10, 60, 50]}]),
+    )
+    for risk, tier, rounds in (("High", "large", 2), ("Low", "small", 2)):
+        trace = routing(count, alpha=says(risk, 1), beta=says(risk, 1))[0].route(scene, "Brake?")
+        assert (trace.e_k, trace.t_s, trace.boxes) == (tier, rounds, [1])
+    trace = routing(count, alpha=says("Low", 1), beta=says("Medium", 1))[0].route(scene, "Brake?")
+    assert (trace.e_k, trace.t_s) == ("medium", 4)
+
+
 def test_scores_tell_a_fair_judge_from_one_who_sides_with_alpha():
     class Partisan(RuleJudge):
         def rule(self, scene, rounds):
@@ -276,7 +379,7 @@ def test_real_debates_are_labelled_by_truth_or_by_the_smallest_good_expert(cli, 
         "experts",
         4,
     )
-    assert len(server.bodies) == calls + 3, "the debate's replies were saved"
+    assert len(server.bodies) == calls + 2, "the debate's replies were saved"
 
 
 def test_the_whole_router_is_scored_with_its_debates_cost(cli, live, tmp_path):

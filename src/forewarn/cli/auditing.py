@@ -96,13 +96,15 @@ def calibrate(
     """Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
     if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
         from forewarn.router.calibration import calibrate_judge
+        from forewarn.router.config import JudgeConfig
 
         if far != "0.05":
             raise InputError("--far is for an auditor; give a judge --high-routed-low")
         if promise or out:
             raise InputError("--promise and --out are for an auditor; leave them out")
         limit = read_rate(high_routed_low, "--high-routed-low")
-        judge = calibrate_judge(model, sources, limit, base_url, served_name)
+        config = JudgeConfig(model=str(model), base_url=base_url, served_name=served_name)
+        judge = calibrate_judge(config, sources, limit)
         print(f"Threshold {judge.threshold:.6g}: {judge.statement}")
         return
     from forewarn.pipelines.calibrate import calibrate as set_threshold

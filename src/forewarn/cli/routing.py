@@ -16,7 +16,7 @@ from forewarn.cli.options import REPLIES, AsJson, Cache, Limit, Output, Override
 from forewarn.router import Router, Scene, Trace, read_scenes
 from forewarn.router.config import load_router_config
 from forewarn.router.judges import load_judge
-from forewarn.router.labels import read_debates, summary_line
+from forewarn.router.labels import read_debates, summary_line, with_truth
 from forewarn.router.panel import Panel
 from forewarn.router.practice import simulated_debate
 from forewarn.router.streets import doubtful_scenes, street_scenes
@@ -94,18 +94,14 @@ def debates(
     if good_enough is not None and not config:
         raise InputError("--good-enough needs real experts; add --config")
     settings = load_router_config(config or "cpu", overrides or ())
-    found = (
-        read_scenes(scenes)[:limit]
-        if scenes
-        else street_scenes(limit or _TEST_SCENES, f"data{seed}", poorly_measured=0.5)
-    )
-    from forewarn.router.training.real_debates import recorded_debates, true_risk
+    streets = [] if scenes else street_scenes(limit or _TEST_SCENES, f"data{seed}", poorly_measured=0.5)
+    found = read_scenes(scenes)[:limit] if scenes else streets
+    from forewarn.router.training.real_debates import recorded_debates
 
     if config:
         made = recorded_debates(_sampled(found, questions, seed), Panel(settings, cache), good_enough)
     else:
-        known = (scene.model_copy(update={"risk": true_risk(scene)}) for scene in found)
-        made = [simulated_debate(scene, settings.debate.rounds, seed) for scene in known]
+        made = [simulated_debate(with_truth(scene), settings.debate.rounds, seed) for scene in found]
     write_models(output, made)
     kind = "model-labelled " if good_enough is not None else "" if config else "simulated "
     print(f"{output}: {len(made)} {kind}debates ({summary_line(made)})")
@@ -128,24 +124,17 @@ def evaluate_router(
     import rouge_score  # noqa: F401  A missing extra should fail before any work.
 
     from forewarn.router.evaluation import benchmark
-    from forewarn.router.training.real_debates import true_risk
 
     if debates and (config or scenes):
         raise InputError("--debates replays a recording, so leave out --config and --scenes")
     settings, notes = load_router_config(config or "cpu", overrides or ()), []
     count = limit or (_LIVE_SCENES if config else _TEST_SCENES)
-    streets = (
-        [] if scenes or debates else (doubtful_scenes if config else street_scenes)(count, f"test{seed}")
-    )
-    found = read_scenes(scenes)[:limit] if scenes else streets
-    found = [
-        scene.model_copy(update={"risk": true_risk(scene)}) for scene in _sampled(found, questions, seed)
-    ]
+    generate, generated = doubtful_scenes if config else street_scenes, not (scenes or debates)
+    found = read_scenes(scenes)[:limit] if scenes else generate(count, f"test{seed}") if generated else []
+    found = [with_truth(scene) for scene in _sampled(found, questions, seed)]
     recorded = read_debates(debates)[:limit] if debates else []
     if not (config or debates):
         recorded = [simulated_debate(scene, settings.debate.rounds, seed) for scene in found]
-    if not (found or recorded):
-        raise InputError(f"{debates} holds no debate; make some with `forewarn data debates`")
     if any(debate.simulated for debate in recorded):
         notes.append("The debaters are scripted, so these figures are simulated.")
     with exclusive_folder(out):
@@ -158,10 +147,10 @@ def evaluate_router(
                 f"No vision model ran. Costs take a call to one as {benchmark.NOMINAL_TOKENS:,} tokens, "
                 "and seconds are the judge's alone."
             )
-        savings = None
-        if streets and not config:
-            savings = benchmark.routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
-        scores = benchmark.report(cases, judge, out, notes, seed, savings)
+        more = {}
+        if generated and not config:
+            more["savings"] = benchmark.routing_savings(judge, _SAVINGS_SCALE * count, settings.debate, seed)
+        scores = benchmark.report(cases, judge, out, notes, seed, **more)
     print_result(scores, as_json, _print_policies)
 
 

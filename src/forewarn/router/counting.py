@@ -20,7 +20,7 @@ class Count(Record):
     weights: dict[str, dict[Risk, float]] = Field(
         {risk: {risk: 1} for risk in RISKS} | {f"maybe {risk}": {risk: 100} for risk in RISKS}
     )
-    """What a fact adds to each risk's log-odds. Until it is fitted, the votes for possible risks are equal."""
+    """What a fact adds to each risk's log-odds. Unfitted, it counts the votes for possible risks alike."""
     rounds: int = 4
     threshold: float = Field(0.95, ge=0, le=1)
 
@@ -40,9 +40,7 @@ class Count(Record):
         table = (names := DictVectorizer()).fit_transform([*facts, *[{}] * len(RISKS)])
         model = LogisticRegression(C=10, fit_intercept=False, max_iter=1000)
         model.fit(table, [*(debate.risk for debate, _ in cuts), *RISKS])
-        rows = (
-            dict(zip(model.classes_.tolist(), row, strict=True)) for row in model.coef_.T.round(4).tolist()
-        )
+        rows = [dict(zip(model.classes_, row, strict=True)) for row in model.coef_.T.round(4)]
         return cls(weights=dict(zip(names.feature_names_, rows, strict=True)), rounds=max(n for _, n in cuts))
 
     def chances(self, scene: Scene, rounds: Sequence[Round]) -> dict[Risk, float]:
@@ -56,9 +54,5 @@ class Count(Record):
         risk = max(reversed(RISKS), key=chances.__getitem__)
         # A scene that its measurements settle is debated only for extra care.
         stops = chances[risk] >= (SURE if scene.in_doubt else 0.99) or len(rounds) >= self.rounds
-        return Ruling(
-            status="sufficient" if stops else "insufficient",
-            risk=risk,
-            boxes=evidence_for(risk, scene, rounds),
-            low_chance=chances["Low"],
-        )
+        status, boxes = "sufficient" if stops else "insufficient", evidence_for(risk, scene, rounds)
+        return Ruling(status=status, risk=risk, boxes=boxes, low_chance=chances["Low"])

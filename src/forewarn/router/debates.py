@@ -101,11 +101,12 @@ class Round(Record):
     def sides(self) -> tuple[Assessment, Assessment]:
         return self.alpha, self.beta
 
-    @property
-    def debaters_cost(self) -> Cost:
-        """The debaters run in parallel, so the seconds are those of the slower one."""
-        slower = max(side.cost.seconds for side in self.sides)
-        return (self.alpha.cost + self.beta.cost).model_copy(update={"seconds": slower})
+
+def debaters_cost(rounds: Sequence[Round]) -> Cost:
+    """The debaters run in parallel, so a round's seconds are those of the slower one."""
+    total = sum((side.cost for held in rounds for side in held.sides), Cost())
+    total.seconds = sum(max(side.cost.seconds for side in held.sides) for held in rounds)
+    return total
 
 
 def cited(rounds: Sequence[Round]) -> set[int]:

@@ -12,7 +12,7 @@ from forewarn.base.background import in_thread
 from forewarn.base.errors import with_kind
 from forewarn.models import ModelFailure
 from forewarn.router.config import DebateLimits
-from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited
+from forewarn.router.debates import SIDES, Assessment, Cost, Debate, Round, Ruling, Side, cited, debaters_cost
 from forewarn.router.judges import Judge
 from forewarn.router.scenes import Risk, Scene, possible_risks, rule_risk
 from forewarn.runs.schema import Record
@@ -39,8 +39,7 @@ class Outcome(Record):
 
     @property
     def cost(self) -> Cost:
-        debaters = [held.debaters_cost for held in self.rounds]
-        return sum(debaters + [ruling.cost for ruling in self.rulings], Cost())
+        return sum((ruling.cost for ruling in self.rulings), debaters_cost(self.rounds))
 
 
 def measured_outcome(scene: Scene, key: str) -> Outcome:
@@ -49,9 +48,8 @@ def measured_outcome(scene: Scene, key: str) -> Outcome:
     risk = highest if given is None or (given, highest) == ("Low", "High") else given
     first = min(scene.boxes, key=lambda box: box.seconds_range[::-1], default=None)
     boxes = [first.number] if first and math.isfinite(first.seconds_range[1]) else []
-    return Outcome(
-        scene_key=key, sufficed_at=0, risk=risk, boxes=boxes, flags=["debate_skipped"] * scene.in_doubt
-    )
+    flags = ["debate_skipped"] if scene.in_doubt else []
+    return Outcome(scene_key=key, sufficed_at=0, risk=risk, boxes=boxes, flags=flags)
 
 
 def _awaited(pending: Future[Result], deadline: float, failed: Callable[[str], Result]) -> Result:
@@ -81,17 +79,10 @@ def deliberate(scene: Scene, key: str, debater: Debater, judge: Judge, rules: De
         ruling = _awaited(pending, deadline, lambda cause: Ruling(status="unjudged", reason=cause))
         held.ruling = ruling = _guarded(ruling, scene, rounds, judge.threshold, rules)
         if ruling.status == "sufficient" and ruling.risk:
-            flags = _flags(rounds)
-            if ruling.risk != "High" and _contradictory(held):
-                flags.append("contradiction")
-            return Outcome(
-                scene_key=key,
-                rounds=rounds,
-                sufficed_at=len(rounds),
-                risk=ruling.risk,
-                boxes=ruling.boxes,
-                flags=flags,
-            )
+            flags = _flags(rounds) + ["contradiction"] * (ruling.risk != "High" and _contradictory(held))
+            outcome = Outcome(scene_key=key, rounds=rounds, flags=flags)
+            outcome.sufficed_at, outcome.risk, outcome.boxes = len(rounds), ruling.risk, ruling.boxes
+            return outcome
     flags = _flags(rounds) + ["deadline"] * (time.monotonic() >= deadline) + ["unresolved"]
     return Outcome(scene_key=key, rounds=rounds, boxes=sorted(cited(rounds)), flags=flags)
 

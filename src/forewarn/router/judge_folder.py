@@ -11,6 +11,8 @@ from forewarn.router.counting import Count
 from forewarn.router.judge_format import JudgeFormat
 from forewarn.runs.schema import Record
 
+Decider = Literal["judge", "count", "measurements"]
+
 
 class JudgeCalibration(Record):
     high_routed_low: float
@@ -30,20 +32,19 @@ class JudgeSettings(ModelSettings):
     """A ruling of Low stands only if its probability is above this."""
     calibration: JudgeCalibration | None = None
     count: Count = Count()
-    decider: Literal["judge", "count", "measurements"] = "judge"
+    decider: Decider = "judge"
 
     @property
     def statement(self) -> str:
-        bound = "It is not calibrated. Run `forewarn calibrate` on held-out debates."
-        if held := self.calibration:
-            bound = (
-                f"At most {100 * held.high_routed_low:g}% of High scenes go to the smallest expert, with "
-                f"{held.confidence:.0%} confidence, as calibrated on {held.scenes} from "
-                f"{', '.join(held.sources)}. The bound holds only for scenes and debaters like those."
-            )
         if self.decider == "measurements":
-            return "The router holds no debate, since the debaters were not shown to be better than chance."
-        return bound + " The router counts the votes instead, which did better." * (self.decider == "count")
+            return "The router holds no debate, since these debaters add nothing to the measurements."
+        if not (held := self.calibration):
+            return "It is not calibrated. Run `forewarn calibrate` on held-out debates."
+        return (
+            f"At most {100 * held.high_routed_low:g}% of High scenes go to the smallest expert, with "
+            f"{held.confidence:.0%} confidence, as calibrated on {held.scenes} from "
+            f"{', '.join(held.sources)}. The bound holds only for scenes and debaters like those."
+        ) + (" The router counts the votes instead, which did better." if self.decider == "count" else "")
 
     def build_format(self, tokenizer: Any) -> JudgeFormat:
         return JudgeFormat(tokenizer, self.limits)

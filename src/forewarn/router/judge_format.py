@@ -40,9 +40,8 @@ def facts_of(scene: Scene, rounds: Sequence[Round]) -> list[str]:
 def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, version: int = VERSION) -> Run:
     """The debate as a run. Assessments are unnamed and ordered by hash, so nothing marks a side.
 
-    It holds the measurements of cited boxes, and of the others only how many there are. From version 2,
-    each cited box has the risk that its own measurements give. A scene in doubt also has the risks that its
-    measurements allow, and how often each has been stated. Version 3 has `facts_of` for that count.
+    It holds the measurements of cited boxes. Version 2 adds their risks, and in doubt the possible risks
+    and their votes. From version 3, a round ends with `facts_of` in place of those counts.
     """
     steps, allowed = [], possible_risks(scene.boxes) if version > 1 and scene.in_doubt else ()
     for count, held in enumerate(rounds, 1):
@@ -60,18 +59,17 @@ def transcript(scene: Scene, rounds: Sequence[Round], reverse: bool = False, ver
 def _told(scene: Scene, said: Assessment, version: int) -> str:
     if said.risk is None:
         return "nothing"
-    describe = _rated_evidence if version > 1 else _evidence
-    evidence = ", ".join(map(describe, scene.among(said.boxes))) or "no box"
+    evidence = ", ".join(_evidence(box) + _rating(box) * (version > 1) for box in scene.among(said.boxes))
     # Quoted and last, so that a reason cannot pass for a measurement.
-    line = f"{said.risk}, {evidence}, {json.dumps(said.reason, ensure_ascii=False)}"
+    line = f"{said.risk}, {evidence or 'no box'}, {json.dumps(said.reason, ensure_ascii=False)}"
     # Only facts have capitals, so that no reason or label can pass for one.
     return line.lower() if version > 2 else line
 
 
-def _rated_evidence(box: Box) -> str:
-    """Adds the risk that the box's measurements give, which a small model is slow to learn by itself."""
+def _rating(box: Box) -> str:
+    """The risk that the box's measurements give, which a small model is slow to learn by itself."""
     lowest, *higher = possible_risks([box])
-    return f"{_evidence(box)} {'unsure' if higher else lowest.lower()}"
+    return f" {'unsure' if higher else lowest.lower()}"
 
 
 def _evidence(box: Box) -> str:

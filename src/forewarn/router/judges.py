@@ -31,6 +31,8 @@ its seconds to collision, if they were measured. {note}
 Judge by the cited boxes, not by how sure anyone sounds, and add no evidence of your own. Reply with a JSON \
 object. Under "risk" give Low, Medium or High, under "boxes" list the cited boxes that show it, and under \
 "sufficient" give true if the evidence settles the risk, or false if another round is needed."""
+_IN_WORDS = 2
+"""The last version of the prompt that has no codes, and whose answers name boxes."""
 _PROMPTED_LIMITS = Limits(context=3072, step=256, answer=256)
 
 
@@ -47,8 +49,6 @@ class TrainedJudge:
         self.format = settings.build_format(model.tokenizer)
         self.reverse = False
         """Reads each round's assessments in the other order, to measure how much the order matters."""
-        self.cites = True
-        """False keeps a judge of version 1 or 2 from generating boxes, where only the risk is needed."""
 
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
         form, session, started = self.format, self.model.shared_session(), time.perf_counter()
@@ -63,8 +63,8 @@ class TrainedJudge:
             answer.append(options[scores.index(max(scores))])
         risk = RISKS[form.risk_tokens.index(answer[0])]
         sufficient = answer[1] == form.sufficiency_tokens[True]
-        writes = self.settings.prompt_version < 3
-        if sufficient and writes and self.cites:
+        writes = self.settings.prompt_version <= _IN_WORDS
+        if sufficient and writes:
             answer += session.generate(
                 ids + answer, form.limits.answer - 2, lambda more: more[-1] in form.end_tokens
             )
@@ -89,7 +89,7 @@ class PromptedJudge:
         self.model, self.price, self._window = model, price, TextFormat(limits)
 
     def rule(self, scene: Scene, rounds: Sequence[Round]) -> Ruling:
-        run, window = transcript(scene, rounds), self._window
+        run, window = transcript(scene, rounds, version=_IN_WORDS), self._window
         prompt = window.prompt_for(run, len(run.steps))
         text = _PROMPT.format(guide=RISK_GUIDE, note=RECORD_NOTE, debate=window.decode(prompt.body))
         schema = reply_schema(cited(rounds), sufficient={"type": "boolean"})
@@ -108,7 +108,7 @@ class PromptedJudge:
 
 def load_judge(config: JudgeConfig, timeout: float = 120, cache: Path | None = None) -> Judge:
     """A folder that `forewarn train judge` made is a trained judge. Any other model is prompted."""
-    if (name := config.model) == COUNT:
+    if (name := config.model) == COUNT and not Path(name).is_dir():
         return Count()
     if config.base_url is None:
         if config.served_name:

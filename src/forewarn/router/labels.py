@@ -8,11 +8,12 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import read_models
 from forewarn.base.progress import log
 from forewarn.router.debates import Debate
-from forewarn.router.scenes import RISKS, Risk
+from forewarn.router.scenes import RISKS, Scene, rule_risk
 
 
 def read_debates(path: Path) -> list[Debate]:
-    debates = read_models(path, Debate)
+    if not (debates := read_models(path, Debate)):
+        raise InputError(f"{path} holds no debate; make some with `forewarn data debates`")
     for debate in debates:
         if debate.risk is None:
             raise InputError(f"{path}: {debate.scene.id} has no risk; label it with `forewarn data debates`")
@@ -21,9 +22,10 @@ def read_debates(path: Path) -> list[Debate]:
     return debates
 
 
-def smallest_good_enough(qualities: Sequence[float], bar: float) -> Risk:
-    """The risk that leads to the smallest expert whose answers reach the bar, or else to the largest."""
-    return next((risk for risk, quality in zip(RISKS, qualities, strict=True) if quality >= bar), "High")
+def with_truth(scene: Scene) -> Scene:
+    """Its risk is as given, or by the rule if the measurements leave no doubt."""
+    measured = None if scene.in_doubt else rule_risk(scene.boxes)
+    return scene.model_copy(update={"risk": scene.risk or measured})
 
 
 def summary_line(debates: Sequence[Debate]) -> str:
@@ -32,9 +34,7 @@ def summary_line(debates: Sequence[Debate]) -> str:
     right = [side.risk == debate.risk for debate in debates for held in debate.rounds for side in held.sides]
     share = sum(right) / max(1, len(right))
     if min(risks[risk] for risk in RISKS) < len(debates) / 6:
-        log.warning(
-            "warning: the risks are unbalanced; add scenes of the rarest, or drop some of the commonest"
-        )
+        log.warning("warning: the risks are unbalanced; add scenes of the rarest, or drop the commonest")
     if not 0.5 <= share <= 0.85:
         log.warning("warning: a judge learns most from debaters who are right 60 to 75% of the time")
     counts = ", ".join(f"{risks[risk]} {risk}" for risk in RISKS)

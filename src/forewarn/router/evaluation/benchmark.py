@@ -16,7 +16,7 @@ from forewarn.models import ModelFailure, Usage
 from forewarn.router import Router
 from forewarn.router.config import TIER_FOR, TIERS, DebateLimits, RouterConfig, Tier, load_router_config
 from forewarn.router.counting import Count
-from forewarn.router.debates import Cost, Debate
+from forewarn.router.debates import Cost, Debate, debaters_cost
 from forewarn.router.deliberation import Outcome, measured_outcome, replay
 from forewarn.router.evaluation.rivals import doubt_rivals
 from forewarn.router.evaluation.scores import (
@@ -41,16 +41,12 @@ POORLY_MEASURED, PRICES = 0.2, "gpu"
 
 
 def _case(debate: Debate, outcome: Outcome, judge: Judge, rules: DebateLimits, reorder: bool) -> RoutedScene:
-    quiet, reordered = copy.copy(judge), None
-    if isinstance(quiet, TrainedJudge):
-        quiet.cites = False
-    swapped = replay(debate.swapped(), quiet, rules)
-    if reorder and isinstance(quiet, TrainedJudge):
-        quiet.reverse = True
-        reordered = replay(debate, quiet, rules)
-    return RoutedScene(
-        debate.scene.model_copy(update={"risk": debate.risk}), outcome, swapped, debate.rounds, reordered
-    )
+    swapped, reordered = replay(debate.swapped(), judge, rules), None
+    if reorder and isinstance(backwards := copy.copy(judge), TrainedJudge):
+        backwards.reverse = True
+        reordered = replay(debate, backwards, rules)
+    scene = debate.scene.model_copy(update={"risk": debate.risk})
+    return RoutedScene(scene, outcome, swapped, debate.rounds, reordered)
 
 
 def nominal_cost(config: RouterConfig, tier: Tier) -> Cost:
@@ -81,10 +77,8 @@ def live_cases(scenes: Sequence[Scene], panel: Panel, judge: Judge, out: Path) -
     # The same stem, so that both files name the same folder of images.
     remove_journal(partial := (out / TRACES_FILE).with_suffix(".partial"))
     router = Router(panel.loaded(), judge, partial)
-    cases = [
-        _live_case(router, scene, number < _REORDERED)
-        for number, scene in enumerate(tracked(scenes, "scenes"))
-    ]
+    numbered = enumerate(tracked(scenes, "scenes"))
+    cases = [_live_case(router, scene, number < _REORDERED) for number, scene in numbered]
     partial.replace(out / TRACES_FILE)
     remove_journal(partial)
     return cases
@@ -117,16 +111,9 @@ def _direct(panel: Panel, tier: Tier, footage: Footage, question: str) -> Expert
 
 
 def report(
-    cases: Sequence[RoutedScene],
-    judge: Judge,
-    out: Path,
-    notes: Sequence[str],
-    seed: int = 0,
-    savings: dict[str, Any] | None = None,
+    cases: Sequence[RoutedScene], judge: Judge, out: Path, notes: Sequence[str], seed: int, **more: Any
 ) -> dict[str, Any]:
-    scores = router_scores(cases, seed)
-    if savings:
-        scores["savings"] = savings
+    scores = router_scores(cases, seed) | more
     scores["notes"] = [*notes, *scores["notes"], *_judge_notes(cases, judge)]
     if not plot_quality(scores["policies"], out / "quality.png"):
         (out / "quality.png").unlink(missing_ok=True)
@@ -135,12 +122,11 @@ def report(
 
 
 def _judge_notes(cases: Sequence[RoutedScene], judge: Judge) -> Iterator[str]:
-    if not (isinstance(judge, TrainedJudge) and judge.settings.calibration):
-        yield "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
     if not isinstance(judge, TrainedJudge):
+        yield "The judge is not calibrated, so nothing limits High scenes sent to the smallest expert."
         return
-    if judge.settings.decider != "judge":
-        yield judge.settings.statement
+    if judge.settings.decider != "judge" or not judge.settings.calibration:
+        yield f"The judge's card says: {judge.settings.statement}"
     held, rounds = judge.settings.calibration, max(len(case.outcome.rounds) for case in cases)
     used = {*judge.settings.training_tasks, *(held.scene_keys if held else ())}
     if seen := sum(case.outcome.scene_key in used for case in cases):
@@ -154,13 +140,12 @@ def routing_savings(judge: Judge, count: int, limits: DebateLimits, seed: int = 
     prices = load_router_config(PRICES)
     scenes = street_scenes(count, f"savings{seed}", poorly_measured=POORLY_MEASURED)
     settled = [(scene, measured_outcome(scene, scene.id)) for scene in scenes if not scene.in_doubt]
-    debates = [
-        priced(simulated_debate(scene, limits.rounds, seed), prices) for scene in scenes if scene.in_doubt
-    ]
+    doubtful = [scene for scene in scenes if scene.in_doubt]
+    debates = [priced(simulated_debate(scene, limits.rounds, seed), prices) for scene in doubtful]
     outcomes = [replay(debate, judge, limits) for debate in tracked(debates, "debates in doubt")]
-    votes = judge.settings.count if isinstance(judge, TrainedJudge) else Count()
-    counted = [replay(debate, votes, limits) for debate in debates]
-    debated = [(debate.scene, outcome) for debate, outcome in zip(debates, outcomes, strict=True)]
+    count_of_votes = judge.settings.count if isinstance(judge, TrainedJudge) else Count()
+    counted = [replay(debate, count_of_votes, limits) for debate in debates]
+    debated = list(zip(doubtful, outcomes, strict=True))
     largest = nominal_cost(prices, "large").units
     cost, without, within = (
         fmean(_question_cost(*case, prices) for case in cases) if cases else None
@@ -180,14 +165,14 @@ def routing_savings(judge: Judge, count: int, limits: DebateLimits, seed: int = 
         "cost_if_not_debated": without and round(without, 3),
         "stops_paying_at": even and percent(even, 1),
         **_risk_scores([scene for scene, _ in settled + debated], [own.risk for _, own in settled + debated]),
-        "in_doubt": _in_doubt(debates, outcomes, counted) if debates else None,
+        "in_doubt": _in_doubt(doubtful, outcomes, counted) if debates else None,
     }
 
 
 def _question_cost(scene: Scene, outcome: Outcome, prices: RouterConfig) -> float:
     """The judge's own tokens are counted, at the price of the config's judge."""
     judged = sum(ruling.cost.tokens for ruling in outcome.rulings) * prices.judge.price / 1000
-    debating = sum(held.debaters_cost.units for held in outcome.rounds) + judged
+    debating = debaters_cost(outcome.rounds).units + judged
     return nominal_cost(prices, TIER_FOR[outcome.risk]).units + debating / len(scene.questions)
 
 
@@ -208,14 +193,12 @@ def _length(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     }
 
 
-def _in_doubt(
-    debates: Sequence[Debate], outcomes: Sequence[Outcome], counted: Sequence[Outcome]
-) -> dict[str, Any]:
-    scenes, own = [debate.scene for debate in debates], [outcome.risk for outcome in outcomes]
-    own_hits, choices = _hits(scenes, own), {"count": [outcome.risk for outcome in counted]}
+def _in_doubt(scenes: list[Scene], outcomes: list[Outcome], counted: list[Outcome]) -> dict[str, Any]:
+    own, choices = [outcome.risk for outcome in outcomes], {"count": [outcome.risk for outcome in counted]}
+    own_hits = _hits(scenes, own)
     rivals = {
         name: _risk_scores(scenes, risks) | {"judge_leads_by": paired_hits(own_hits, _hits(scenes, risks))}
-        for name, risks in (choices | doubt_rivals(debates, outcomes)).items()
+        for name, risks in (choices | doubt_rivals(scenes, outcomes)).items()
     }
     rivals["count"] |= _length(counted)
     policies = {"judge": _risk_scores(scenes, own) | _length(outcomes)} | rivals

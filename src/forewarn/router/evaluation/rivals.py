@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from forewarn.router.debates import Cost, Debate, Round, cited, tally
+from forewarn.router.debates import Cost, Round, cited, debaters_cost, tally
 from forewarn.router.deliberation import Outcome, measured_outcome
 from forewarn.router.scenes import RISKS, Box, Risk, Scene, possible_risks, rule_risk
 from forewarn.router.streets import doubtful_scenes, street_scenes
@@ -36,26 +36,21 @@ def rival_choices(
     return choices
 
 
-def _debaters_cost(rounds: Sequence[Round]) -> Cost:
-    return sum((held.debaters_cost for held in rounds), Cost())
-
-
 def _higher(outcome: Outcome) -> Choice:
     """The higher risk stated in the first round, or the measured risk if there was no debate."""
     first = outcome.rounds[:1]
     risk: Risk = max(tally(first), key=RISKS.index, default="High") if first else outcome.risk
-    return Choice(risk, _debaters_cost(first))
+    return Choice(risk, debaters_cost(first))
 
 
 def _ruled(scene: Scene, outcome: Outcome) -> Choice:
     """The risk rule on the boxes cited before the judge stopped, or on all if there was no debate."""
     boxes = scene.among(cited(outcome.rounds)) if outcome.rounds else scene.boxes
-    return Choice(rule_risk(boxes) or "High", _debaters_cost(outcome.rounds))
+    return Choice(rule_risk(boxes) or "High", debaters_cost(outcome.rounds))
 
 
-def doubt_rivals(debates: Sequence[Debate], outcomes: Sequence[Outcome]) -> dict[str, list[Risk]]:
+def doubt_rivals(scenes: Sequence[Scene], outcomes: Sequence[Outcome]) -> dict[str, list[Risk]]:
     """For scenes in doubt. The vote hears the rounds that the judge asked for."""
-    scenes = [debate.scene for debate in debates]
 
     def voted(scene: Scene, outcome: Outcome) -> Risk:
         return max(possible_risks(scene.boxes)[::-1], key=tally(outcome.rounds).__getitem__)

@@ -15,8 +15,7 @@ from forewarn.router.scenes import RISKS, Scene
 from forewarn.router.training.recipe import JudgeRecipe, Penalties
 from forewarn.scorers.language.prompts import Prompt
 from forewarn.training.bppo.packing import BasePack
-from forewarn.training.packed_trainer import PackedTrainer
-from forewarn.training.recipe import Grpo
+from forewarn.training.packed_trainer import PackedTrainer, trainer_options
 from forewarn.training.whole_runs import Row
 
 TOO_EARLY, TOO_LATE = -0.5, -0.25
@@ -80,27 +79,25 @@ def judge_reward(said: Decision, right: Decision, penalties: Penalties) -> float
 
 
 def judge_cuts(
-    form: JudgeFormat, debates: Sequence[Debate], teacher: Teacher, recipe: JudgeRecipe
+    form: JudgeFormat, debates: Sequence[Debate], teacher: Teacher, recipe: JudgeRecipe, counts: Counter[str]
 ) -> list[Row]:
     """Each debate is cut at one side of its boundary, and has a reward for each of the `DECISIONS`."""
     draw, rows = random.Random(recipe.seed), []
     for debate in debates:
         (prompt, right), pack = draw.choice(teacher.labelled(form, debate)[-2:]), BasePack(form)
-        pack.verdicts = [
-            target for said in DECISIONS for target in pack.targets(prompt, form.decision_ids(said))
-        ]
-        rows.append(
-            pack.as_row() | {"rewards": [judge_reward(said, right, recipe.penalties) for said in DECISIONS]}
-        )
+        pack.verdicts = [own for said in DECISIONS for own in pack.targets(prompt, form.decision_ids(said))]
+        rewards = [judge_reward(said, right, recipe.penalties) for said in DECISIONS]
+        rows.append(pack.as_row() | {"rewards": rewards})
+    counts["examples not reached before the last update"] = recipe.grpo.unreached(len(rows))
     return rows
 
 
 class JudgeGRPOTrainer(PackedTrainer):
     """A judge has six answers, so one pass gives all of a group's samples, and nothing is generated."""
 
-    def __init__(self, rows: list[Row], grpo: Grpo, verdict_tokens: Sequence[int], **options: Any) -> None:
-        super().__init__(rows, verdict_tokens, **options)
-        self._grpo = grpo
+    def __init__(self, job: Any, rows: list[Row]) -> None:
+        super().__init__(rows, job.form.verdict_tokens, **trainer_options(job))
+        self._grpo = job.recipe.grpo
 
     def _log_chances(self, model: Any, row: Row) -> torch.Tensor:
         nodes = list(dict.fromkeys(node for node, _ in row["verdicts"]))

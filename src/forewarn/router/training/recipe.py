@@ -17,11 +17,11 @@ class JudgeData(Section):
     train: int = Field(1500, ge=1)
     calibration: int = Field(650, ge=0)
     validation: int = Field(600, ge=0)
-    doubtful: float = Field(0.25, ge=0, le=1)
+    doubtful: float = Field(0.75, ge=0, le=1)
     """The share of simulated scenes that are in doubt."""
     rounds: int = Field(4, ge=1, le=50)
     debates_per_pass: int = Field(3, ge=1)
-    past_boundary: float = Field(0.15, ge=0, le=1)
+    past_boundary: float = Field(0.4, ge=0, le=1)
     """The share of debates whose verdicts are also taught after the first sufficient round."""
 
 

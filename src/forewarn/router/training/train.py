@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from forewarn.auditor.folder import SETTINGS_FILE, copy_model_files, write_settings
 from forewarn.base.errors import InputError
@@ -27,7 +27,6 @@ from forewarn.router.training.recipe import JudgeRecipe
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import packed_trainer, plan_packs
 from forewarn.training.fitting import passes_per_update, train_stage
-from forewarn.training.packed_trainer import trainer_options
 from forewarn.training.recipe import StageName
 from forewarn.training.stage import BaseJob, check_fit, lineage, processes
 
@@ -44,32 +43,21 @@ class JudgeStage(BaseJob):
         check_fit(recipe, start)
         earlier = read_judge_settings(start) or JudgeSettings(base_model=start)
         record = lineage(earlier, stage, [(debate.scene.source, debate.key) for debate in debates])
-        count = Count.fitted([debate for debate in debates if debate.scene.in_doubt] or debates)
-        settings = JudgeSettings(
-            prompt_version=JudgeFormat.version, limits=recipe.limits, count=count, **record
-        )
+        settings = JudgeSettings(prompt_version=JudgeFormat.version, limits=recipe.limits, **record)
+        settings.count = Count.fitted([debate for debate in debates if debate.scene.in_doubt] or debates)
         form, teacher = settings.build_format(load_tokenizer(start)), Teacher.fitted(debates)
         counts = Counter({"training debates": len(debates)})
         hashes = {"training data": data_hash(debates)} | run_folder.starting_hashes(start)
         super().__init__(recipe, stage, start, folder, settings, form, counts, hashes)
-        self._rows = (
-            judge_packs(form, debates, teacher, recipe, counts)
-            if stage == "bppo"
-            else judge_cuts(form, debates, teacher, recipe)
-        )
+        self._rows = (judge_packs if stage == "bppo" else judge_cuts)(form, debates, teacher, recipe, counts)
 
     def plan(self) -> dict[str, Any]:
         return plan_packs(self, self._rows)
 
-    def train(self, resume: bool) -> Path:
-        return train_stage(self, resume, self._trainer)
-
-    def _trainer(self) -> Any:
+    def trainer(self) -> Any:
         if self.stage == "bppo":
             return packed_trainer(self, self._rows, self.form.verdict_tokens)
-        return JudgeGRPOTrainer(
-            self._rows, self.recipe.grpo, self.form.verdict_tokens, **trainer_options(self)
-        )
+        return JudgeGRPOTrainer(self, self._rows)
 
 
 def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate], list[Debate]]:
@@ -92,18 +80,14 @@ def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate], list[De
         validation = simulated(data.validation, "validation", 1)
     if shared := len({debate.key for debate in train} & {debate.key for debate in held}):
         raise InputError(f"{shared} scenes are in both train.jsonl and calibration.jsonl; keep each in one")
-    if not train:
-        raise InputError(f"{data.path}/train.jsonl holds no debate; make some with `forewarn data debates`")
     passes_per_update(recipe, "bppo")
     passes_per_update(recipe, "grpo")
     return train, high_debates(held, limit) if limit else [], validation
 
 
 def plan_judge(recipe: JudgeRecipe) -> dict[str, Any]:
-    train, *_ = judge_data(recipe)
-    return {
-        stage: JudgeStage(recipe, stage, recipe.model, Path(), train).plan() for stage in ("bppo", "grpo")
-    }
+    train, stages = judge_data(recipe)[0], get_args(StageName)
+    return {stage: JudgeStage(recipe, stage, recipe.model, Path(), train).plan() for stage in stages}
 
 
 def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:
@@ -117,13 +101,12 @@ def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:
     with ExitStack() as stack:
         if state.is_main_process:
             stack.enter_context(exclusive_folder(out))
-            run_folder.claim(
-                out, stages.model_dump(exclude={"wandb_project"}), {"training data": data_hash(train)}
-            )
+            config = stages.model_dump(exclude={"wandb_project"})
+            run_folder.claim(out, config, {"training data": data_hash(train)})
         state.wait_for_everyone()
-        trained = JudgeStage(stages, "grpo", str(first.train(resume).resolve()), out / "grpo", train).train(
-            resume
-        )
+        start = str(train_stage(first, resume, first.trainer).resolve())
+        second = JudgeStage(stages, "grpo", start, out / "grpo", train)
+        trained = train_stage(second, resume, second.trainer)
         if state.is_main_process:
             judge = trained_judge(JudgeConfig(model=str(trained)))
             limit = recipe.high_routed_low
@@ -131,7 +114,5 @@ def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:
             (out / SETTINGS_FILE).unlink(missing_ok=True)
             copy_model_files(trained, out, finish=False)
             write_settings(out, settings)
-            log.info(
-                f"Done in {clock(time.monotonic() - started)}. The judge is in {out}. {settings.statement}"
-            )
+            log.info(f"Done in {clock(time.monotonic() - started)}, in {out}. {settings.statement}")
     return out
