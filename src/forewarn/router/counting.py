@@ -14,12 +14,12 @@ from forewarn.runs.schema import Record
 COUNT = "count"
 SURE = 0.8
 """On validation scenes, waiting for more costs the count rounds and gains it no accuracy."""
+_PLAIN: dict[str, dict[Risk, float]] = {risk: {risk: 1} for risk in RISKS}
+_PLAIN |= {f"maybe {risk}": {risk: 100} for risk in RISKS}
 
 
 class Count(Record):
-    weights: dict[str, dict[Risk, float]] = Field(
-        {risk: {risk: 1} for risk in RISKS} | {f"maybe {risk}": {risk: 100} for risk in RISKS}
-    )
+    weights: dict[str, dict[Risk, float]] = _PLAIN
     """What a fact adds to each risk's log-odds. Unfitted, it counts the votes for possible risks alike."""
     rounds: int = 4
     threshold: float = Field(0.95, ge=0, le=1)

@@ -14,7 +14,7 @@ from forewarn.router.judge_format import Decision, JudgeFormat, facts_of, transc
 from forewarn.router.scenes import RISKS, Scene
 from forewarn.router.training.recipe import JudgeRecipe, Penalties
 from forewarn.scorers.language.prompts import Prompt
-from forewarn.training.bppo.packing import BasePack
+from forewarn.training.bppo.packing import BasePack, Target
 from forewarn.training.packed_trainer import PackedTrainer, trainer_options
 from forewarn.training.whole_runs import Row
 
@@ -48,7 +48,7 @@ def judge_packs(
     draw, rows, size = random.Random(recipe.seed), [], recipe.data.debates_per_pass
     shuffled = draw.sample(list(debates), len(debates))
     for start in range(0, len(shuffled), size):
-        pack, weights = BasePack(form), {}
+        pack, weights = BasePack(form), dict[Target, float]()
         for debate in shuffled[start : start + size]:
             rounds = teacher.labelled(form, debate)
             for prompt, right in rounds[-2:] if rounds[-1][1].sufficient else ():
