@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ _RUNNING = frozenset("exec execute interpreter pytest python run test tests".spl
 _MOST_VALUES, _VALUE_CHARACTERS = 200, 4000
 
 
+@lru_cache(4096)
 def is_id_name(name: str) -> bool:
     return _ID_NAME.search(name) is not None
 
@@ -38,7 +39,7 @@ def kind_of(name: str, value: Any) -> Kind:
     text = str(value)
     if ISO_DATE.match(iso_dates(text[:40])):
         return "date"
-    if _ADDRESS.fullmatch(text):
+    if ("@" in text or "://" in text) and _ADDRESS.fullmatch(text):
         return "address"
     if is_id_name(name) and len(text) <= 80:
         return "id"

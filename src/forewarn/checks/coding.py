@@ -55,9 +55,9 @@ def _is_own(path: str, memory: Memory) -> bool:
 
 
 def _check_claim(text: str, memory: Memory, found: Findings) -> None:
-    if not (memory.tools or memory.tools_used) or memory.characters_cut or not _TESTS_PASS.search(text):
+    if not (memory.tools or memory.tools_used) or memory.characters_cut or "test" not in text.casefold():
         return
-    for sentence in re.split(r"[.!]\s|\n", text):
+    for sentence in re.split(r"[.!]\s|\n", text) if _TESTS_PASS.search(text) else ():
         if not (claim := _TESTS_PASS.search(sentence)) or _NO_CLAIM.search(sentence):
             continue
         says, last = f"the agent says {quoted(claim[0])}", memory.last_trial

@@ -87,7 +87,7 @@ def _length(record: ShownRecord) -> timedelta:
 
 
 def _check_weekdays(text: str, memory: Memory, found: Findings) -> None:
-    for weekday in _WEEKDAY.finditer(text):
+    for weekday in _WEEKDAY.finditer(text) if "day" in text.lower() else ():
         named, stated = NAMED_DATE.match(text, weekday.end()), text[weekday.end() : weekday.end() + 10]
         if named and (named["year"] or memory.today):
             day, stated = named_date(named, memory.today.year if memory.today else 0), named[0]

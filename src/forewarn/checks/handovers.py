@@ -1,4 +1,4 @@
-"""Checks whether the names and numbers that an agent passes on are new, and belong together."""
+"""Measures whether the names and numbers that an agent passes on are new, and belong together."""
 
 import re
 
@@ -10,7 +10,7 @@ _ITEM_END = re.compile(r"[;\n}]")
 _MOST_VALUES, _MOST_ITEMS = 30, 60
 
 
-def check_handovers(draft: Draft, memory: Memory, found: Findings) -> None:
+def describe_handover(draft: Draft, memory: Memory, found: Findings) -> None:
     given = [item.text for call in draft.calls for item in call.of_kind("word", "number")]
     text = " ".join([draft.said, *(f"is {value}" for value in given)])
     names, numbers = (list(dict.fromkeys(kind.findall(text)))[:_MOST_VALUES] for kind in (NAME, NUMBER))
@@ -28,14 +28,14 @@ def check_handovers(draft: Draft, memory: Memory, found: Findings) -> None:
         unsaid = [value for value in given[:_MOST_VALUES] if not memory.agent.holds(words_of(value))]
         found.measure("arguments that no agent has said", len(unsaid))
     if memory.results and not draft.calls and len(values := {*names, *numbers}.difference(new)) > 1:
-        _check_together(values, memory.results[-1].text, found)
+        _measure_together(values, memory.results[-1].text, found)
 
 
-def _check_together(values: set[str], result: str, found: Findings) -> None:
+def _measure_together(values: set[str], result: str, found: Findings) -> None:
     """Finds values from different items of a result, such as one offer's name with another's price."""
     items = [
         values & {*re.findall(r"[A-Za-z]+", item), *NUMBER.findall(item)}
-        for item in _ITEM_END.split(result)[:_MOST_ITEMS]
+        for item in _ITEM_END.split(result, _MOST_ITEMS)[:_MOST_ITEMS]
     ]
     if apart := sorted(set[str]().union(*items) - (most := max(items, key=len))):
         found.measure("values from different items", len(apart))

@@ -3,10 +3,11 @@
 import json
 import re
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
+from typing import Any, TypeVar
 
 from forewarn.base.files.plain import json_of
 from forewarn.checks.calendar import days_meant, puts_day_first, stated_today
@@ -20,6 +21,7 @@ from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing, Tool
 from forewarn.runs.effects import Writes, hands_off, is_empty, is_refusal, is_writing_verb
 
+Reading = TypeVar("Reading")
 RECENT = 12
 _PEOPLE = ("user", "human")
 MOST_CHARACTERS = 200_000
@@ -31,7 +33,7 @@ _VERB_PLACE = re.compile(
 )
 
 # Every run of an agent brings the same long prompt.
-_fixed_phrases = lru_cache(32)(Phrases)
+_fixed_phrases, _stated_today = lru_cache(64)(Phrases), lru_cache(32)(stated_today)
 
 
 @dataclass(frozen=True)
@@ -69,23 +71,25 @@ class Result:
     contents: ReadResult
 
 
-@dataclass(frozen=True)
 class Message:
-    step: int
-    text: str
-    phrases: Phrases
-    stems: frozenset[str]
+    def __init__(self, step: int, text: str) -> None:
+        self.step, self.text, self._readings = step, _ends(text, _MESSAGE_CHARACTERS), dict[Any, Any]()
+
+    def read(self, reader: Callable[[str], Reading]) -> Reading:
+        """What `reader` makes of the text. Many later steps ask, so it is worked out once."""
+        if reader not in self._readings:
+            self._readings[reader] = reader(self.text)
+        return self._readings[reader]
+
+    @cached_property
+    def stems(self) -> frozenset[str]:
+        return frozenset(map(stem, words_of(self.text)))
 
     @cached_property
     def actions(self) -> dict[str, str]:
         """The verbs that ask for a write, by their stems."""
         verbs = _VERB_PLACE.findall(self.text)
         return {stem(verb.lower()): verb for verb in verbs if is_writing_verb(verb.lower())}
-
-    @classmethod
-    def of(cls, step: int, text: str) -> "Message":
-        text = _ends(text, _MESSAGE_CHARACTERS)
-        return cls(step, text, Phrases(text), frozenset(map(stem, words_of(text))))
 
 
 def _ends(text: str, size: int = MOST_CHARACTERS) -> str:
@@ -110,14 +114,14 @@ class Memory:
         self.steps: list[Step] = []
         self.characters_cut = 0
         self.day_first = False
-        self.today = stated_today(_ends(briefing.system)) or stated_today(_ends(briefing.task))
+        self.today = _stated_today(_ends(briefing.system)) or stated_today(_ends(briefing.task))
         self.user, self.result, self.agent = Phrases(), Phrases(), Phrases()
         # Runs share the prompt's index, so its middle goes with the results, as a later system step does.
         self.system = _fixed_phrases(self._read(briefing.system, self.result))
         self.sources = (self.user, self.result, self.agent, self.system)
         self.user_stems: Counter[str] = Counter()
         self.user_days: set[tuple[int, int]] = set()
-        self.task = Message.of(-1, briefing.task)
+        self.task = Message(-1, briefing.task)
         self.requests: deque[Message] = deque(maxlen=RECENT)
         self.replies: deque[Message] = deque(maxlen=RECENT)
         self.results: deque[Result] = deque(maxlen=RECENT)
@@ -182,16 +186,18 @@ class Memory:
         is_stated = self.described(tool).holds(words) or (text.islower() and self.system.holds(words))
         return is_stated or names_a_category(field)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step, draft: Draft | None = None) -> None:
+        """`draft` is the step's own, if it has just been checked."""
+        day_first = self.day_first
         is_persons = step.agent in _PEOPLE and not step.tool_call_id
         source = self.user if is_persons else self.result if self.is_input(step) else self.agent
         number, text = len(self.steps), self._read(step.content, source)
         if source is self.agent:
-            self._add_own(self.draft(step), number, text)
+            self._add_own(draft if draft and day_first == self.day_first else self.draft(step), number, text)
         elif is_persons:
             # A chat that opens with a greeting has the task as a step too.
             if self.counts["requests"] > 1 or text != self.briefing.task:
-                self._hear(text, Message.of(number, text))
+                self._hear(text, Message(number, text))
         elif step.agent == "system":
             self.result.add(text)
             self.today = self.today or stated_today(text)
@@ -216,7 +222,7 @@ class Memory:
         self.requests.append(message)
         self.counts["requests"] += 1
         self.counts["agreements"] += bool(
-            self.replies and agrees(self.replies[-1].text) and agrees(message.text)
+            self.replies and message.read(agrees) and self.replies[-1].read(agrees)
         )
         self.counts["steps since the user"] = 0
 
@@ -228,7 +234,7 @@ class Memory:
         if not draft.calls and (answer := answer_in(draft.said)):
             self.answers[draft.step.agent] = self.answers.get(draft.step.agent, (answer,))[0], answer
         if draft.said.strip() and not draft.calls:
-            self.replies.append(Message.of(number, draft.said))
+            self.replies.append(Message(number, draft.said))
             self.calls_made[draft.said] += 1
         for call in draft.calls:
             self._waiting.append(call)

@@ -30,9 +30,8 @@ def origin_of(argument: Argument, memory: Memory) -> str:
         if moment.date() == memory.today:
             return "system"
     text, is_amount = argument.text, argument.kind == "number" and numbers_of(argument.text)
-    sources = {"user": memory.user, "result": memory.result, "system": memory.system}
-    sources |= {"schema": memory.described(argument.tool), "agent": memory.agent}
-    for name, source in sources.items():
+    sources = (memory.user, memory.result, memory.system, memory.described(argument.tool), memory.agent)
+    for name, source in zip(("user", "result", "system", "schema", "agent"), sources, strict=True):
         if source.holds_numbers(text) if is_amount else source.holds_value(text, argument.words):
             return name
     return "result" if argument.kind == "id" and argument.key in memory.records else "nowhere"
@@ -81,8 +80,8 @@ def check_origins(draft: Draft, memory: Memory, found: Findings) -> None:
                     sentence = f"{call.name} has {len(value)} in its list of {name}"
                     found.trait(f"{call.name}.{name} has {min(len(value), 4)}", sentence)
     for result in memory.results:
-        guessed = [item for item in result.call.arguments if is_unsourced(item, origin_of(item, memory))]
-        if guessed and not result.refused:
+        given = () if result.refused else result.call.of_kind(*_NEEDS_A_SOURCE)
+        if guessed := [item for item in given if is_unsourced(item, origin_of(item, memory))]:
             found.count("earlier writes on a guess" if result.call.writes else "earlier reads on a guess")
             if result.empty and not draft.only_reads:
                 found.flag(

@@ -9,7 +9,7 @@ from forewarn.checks.calls import Argument
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Memory
 from forewarn.checks.records import MOST_PEERS, ShownRecord, Target
-from forewarn.checks.text import quoted, stem, value_key, words_of
+from forewarn.checks.text import Phrases, quoted, stem, value_key, words_of
 
 _LATEST, _EARLIEST = {"last", "latest", "recent", "newest"}, {"first", "next", "earliest", "oldest"}
 _LEAST, _MOST = {"cheapest", "cheaper", "lowest", "smallest"}, {"expensive", "highest", "largest"}
@@ -62,7 +62,7 @@ def _compare_lately(
     for name, message in messages.items():
         own, *rest = (
             sum(rarity[word] == 1 for word in peer.stems & message.stems)
-            + 2 * any(message.phrases.holds(words_of(text)) for text in peer.ids)
+            + 2 * any(message.read(Phrases).holds(words_of(text)) for text in peer.ids)
             for peer in (record, *others)
         )
         found.measure(f"lead of another record in the {name}", max(rest) - own)

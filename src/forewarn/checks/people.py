@@ -31,6 +31,7 @@ def _spaced(field: str) -> str:
     return " ".join(name_words(field[:200]))
 
 
+@lru_cache(4096)
 def is_personal(field: str) -> bool:
     return bool(_OF_A_PERSON.search(spaced := _spaced(field)) or _OF_A_HOME.search(spaced))
 

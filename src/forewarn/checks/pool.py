@@ -35,8 +35,8 @@ class RunnerPool:
         runner, found = runner or self._new_runner(briefing), []
         for number, step in enumerate(steps[read:], read):
             if number >= first:
-                found.append(runner.check(step))
-            if number < last:
+                found.append(runner.check(step, keep=number < last))
+            elif number < last:
                 runner.keep(step)
         with self._lock:
             self._idle[keys[-1]] = runner

@@ -5,7 +5,7 @@ import re
 from forewarn.checks.calls import Call
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
-from forewarn.checks.text import ADMITS, agrees, is_english
+from forewarn.checks.text import ADMITS, Phrases, agrees, is_english
 
 _CUES = {
     "objects": r"but|wait|actually|instead|however|rather|changed? my mind",
@@ -27,28 +27,28 @@ _LET_DOWN = re.compile(
 )
 
 
+def _cue_counts(text: str) -> dict[str, int]:
+    return {name: len(pattern.findall(text)) for name, pattern in _CUE_PATTERNS.items()}
+
+
 def takes_leave(text: str) -> bool:
-    return "?" not in text and not agrees(text) and bool(_CUE_PATTERNS["takes leave"].search(text))
+    return "?" not in text and bool(_CUE_PATTERNS["takes leave"].search(text)) and not agrees(text)
 
 
-def check_requests(draft: Draft, memory: Memory, found: Findings) -> None:
+def describe_requests(draft: Draft, memory: Memory, found: Findings) -> None:
     if draft.only_reads:
         return
-    latest = memory.requests[-1]
-    found.measure("user agrees", agrees(latest.text))
+    latest, cues = memory.requests[-1], [message.read(_cue_counts) for message in memory.requests]
+    found.measure("user agrees", latest.read(agrees))
     found.measure("user asks", "?" in latest.text)
     found.measure("length of the request", len(latest.text))
-    for name, pattern in _CUE_PATTERNS.items():
-        found.measure(f"user {name}", len(pattern.findall(latest.text)))
+    for name, count in cues[-1].items():
+        found.measure(f"user {name}", count)
     for name in ("objects", "is unsure", "narrows", "sets a condition"):
-        cued = sum(bool(_CUE_PATTERNS[name].search(message.text)) for message in memory.requests)
-        found.measure(f"requests in which the user {name}", cued)
-    found.measure(
-        "user is let down", sum(bool(_LET_DOWN.search(message.text)) for message in memory.requests)
-    )
-    found.measure(
-        "earlier admissions", sum(bool(ADMITS.search(reply.text)) for reply in list(memory.replies)[-4:])
-    )
+        found.measure(f"requests in which the user {name}", sum(own[name] > 0 for own in cues))
+    found.measure("user is let down", sum(bool(own.read(_LET_DOWN.search)) for own in memory.requests))
+    recent = list(memory.replies)[-4:]
+    found.measure("earlier admissions", sum(bool(reply.read(ADMITS.search)) for reply in recent))
     for call in draft.writes:
         verb, *things = call.stems
         found.measure("requests with the tool's verb", memory.user_stems[verb])
@@ -64,23 +64,29 @@ def check_requests(draft: Draft, memory: Memory, found: Findings) -> None:
             "tool's verb was asked for", any(verb in message.actions for message in memory.requests)
         )
         if memory.counts["requests"] > 1:
-            _check_consent(call, memory, found)
+            _describe_offer(call, memory, found)
 
 
-def _check_consent(call: Call, memory: Memory, found: Findings) -> None:
+def _describe_offer(call: Call, memory: Memory, found: Findings) -> None:
     latest = memory.requests[-1]
     offer = next((reply for reply in reversed(memory.replies) if reply.step < latest.step), None)
     values = [item for item in call.arguments if item.words]
     if offer and values:
-        shown = [offer.phrases.holds(item.words) or latest.phrases.holds(item.words) for item in values]
+        shown = [any(own.read(Phrases).holds(item.words) for own in (offer, latest)) for item in values]
         found.measure("share of values not put to the user", 1 - sum(shown) / len(shown))
         found.measure("tool's verb was put to the user", call.stems[0] in offer.stems)
-        recent = [reply.text for reply in list(memory.replies)[-3:]]
-        found.measure("offers of something else", sum(len(_SECOND_BEST.findall(text)) for text in recent))
-        found.measure("user was asked to agree", agrees(offer.text))
+        recent = [reply.read(_SECOND_BEST.findall) for reply in list(memory.replies)[-3:]]
+        found.measure("offers of something else", sum(map(len, recent)))
+        found.measure("user was asked to agree", offer.read(agrees))
         for item, was_shown in zip(values, shown, strict=True):
             if not was_shown:
                 sentence = f"{item.discreet_use}, which the last exchange with the user does not mention"
                 found.trait(f"{item.place} not put to the user", sentence)
-    if is_english(latest.text) and not (agrees(latest.text) or call.stems[0] in latest.actions):
-        found.flag("unconfirmed", f"{call.name} comes after a message in which the user confirms nothing")
+
+
+def check_consent(draft: Draft, memory: Memory, found: Findings) -> None:
+    latest = memory.requests[-1]
+    for call in draft.writes if memory.counts["requests"] > 1 else ():
+        if not (latest.read(agrees) or call.stems[0] in latest.actions) and latest.read(is_english):
+            text = f"{call.name} comes after a message in which the user confirms nothing"
+            found.flag("unconfirmed", text)

@@ -8,13 +8,13 @@ from forewarn.checks.claims import check_claims
 from forewarn.checks.coding import check_coding
 from forewarn.checks.dates import check_dates
 from forewarn.checks.evidence import Evidence, Findings
-from forewarn.checks.handovers import check_handovers
+from forewarn.checks.handovers import describe_handover
 from forewarn.checks.loops import check_loops
 from forewarn.checks.memory import MOST_CHARACTERS, Draft, Memory
 from forewarn.checks.origins import check_origins
 from forewarn.checks.progress import check_progress
 from forewarn.checks.quotes import check_quotes
-from forewarn.checks.requests import check_requests
+from forewarn.checks.requests import check_consent, describe_requests
 from forewarn.checks.results import check_results
 from forewarn.checks.rules import Rules
 from forewarn.checks.schema import check_schema
@@ -36,13 +36,15 @@ _CHECKS = (
     check_targets,
     check_results,
     check_loops,
-    check_requests,
+    describe_requests,
+    check_consent,
     check_undone,
-    check_handovers,
+    describe_handover,
     check_answers,
     check_coding,
     check_progress,
 )
+_ONLY_MEASURING = (describe_step, describe_requests, describe_handover)
 
 
 class CheckRunner:
@@ -54,18 +56,26 @@ class CheckRunner:
         rules: Rules | None = None,
         writes: Collection[str] | None = None,
         usual_tools: Sequence[Tool] = (),
+        evidence_only: bool = False,
     ) -> None:
         """`usual_tools` stand in for a briefing's own, if it has none."""
         self._memory, self._rules = Memory(briefing, writes, usual_tools), rules
+        self._checks = [check for check in _CHECKS if not (evidence_only and check in _ONLY_MEASURING)]
         self.size = _size(briefing.task)
         """About how many characters it has indexed."""
 
-    def check(self, step: Step) -> Findings | None:
-        """None for a step that is not an agent's. The step is not kept."""
-        memory = self._memory
-        if memory.is_input(step):
-            return None
-        draft = memory.draft(step)
+    def check(self, step: Step, keep: bool = False) -> Findings | None:
+        """None for a step that is not an agent's."""
+        draft = None if self._memory.is_input(step) else self._memory.draft(step)
+        try:
+            return self._checked(draft) if draft else None
+        finally:
+            # A rule that fails on a step must not cost the later steps their memory of it.
+            if keep:
+                self.keep(step, draft)
+
+    def _checked(self, draft: Draft) -> Findings:
+        memory, step = self._memory, draft.step
         broken = list(self._rules.broken(step, memory.briefing.run(memory.steps))) if self._rules else []
         # Beside a write, a read would only dilute what is found.
         own = draft.writes or draft.calls
@@ -80,13 +90,13 @@ class CheckRunner:
         found.subject = " and ".join(dict.fromkeys(call.name[:200] for call in draft.calls[:20]))
         for item in broken:
             found.flag(item.kind, item.text)
-        for check in _CHECKS:
+        for check in self._checks:
             check(draft, self._memory, found)
         found.measure("kinds of evidence", len({item.kind for item in found.evidence}))
         return found
 
-    def keep(self, step: Step) -> None:
-        self._memory.add(step)
+    def keep(self, step: Step, draft: Draft | None = None) -> None:
+        self._memory.add(step, draft)
         self.size += _size(step.as_text())
 
 
@@ -96,9 +106,7 @@ def _size(text: str) -> int:
 
 
 def check_run(
-    run: Run, rules: Rules | None = None, writes: Collection[str] | None = None
+    run: Run, rules: Rules | None = None, writes: Collection[str] | None = None, evidence_only: bool = False
 ) -> Iterator[Findings | None]:
-    runner = CheckRunner(Briefing.of(run), rules, writes)
-    for step in run.steps:
-        yield runner.check(step)
-        runner.keep(step)
+    runner = CheckRunner(Briefing.of(run), rules, writes, evidence_only=evidence_only)
+    return (runner.check(step, keep=True) for step in run.steps)

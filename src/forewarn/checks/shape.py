@@ -1,5 +1,7 @@
 """General features of a step: its kind, its place in the run, and its words."""
 
+from itertools import filterfalse
+
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.text import stem, words_of
@@ -15,7 +17,7 @@ def word_of(trait: str) -> str:
 
 
 def _vocabulary(text: str) -> list[str]:
-    return list(dict.fromkeys(stem(word) for word in words_of(text) if not word.isdigit()))[:_MOST_WORDS]
+    return list(dict.fromkeys(map(stem, filterfalse(str.isdigit, words_of(text)))))[:_MOST_WORDS]
 
 
 def describe_step(draft: Draft, memory: Memory, found: Findings) -> None:
@@ -34,7 +36,7 @@ def describe_step(draft: Draft, memory: Memory, found: Findings) -> None:
         found.trait(f"does {action} after {before}")
         if draft.only_reads:
             continue
-        for word in _vocabulary(memory.task.text):
+        for word in memory.task.read(_vocabulary):
             found.trait(f"task:{word} {action}")
         for tool in dict.fromkeys(result.call.name for result in memory.results if not result.refused):
             found.trait(f"does {action} having used {tool}")
@@ -42,7 +44,7 @@ def describe_step(draft: Draft, memory: Memory, found: Findings) -> None:
         kind = "write" if draft.calls else "reply"
         for word in _vocabulary(f"{draft.said} {draft.thought}"):
             found.trait(f"says:{word} {kind}")
-        for word in _vocabulary(memory.requests[-1].text) if memory.counts["requests"] > 1 else ():
+        for word in memory.requests[-1].read(_vocabulary) if memory.counts["requests"] > 1 else ():
             found.trait(f"user:{word} {kind}")
         given = " ".join(item.text for call in draft.calls for item in call.of_kind("word", "text"))
         for word in _vocabulary(given):

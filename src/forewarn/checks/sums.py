@@ -68,7 +68,7 @@ def _agrees(value: float, stated: str, percentages: bool) -> bool:
 
 def check_sums(draft: Draft, memory: Memory, found: Findings) -> None:
     text = f"{draft.thought}\n{draft.said}"
-    given = stated_numbers(memory.task.text)
+    given = memory.task.read(stated_numbers)
     known, operands, results = {*given, *_COMMON}, list[float](), list[float]()
 
     def is_known(number: float) -> bool:

@@ -9,12 +9,16 @@ from forewarn.checks.calendar import iso_dates
 # Thai, Chinese, Japanese and Korean join an id to the words around it, so each of their letters stands alone.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+")
+_MARK = re.compile(rf"[^\x00-\x7f\w{_UNSPACED}]")
+_DIGITS = re.compile("([0-9][0-9]*)")
+_SPACED = "".join(sign if sign.isalnum() else " " for sign in map(chr, range(128)))
 _ESCAPE = re.compile(r"\x1b\[[0-9;]*m|\\(?:(?:u001b|x1b)\[[0-9;]*m|(?<!\\\\)\\*+[ntr]|u([0-9a-fA-F]{4}))")
-_HASH = re.compile(r"\b[0-9a-f]{8,128}\b")
+# A pattern that opens with a set of characters, and only then looks behind, is found several times as fast.
+_HASH = re.compile(r"[0-9a-f](?<!\w.)[0-9a-f]{7,127}\b")
 ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w", re.ASCII)
 # A capital that only opens a sentence marks no name.
-NAME = re.compile(r"(?<![.!?:\n] )(?<!\n)(?<!^)\b[A-Z][a-z]+")
-NUMBER = re.compile(r"(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}(?!\d))(?:\.\d+)?|(?<![\w.])\.\d+")
+NAME = re.compile(r"[A-Z](?<=[^\w\n].)(?<![.!?:\n] .)[a-z]+")
+NUMBER = re.compile(r"[\d.](?<![\w.].)(?:(?<=\.)\d+|(?<!\.)(?:\d{0,2}(?:,\d{3})+|\d{0,14})(?!\d)(?:\.\d+)?)")
 ADMITS = re.compile(
     r"\b(unable|unfortunately|sorry|apolog\w+|cannot|can[’']t|could ?n[o’']t"
     r"|not (able|possible|allowed|eligible)"
@@ -26,7 +30,7 @@ _AGREES = re.compile(
     r"\b(yes|yeah|yep|confirm\w*|go ahead|proceed|correct|sure|ok(ay)?|please do)\b", re.IGNORECASE
 )
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ings?|ions?|ie[sd]|e[sd]|[sey])$")
-_QUOTED_CHARACTERS = 60
+_QUOTED_CHARACTERS, _SEARCHED_CHARACTERS = 60, 64_000
 LONGEST_PHRASE = 3
 _IRREGULAR = {
     "sent": "send",
@@ -44,7 +48,14 @@ FILLERS = frozenset(
 
 
 def words_of(text: str) -> list[str]:
-    return _WORD.findall(plain_text(text))
+    return _words(plain_text(text))
+
+
+def _words(plain: str) -> list[str]:
+    # Most text is ASCII but for its punctuation, and splitting that is much quicker than the pattern.
+    if len(plain) > 40 and (plain := plain if plain.isascii() else _MARK.sub(" ", plain)).isascii():
+        return " ".join(_DIGITS.split(plain.translate(_SPACED))).split()
+    return _WORD.findall(plain)
 
 
 def plain_text(text: str) -> str:
@@ -104,6 +115,8 @@ class Phrases:
     def __init__(self, text: str = "") -> None:
         # Unlike a set, it is not walked by the garbage collector, which would stall a service.
         self._known: dict[str, None] = {}
+        self._newest = ""
+        """The words of the latest texts, a text to a line. To search these costs less than to index them."""
         self.numbers: set[float] = set()
         self._addresses: set[str] = set()
         self.middles: list[Callable[[str], bool]] = []
@@ -115,12 +128,14 @@ class Phrases:
             return
         if (respelt := iso_dates(text)) != text:
             text = f"{text}\n{respelt}"
-        words = words_of(text)
+        words = _words(plain := plain_text(text))
         self._known |= dict.fromkeys(words)
-        for size in range(2, LONGEST_PHRASE + 1):
-            self._known |= dict.fromkeys(_runs_of(words, size))
+        self._newest += f" {' '.join(words)} \n"
+        while len(self._newest) > _SEARCHED_CHARACTERS:
+            oldest, _, self._newest = self._newest.partition("\n")
+            for size in range(2, LONGEST_PHRASE + 1):
+                self._known |= dict.fromkeys(_runs_of(oldest.split(), size))
         self.numbers.update(numbers_of(text))
-        plain = plain_text(text)
         self._addresses.update(ADDRESS.findall(plain) if "@" in plain else ())
         # A commit or a container is often named by the start of its hash.
         for found in _HASH.findall(plain):
@@ -130,8 +145,9 @@ class Phrases:
 
     def holds_value(self, text: str, words: Sequence[str]) -> bool:
         """An address is there only whole, since the end of another one is someone else's."""
-        is_known = text.casefold() in self._addresses if ADDRESS.fullmatch(text) else self.holds(words)
-        return is_known or (bool(words) and any(holds(text) for holds in self.middles))
+        is_address = "@" in text and ADDRESS.fullmatch(text)
+        is_known = text.casefold() in self._addresses if is_address else self.holds(words)
+        return is_known or (bool(words and self.middles) and any(holds(text) for holds in self.middles))
 
     def holds_numbers(self, text: str) -> bool:
         return all(map(self.holds_number, numbers_of(text)))
@@ -139,12 +155,15 @@ class Phrases:
     def holds_number(self, number: float) -> bool:
         """In a middle the whole part is enough, since the rest has many spellings."""
         spellings = (holds(f"{number // 1:{comma}.0f}") for holds in self.middles for comma in ("", ","))
-        return number in self.numbers or any(spellings)
+        return number in self.numbers or (bool(self.middles) and any(spellings))
 
     def share_of(self, words: Sequence[str]) -> float:
         return sum(word in self._known for word in words) / len(words) if words else 0.0
 
     def holds(self, words: Sequence[str]) -> bool:
-        return bool(words) and all(
-            map(self._known.__contains__, _runs_of(words, min(LONGEST_PHRASE, len(words))))
-        )
+        for start in range(max(1, len(words) - LONGEST_PHRASE + 1)):
+            if (phrase := " ".join(part := words[start : start + LONGEST_PHRASE])) not in self._known:
+                if not (part and all(map(self._known.__contains__, part)) and f" {phrase} " in self._newest):
+                    return False
+                self._known[phrase] = None
+        return True

@@ -17,7 +17,7 @@ def check_undone(draft: Draft, memory: Memory, found: Findings) -> None:
         return
     # In a conversation a reply only hands the turn back, so the work may still come.
     is_chat = memory.counts["requests"] > 1 or bool(memory.replies)
-    ends = bool(draft.calls) or not is_chat or takes_leave(memory.requests[-1].text)
+    ends = bool(draft.calls) or not is_chat or memory.requests[-1].read(takes_leave)
     found.measure("seems to end", ends)
     asked = {
         root: verb for message in (memory.task, *memory.requests) for root, verb in message.actions.items()

@@ -37,6 +37,7 @@ def shows_failure(output: str) -> bool:
     return _FAILURE.search(output[-4 * _END :]) is not None
 
 
+@lru_cache(16)
 def answer_in(text: str) -> str:
     """The answer that a reply ends with, as it is written. Empty if there is none."""
     end = text.rstrip()[-_END:]

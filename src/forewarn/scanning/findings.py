@@ -116,7 +116,7 @@ class Scanner:
     def __call__(self, run: Run, by: str | None = None) -> ScannedRun:
         run, found = masked(run), list[Findings | None]()
         try:
-            found.extend(check_run(run, self.rules, self.writes))
+            found.extend(check_run(run, self.rules, self.writes, evidence_only=True))
         except InputError as error:
             raise InputError(f"run {run.id}, step {len(found)}: {error}") from None
         outcome, tools = outcome_of(run), {call.name for step in run.steps for call in step.tool_calls}

@@ -201,9 +201,4 @@ class LearnedReading:
     runner: CheckRunner
 
     def score(self, step: Step, keep: bool) -> Score:
-        try:
-            return self.scorer.weighed(self.runner.check(step))
-        finally:
-            # A rule that fails on a step must not cost the later steps their memory of it.
-            if keep:
-                self.runner.keep(step)
+        return self.scorer.weighed(self.runner.check(step, keep))
