@@ -403,7 +403,7 @@ def test_which_tools_write(name, tool, writes):
     ],
 )
 def test_refusals_and_empty_results(content, refused, empty):
-    assert (is_refusal(result("t", content)), is_empty(result("t", content))) == (refused, empty)
+    assert (is_refusal(result("t", content)), is_empty(unpacked(content))) == (refused, empty)
 
 
 def test_the_pool_gives_what_a_fresh_checker_does():

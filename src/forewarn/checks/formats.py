@@ -14,8 +14,7 @@ import yaml
 
 from forewarn.base.files.records import MAX_DEPTH, too_deep, unpacked
 from forewarn.checks.calendar import written_moment
-from forewarn.runs import Step
-from forewarn.runs.effects import is_refusal
+from forewarn.runs.effects import reads_as_refusal
 
 # Python 3.11's parser keeps its depth in one place for all threads.
 _parsing = threading.Lock()
@@ -57,7 +56,7 @@ def _literal(text: str) -> Any:
 
 
 def _is_refusal(text: str) -> bool:
-    return is_refusal(Step(agent="tool", content=text))
+    return reads_as_refusal(unpacked(text))
 
 
 def _data(text: str) -> Any:

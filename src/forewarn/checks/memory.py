@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from forewarn.base.files.plain import json_of
+from forewarn.base.files.records import unpacked
 from forewarn.checks.calendar import days_meant, puts_day_first, stated_today
 from forewarn.checks.calls import Call, Kind
 from forewarn.checks.formats import read_result
@@ -19,7 +20,14 @@ from forewarn.checks.text import FILLERS, Phrases, agrees, folded, numbers_of, s
 from forewarn.checks.wording import answer_in, cues_in, shows_failure
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing, Tool
-from forewarn.runs.effects import Writes, hands_off, is_empty, is_refusal, is_writing_verb
+from forewarn.runs.effects import (
+    Writes,
+    hands_off,
+    is_empty,
+    is_marked_as_error,
+    is_writing_verb,
+    reads_as_refusal,
+)
 
 Reading = TypeVar("Reading")
 RECENT = 12
@@ -248,9 +256,9 @@ class Memory:
         printed, (text, data) = text, read_result(text)
         is_json = text is printed and text.startswith(("{", "[")) and "'" not in text[:3]
         plain = data if isinstance(data, str) else text if is_json else json_of(data)
-        step = step if plain is step.content else step.model_copy(update={"content": plain})
-        refused, call = is_refusal(step), self._answered(step)
-        empty, contents = not refused and is_empty(step), contents_of(data, number, self.day_first)
+        parsed, call = unpacked(plain), self._answered(step)
+        refused = is_marked_as_error(step) or reads_as_refusal(parsed)
+        empty, contents = not refused and is_empty(parsed), contents_of(data, number, self.day_first)
         result = Result(
             call, number, text[:_MESSAGE_CHARACTERS], refused, empty and not call.writes, contents
         )

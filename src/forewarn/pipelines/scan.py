@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from forewarn.base.cores import on_all_cores
 from forewarn.base.errors import InputError
 from forewarn.base.files.plain import json_of
 from forewarn.base.files.sheets import write_sheet
@@ -98,14 +99,22 @@ def _scanned(
 ) -> Iterator[ScannedRun]:
     # Two versions' runs of one task often have the same id.
     batches = [[source] for source in dict.fromkeys(sources)] if groups else [list(sources)]
-    shown, count = time.monotonic(), 0
-    for batch in batches:
-        for run in stream_runs(*batch, file_format=file_format):
-            yield scanner(run, groups.of(run, batch[0]) if groups else None)
-            count += 1
-            if time.monotonic() - shown > _PROGRESS_SECONDS:
-                shown = time.monotonic()
-                log.info(f"scanned {count:,} runs")
+    runs = (
+        (run, groups.of(run, batch[0]) if groups else None)
+        for batch in batches
+        for run in stream_runs(*batch, file_format=file_format)
+    )
+
+    def found_in(job: tuple[Run, str | None]) -> dict[str, Any]:
+        """Without the run, which a worker need not send back."""
+        return vars(scanner(*job)) | {"run": None}
+
+    shown = time.monotonic()
+    for count, ((run, _), found) in enumerate(on_all_cores(found_in, runs, scanner.may_fork), 1):
+        yield ScannedRun(**found | {"run": run})
+        if time.monotonic() - shown > _PROGRESS_SECONDS:
+            shown = time.monotonic()
+            log.info(f"scanned {count:,} runs")
 
 
 def _suspect_rows(scanned: ScannedRun) -> Iterator[Json]:

@@ -63,7 +63,7 @@ _REFUSAL_LINES, _OPENING_CHARACTERS = 3, 100
 
 
 def name_words(name: str) -> list[str]:
-    return [word.lower() for word in _NAME_WORD.findall(name)]
+    return list(map(str.lower, _NAME_WORD.findall(name)))
 
 
 def hands_off(name: str) -> bool:
@@ -141,11 +141,16 @@ class Writes:
         return inferred_to_write(name, tool.get("function", {}).get("description", ""))
 
 
+def is_marked_as_error(result: Step) -> bool:
+    return (result.model_extra or {}).get("error") is True
+
+
 def is_refusal(result: Step) -> bool:
-    """Many tools report a failure in words alone."""
-    if (result.model_extra or {}).get("error") is True:
-        return True
-    data = unpacked(result.content)
+    return is_marked_as_error(result) or reads_as_refusal(unpacked(result.content))
+
+
+def reads_as_refusal(data: Any) -> bool:
+    """Of a result's text, or its parsed JSON. Many tools report a failure in words alone."""
     if isinstance(data, dict):
         return _reports_failure({str(key).lower().replace("_", ""): value for key, value in data.items()})
     if not isinstance(data, str):
@@ -172,8 +177,7 @@ def _reports_failure(fields: dict[str, Any]) -> bool:
     )
 
 
-def is_empty(result: Step) -> bool:
-    data = unpacked(result.content)
+def is_empty(data: Any) -> bool:
     if isinstance(data, dict):
         held = [value for key, value in data.items() if str(key).lower() not in _ENVELOPE]
         return not data or (any(isinstance(value, list | dict) for value in held) and not any(held))

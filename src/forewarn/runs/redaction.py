@@ -16,27 +16,33 @@ _SURE_FIELD = re.compile(_SURE + "$", re.IGNORECASE)
 _TOKEN_FIELD = re.compile("token$", re.IGNORECASE)
 _IS = r"""(?:\\?["']|\*\*)?\s{0,3}(?:[:=>]| is )(?:\*\*)?\s{0,3}"""
 _BARE = r"""[^\s"'\\&,;<]"""
-_SECRETS = [
-    re.compile(pattern)
-    for pattern in (
+# The patterns are slow, so each is tried only on a text that holds one of its cues, in any case.
+_SECRETS = {
+    "private": [
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=\\:,-]{0,20000}?"
         r"-----END [A-Z ]{0,20}PRIVATE KEY-----|(?:(?:\s|\\n)+[\w+/=]{16,})+))",
+    ],
+    "sk- k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox aiza hf_ gsk_ npm_ akia asia eyj": [
         _START + r"((?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|AIza)[\w-]{16,})",
         _START + r"((?:hf|gsk|npm)_[A-Za-z0-9]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16})",
         _START + r"(eyJ[\w-]{8,4096}\.[\w-]{8,8192}\.[\w-]{8,})",
+    ],
+    "bearer author": [
         r"(?i)\b(?:Bearer|Authorization\W{1,6}(?:Basic|Token)) +"
         r"((?=[a-z]{0,200}[^a-z\s])[\w~+/=-][\w.~+/=-]{10,}[\w~+/=-])",
-        r"://[^\s/:@]{0,100}:([^\s/\"]{3,200})@",
+    ],
+    "://": [r"://[^\s/:@]{0,100}:([^\s/\"]{3,200})@"],
+    "key secret passw pwd": [
         rf"""(?i){_SURE}{_IS}"((?:[^"\\\n]|\\.){{4,400}})\"""",
         rf"""(?i){_SURE}{_IS}(?:\\"|')([^"'\\\n]{{4,400}})""",
         # Unquoted, a plain word is prose or code, unless the name is an environment variable's.
         rf"(?i:{_SURE}{_IS}|--password )"
         rf"((?={_BARE}{{0,200}}(?:\d|[a-z][A-Z])){_BARE}{{3,400}}(?![.)]){_BARE})",
-        rf"(?:PASSWORD|PASSWD|SECRET|KEY|TOKEN)=(?!\$)({_BARE}{{4,400}})",
-        # Agents also speak of currencies' tokens and of models' tokens, which are short.
-        rf"""(?i)token{_IS}(?:\\?["'])?((?={_BARE}{{0,200}}\d){_BARE}{{7,400}}(?![.)]){_BARE})""",
-    )
-]
+    ],
+    "=": [rf"(?:PASSWORD|PASSWD|SECRET|KEY|TOKEN)=(?!\$)({_BARE}{{4,400}})"],
+    # Agents also speak of currencies' tokens and of models' tokens, which are short.
+    "token": [rf"""(?i)token{_IS}(?:\\?["'])?((?={_BARE}{{0,200}}\d){_BARE}{{7,400}}(?![.)]){_BARE})"""],
+}
 _STRUCTURE = ("agent", "name")
 _SCHEMA_VALUES = ("default", "const", "example", "examples")
 _UNTOUCHED = ("format", "outcome", "split")
@@ -57,7 +63,10 @@ class Redactor:
         secrets = self._known if self._remember else set(self._known)
 
         def find(text: str, key: str) -> str:
-            secrets.update(found for pattern in _SECRETS for found in pattern.findall(text))
+            folded = text.casefold()
+            for cues, patterns in _SECRETS.items():
+                if any(map(folded.__contains__, cues.split())):
+                    secrets.update(found for pattern in patterns for found in re.findall(pattern, text))
             is_token = _TOKEN_FIELD.search(key) and len(text) >= 8 and not text.isalpha()
             secrets.update([text] if is_token or (_SURE_FIELD.search(key) and len(text) >= 4) else ())
             return text
@@ -66,11 +75,11 @@ class Redactor:
         spellings = "|".join(
             re.escape(secret) for secret in sorted(secrets, key=lambda text: (-len(text), text))
         )
-        known = re.compile(rf"{_START}(?:{spellings})(?!\w)" if secrets else "(?!)")
+        known = re.compile(rf"{_START}(?:{spellings})(?!\w)")
 
         def mask(text: str, key: str) -> str:
             # A weak password may spell a speaker's name.
-            if key not in _STRUCTURE or not text.isalpha():
+            if (key not in _STRUCTURE or not text.isalpha()) and any(map(text.__contains__, secrets)):
                 text = known.sub(lambda found: self._mask("SECRET", found[0]), text)
             if not self._addresses or ("@" not in text and "%40" not in text):
                 return text

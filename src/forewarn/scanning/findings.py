@@ -113,6 +113,11 @@ class Scanner:
     writes: Collection[str] | None = None
     auditor: Auditor | None = None
 
+    @property
+    def may_fork(self) -> bool:
+        """A rule may keep a count or hold a connection, so it sees every run, in one process."""
+        return not self.rules and (not self.auditor or self.auditor.scorer.may_fork)
+
     def __call__(self, run: Run, by: str | None = None) -> ScannedRun:
         run, found = masked(run), list[Findings | None]()
         try:

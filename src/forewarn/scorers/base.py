@@ -72,6 +72,8 @@ class Scorer(ABC):
     """True if steps cost so much that a finished run is read only up to its first alarm."""
     is_quick = False
     """True if a step of usual size takes a few milliseconds at most, and any thread may ask at any time."""
+    may_fork = False
+    """True if forked copies of it may share out the runs of a file."""
     takes_turns = False
     """True if `score` waits for its `turns` by itself."""
     fallback: "Scorer | None" = None

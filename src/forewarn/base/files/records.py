@@ -39,7 +39,10 @@ def refuse(error: InputError) -> NoReturn:
     raise error from None
 
 
-def too_deep(value: Any) -> bool:
+def too_deep(value: Any, text: str | None = None) -> bool:
+    """Given the value's JSON `text`, a count of its brackets usually settles it."""
+    if text is not None and text.count("{") + text.count("[") <= MAX_DEPTH:
+        return False
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         nested = [item for item in level if isinstance(item, dict | list | tuple)]
@@ -82,7 +85,7 @@ def unpacked(value: Any) -> Any:
         parsed = json.loads(value)
     except (ValueError, RecursionError):
         return value
-    return value if too_deep(parsed) else parsed
+    return value if too_deep(parsed, value) else parsed
 
 
 def shown(path: Path) -> str:
@@ -264,8 +267,7 @@ def _decoded(name: str, line: int, text: str) -> Iterator[Located]:
         line += text.count("\n", position, start)
         try:
             value, position = decoder.raw_decode(text, start)
-            deep = text.count("{", start, position) + text.count("[", start, position) > MAX_DEPTH
-            if deep and too_deep(value):
+            if too_deep(value, text[start:position]):
                 raise RecursionError
         except RecursionError:
             cause = f"JSON is nested too deeply (over {MAX_DEPTH} levels)"

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from forewarn.base.errors import InputError, RecordError, describe, first_line
 from forewarn.base.files.plain import json_of, plain
-from forewarn.base.files.records import MAX_DEPTH, OnBad, stream_records, too_deep
+from forewarn.base.files.records import OnBad, stream_records, too_deep
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -132,7 +132,7 @@ def as_line(item: BaseModel) -> str:
     fields = item.model_dump(exclude_defaults=True)
     version = {"format": item.format} if hasattr(item, "format") else {}
     line = json_of(fields := version | fields)
-    if line.count("{") + line.count("[") > MAX_DEPTH and too_deep(fields):
+    if too_deep(fields, line):
         line = json_of(plain(fields))
     return line + "\n"
 

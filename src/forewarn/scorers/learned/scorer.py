@@ -93,8 +93,9 @@ class LearnedScorer(Scorer):
     kind = LEARNED
 
     def __init__(self, weights: Weights, rules: Rules | None = None) -> None:
-        # A user's rule may take any time.
-        self.weights, self.rules, self.is_quick = weights, rules, rules is None
+        # A user's rule may take any time, and hold any state.
+        self.weights, self.rules = weights, rules
+        self.is_quick = self.may_fork = rules is None
         self._places = defaultdict[str, list[int]](list)
         for place, name in enumerate(weights.features):
             # A stored trait may have the tools' own spelling.
