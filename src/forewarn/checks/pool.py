@@ -24,7 +24,7 @@ def _room(runner: CheckRunner) -> int:
 class RunnerPool:
     def __init__(self, new_runner: Callable[[Briefing], CheckRunner] = CheckRunner) -> None:
         self._new_runner = new_runner
-        self._idle, self._lock = LRUCache[bytes, CheckRunner](_CHARACTERS_KEPT, _room), threading.Lock()
+        self._idle, self._lock = LRUCache[int, CheckRunner](_CHARACTERS_KEPT, _room), threading.Lock()
 
     def findings(self, briefing: Briefing, steps: Sequence[Step], first: int) -> list[Findings | None]:
         """For the steps from `first` on. The last is not kept, since a gate may ask about another."""

@@ -1,6 +1,5 @@
 """What an agent is told before it acts: the task, the system prompt and the tools."""
 
-import hashlib
 import json
 import marshal
 import re
@@ -8,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -34,6 +34,7 @@ _SCHEMA_KEYS = (
     "parameters_json_schema",
 )
 _GEMINI_TYPE = re.compile(r'"type": "(?:OBJECT|ARRAY|STRING|INTEGER|NUMBER|BOOLEAN|NULL)"')
+_STEP_FIELDS = itemgetter("agent", "content", "thought", "tool_call_id", "tool_calls")
 _READ_FIELDS = {"agent", "content", "thought", "tool_calls", "tool_call_id", "error"}
 
 
@@ -53,7 +54,8 @@ class Briefing:
             raise InputError(f"the task must be text, not {type(task).__name__}")
         if not isinstance(system, str | None):
             raise InputError(f"the system prompt must be text, not {type(system).__name__}")
-        return cls(task, system or "", as_tools(tools))
+        read, unreadable = _stored_tools(tools) if isinstance(tools, list) else ([], 1)
+        return cls(task, system or "", as_tools(tools) if unreadable else read)
 
     @classmethod
     def of(cls, run: Run) -> "Briefing":
@@ -86,32 +88,36 @@ class Briefing:
         return Run.model_construct(id="run", task=self.task, steps=list(steps), meta=self.keywords)
 
 
-def prefix_keys(briefing: Briefing, steps: Sequence[Step]) -> list[bytes]:
-    """A hash of the run with no step, and then after each step."""
-    keys = [_digest(b"", [briefing.task, briefing.system, briefing.tools])]
+def prefix_keys(briefing: Briefing, steps: Sequence[Step]) -> list[int]:
+    """A hash of the run with no step, and then after each step. It holds only within this process.
+
+    A text remembers its own hash, so the steps that a caller has sent before cost little.
+    """
+    keys = [key := hash((briefing.task, briefing.system, _spelt(briefing.tools)))]
     for step in steps:
-        # Every field, so that the key holds whichever of them a scorer reads.
-        calls = [(call.name, call.arguments, call.id, call.model_extra) for call in step.tool_calls]
-        nested = json_of((calls, step.model_extra), ensure_ascii=True) if calls or step.model_extra else ""
-        keys.append(_digest(keys[-1], [step.agent, step.content, step.thought, step.tool_call_id, nested]))
+        # Every field, so that the key holds whichever of them a scorer reads. Attributes are slower.
+        agent, content, thought, call_id, calls = _STEP_FIELDS(step.__dict__)
+        key = hash((key, agent, content, thought, call_id))
+        for call in calls:
+            key = hash((key, _spelt((call.__dict__, call.__pydantic_extra__))))
+        keys.append(key := hash((key, _spelt(extra))) if (extra := step.__pydantic_extra__) else key)
     return keys
 
 
-def _digest(before: bytes, plain: list[Any]) -> bytes:
+def _spelt(value: Any) -> bytes | str:
     try:
         # Much quicker than JSON. Version 2 is the last in which equal values give equal bytes.
-        spelt = marshal.dumps(plain, 2)
+        return marshal.dumps(value, 2)
     except ValueError:
-        spelt = json_of(plain, ensure_ascii=True).encode()
-    return hashlib.sha256(before + spelt).digest()
+        return json_of(value)
 
 
 def as_read(step: Step) -> Step:
     """Without the fields that a recording or a data set added, such as a verdict or a reward."""
-    has_plain_calls = not any(call.model_extra for call in step.tool_calls)
-    if has_plain_calls and (step.model_extra or {}).keys() <= _READ_FIELDS:
+    extra, calls = step.__pydantic_extra__, step.tool_calls
+    if not ((extra and extra.keys() - _READ_FIELDS) or (calls and any(call.model_extra for call in calls))):
         return step
-    calls = [ToolCall(name=call.name, arguments=call.arguments, id=call.id) for call in step.tool_calls]
+    calls = [ToolCall(name=call.name, arguments=call.arguments, id=call.id) for call in calls]
     fields = {key: value for key, value in step if key in _READ_FIELDS}
     return Step.model_validate(fields | {"tool_calls": calls})
 
@@ -150,7 +156,7 @@ def readable_tools(given: Any) -> tuple[list[Tool], int]:
 
 
 def _stored_tools(given: Any) -> tuple[list[Tool], int]:
-    """Most runs of a file have the same tools, and reading them takes longer than checking a short run."""
+    """Most runs have the same tools, and reading them takes longer than checking a short run."""
     try:
         tools, unreadable = _marshalled_tools(marshal.dumps(given, 2))
     except ValueError:
@@ -158,7 +164,7 @@ def _stored_tools(given: Any) -> tuple[list[Tool], int]:
     return list(map(dict, tools)), unreadable
 
 
-@lru_cache(4)
+@lru_cache(16)
 def _marshalled_tools(spelt: bytes) -> tuple[list[Tool], int]:
     return readable_tools(marshal.loads(spelt))
 

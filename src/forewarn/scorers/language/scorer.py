@@ -42,7 +42,7 @@ def opening_prompt(form: PromptFormat, briefing: Briefing) -> Prompt:
 class PromptCache:
     def __init__(self, form: PromptFormat) -> None:
         self._form, self._runners = form, RunnerPool()
-        self._prompts = LRUCache[bytes, Prompt](_PROMPTS_KEPT)
+        self._prompts = LRUCache[int, Prompt](_PROMPTS_KEPT)
         self._lock = threading.Lock()
 
     def prompt(self, task: Briefing | str, steps: Sequence[Step]) -> Prompt:

@@ -37,7 +37,7 @@ class _Trace:
     is_new: bool = False
     is_settled: bool = False
     has_root: bool = False
-    read: set[bytes] = field(default_factory=set)
+    read: set[int] = field(default_factory=set)
     """A hash of the run up to each step that has a verdict."""
     said: dict[tuple[str, int], object] = field(default_factory=dict)
 
