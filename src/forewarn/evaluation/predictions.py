@@ -13,6 +13,7 @@ from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.auditor.folder import DEFAULT_THRESHOLD
 from forewarn.auditor.verdicts import Status
 from forewarn.base.background import as_finished
+from forewarn.base.cores import on_all_cores
 from forewarn.base.errors import InputError
 from forewarn.base.files.journals import append_line, remove_journal
 from forewarn.base.files.storage import (
@@ -174,6 +175,8 @@ def audit_runs(
 
         progress = Progress(output.stem, len(pending))
         finished = as_finished(audited, pending, _RUNS_AT_ONCE if server else 1)
+        if auditor.scorer.may_fork:
+            finished = on_all_cores(lambda index: audited(pending[index]), range(len(pending)))
         for count, (index, prediction) in enumerate(finished, 1):
             done[pending[index][0]] = prediction
             append_line(journal, as_line(prediction))

@@ -9,8 +9,10 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from forewarn.base.cores import on_all_cores
 from forewarn.base.errors import InputError
 from forewarn.base.progress import tracked
+from forewarn.checks.evidence import Findings
 from forewarn.checks.people import personal_stems
 from forewarn.checks.rules import Rules
 from forewarn.checks.runner import check_run
@@ -55,12 +57,15 @@ class Examples:
         measures, explaining, rows = set[str](), set[str](), list[tuple[int, int, bool]]()
         columns, values, ends = array("i"), array("f"), [0]
         owners = list[int]()
-        for index, run in enumerate(tracked(runs, "checking runs")):
-            accepted = {(number, call.name) for number, call in accepted_calls(run.steps)}
+
+        def checked(index: int) -> list[Findings | None]:
             try:
-                findings = list(check_run(run, rules, writes))
+                return list(check_run(runs[index], rules, writes))
             except InputError as error:
-                raise InputError(f"run {run.id}: {error}") from None
+                raise InputError(f"run {runs[index].id}: {error}") from None
+
+        for index, findings in on_all_cores(checked, tracked(range(len(runs)), "checking runs"), not rules):
+            accepted = {(number, call.name) for number, call in accepted_calls(runs[index].steps)}
             for number, found in enumerate(findings):
                 if found is None:
                     continue
