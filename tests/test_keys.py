@@ -19,7 +19,7 @@ from forewarn.checks.runner import check_run
 from forewarn.labelling.splits import SPLITS
 from forewarn.pipelines.evaluate import evaluate
 from forewarn.rectifier import Gate
-from forewarn.runs.masking import masked
+from forewarn.runs.masking import masked, masked_steps
 from forewarn.scanning import Scanner
 from forewarn.scorers import Score
 
@@ -178,6 +178,16 @@ class Quoting:
         return Score(
             1.0, " ".join([run.task[:11], str(run.meta.get("system"))[:11], run.steps[-1].content[:11]])
         )
+
+
+def test_steps_that_were_clean_are_searched_again_when_they_or_the_secrets_change(monkeypatch):
+    steps = [call("send", body="nothing"), Step(agent="a", content="Use hunter2-hunter3."), call("stop")]
+    assert masked_steps(steps) == masked_steps(steps) == steps
+    steps[0].tool_calls[0].arguments["body"] = KEY
+    assert all(KEY not in masked_steps(steps)[0].as_text() for _ in range(2))
+    assert masked_steps(steps[1:]) == steps[1:]
+    monkeypatch.setenv("DB_PASSWORD", "hunter2-hunter3")
+    assert "hunter" not in masked_steps(steps[1:])[0].content
 
 
 def test_no_scorer_reads_a_secret():

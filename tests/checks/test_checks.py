@@ -11,6 +11,7 @@ from forewarn import Run, Step, read_runs
 from forewarn.base.files.records import unpacked
 from forewarn.checks.pool import RunnerPool
 from forewarn.checks.runner import CheckRunner, check_run
+from forewarn.checks.text import _WORD, Phrases, plain_text, words_of
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.effects import Writes, is_empty, is_refusal
 
@@ -491,3 +492,30 @@ def test_a_value_that_is_new_or_from_another_item_is_noted(draft, traits):
     steps = [call("listRooms"), result("listRooms", "Rowan: 20 a day; Hazel: 14 a day"), says(draft)]
     *_, found = check_run(Run(id="r", task="Find a room.", steps=steps))
     assert [text for text in found.traits.values() if text.startswith("it states")] == traits
+
+
+@given(st.text("aZ09 _.\n’é٣漢\x1f", min_size=41) | st.text("aZ09 _.\n’", min_size=41))
+def test_the_quick_way_to_split_words_gives_the_patterns(text):
+    assert words_of(text) == _WORD.findall(plain_text(text))
+
+
+@pytest.mark.parametrize("later_texts", [0, 100])
+def test_a_phrase_is_known_within_one_text_however_old_that_is(later_texts):
+    known = Phrases("red oak table")
+    for text in ("small lamp", *["filler " * 200] * later_texts):
+        known.add(text)
+    asked = ("red oak table", "oak table", "small lamp", "table small", "red table", "ak table", "")
+    assert [known.holds(words_of(text)) for text in asked] == [True] * 3 + [False] * 4
+
+
+def test_the_evidence_is_the_same_without_the_checks_that_only_measure():
+    run = Run(
+        id="r",
+        task=TASK,
+        steps=[*REFUSED, says("I have renewed it."), Step(agent="user", content="Is that all?")],
+    )
+    run.steps.append(call("renewLoan", loan_id="L99999"))
+    whole, quick = (
+        [found and found.evidence for found in check_run(run, evidence_only=only)] for only in (False, True)
+    )
+    assert whole == quick and {"unconfirmed", "unsourced id"} <= {item.kind for item in quick[-1]}

@@ -55,12 +55,8 @@ def _literal(text: str) -> Any:
     return data
 
 
-def _is_refusal(text: str) -> bool:
-    return reads_as_refusal(unpacked(text))
-
-
 def _data(text: str) -> Any:
-    if (heading := _HEADING.match(text)) and not _is_refusal(heading[0]):
+    if (heading := _HEADING.match(text)) and not reads_as_refusal(heading[0]):
         return text if isinstance(data := _bare_data(text[heading.end() :]), str) else data
     return _bare_data(text)
 
@@ -116,7 +112,7 @@ def _markdown(text: str) -> Any:
         return None
     # A last line such as "(3 rows)" is no part of it.
     table, _, last = text.rpartition("\n")
-    text = table.strip() if "|" not in last and not _is_refusal(last) else text
+    text = table.strip() if "|" not in last and not reads_as_refusal(unpacked(last)) else text
     lines = (line.strip().removeprefix("|").removesuffix("|") for line in text.split("\n"))
     names, _, *rows = ([cell.replace(r"\|", "|") for cell in re.split(r"(?<!\\)\|", line)] for line in lines)
     return _table(names, *rows)
@@ -153,7 +149,7 @@ def _element(element: ElementTree.Element) -> Any:
 def _yaml(text: str) -> Any:
     """Built from the parser's events, since a loader expands aliases and reads the id 0012 as 10."""
     is_sentence = "\n" not in text and text[:1].isupper()
-    if not _YAML.match(text) or is_sentence or (text[0] != "-" and _is_refusal(text)):
+    if not _YAML.match(text) or is_sentence or (text[0] != "-" and reads_as_refusal(text)):
         return None
     nests: list[list[Any]] = [[]]
     for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):

@@ -27,7 +27,8 @@ _FAILURE = re.compile(r"^(?:FAIL(?:ED)?\b|Traceback \()|\b[1-9]\d{0,5} (?:failed
 _END = 600
 
 
-@lru_cache(16)
+# A live step is read when it is judged, and again when its run comes back.
+@lru_cache(256)
 def cues_in(text: str) -> Counter[str]:
     return Counter(_CUE_NAMES[(cue.lastindex or 1) - 1] for cue in _CUE.finditer(text.lower()))
 
@@ -37,7 +38,7 @@ def shows_failure(output: str) -> bool:
     return _FAILURE.search(output[-4 * _END :]) is not None
 
 
-@lru_cache(16)
+@lru_cache(256)
 def answer_in(text: str) -> str:
     """The answer that a reply ends with, as it is written. Empty if there is none."""
     end = text.rstrip()[-_END:]

@@ -63,7 +63,7 @@ _REFUSAL_LINES, _OPENING_CHARACTERS = 3, 100
 
 
 def name_words(name: str) -> list[str]:
-    return list(map(str.lower, _NAME_WORD.findall(name)))
+    return [word.lower() for word in _NAME_WORD.findall(name)]
 
 
 def hands_off(name: str) -> bool:

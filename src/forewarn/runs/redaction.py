@@ -17,7 +17,7 @@ _TOKEN_FIELD = re.compile("token$", re.IGNORECASE)
 _IS = r"""(?:\\?["']|\*\*)?\s{0,3}(?:[:=>]| is )(?:\*\*)?\s{0,3}"""
 _BARE = r"""[^\s"'\\&,;<]"""
 # The patterns are slow, so each is tried only on a text that holds one of its cues, in any case.
-_SECRETS = {
+_PATTERNS_BY_CUES = {
     "private": [
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=\\:,-]{0,20000}?"
         r"-----END [A-Z ]{0,20}PRIVATE KEY-----|(?:(?:\s|\\n)+[\w+/=]{16,})+))",
@@ -43,6 +43,7 @@ _SECRETS = {
     # Agents also speak of currencies' tokens and of models' tokens, which are short.
     "token": [rf"""(?i)token{_IS}(?:\\?["'])?((?={_BARE}{{0,200}}\d){_BARE}{{7,400}}(?![.)]){_BARE})"""],
 }
+_SECRETS = [(cues.split(), list(map(re.compile, own))) for cues, own in _PATTERNS_BY_CUES.items()]
 _STRUCTURE = ("agent", "name")
 _SCHEMA_VALUES = ("default", "const", "example", "examples")
 _UNTOUCHED = ("format", "outcome", "split")
@@ -64,9 +65,9 @@ class Redactor:
 
         def find(text: str, key: str) -> str:
             folded = text.casefold()
-            for cues, patterns in _SECRETS.items():
-                if any(map(folded.__contains__, cues.split())):
-                    secrets.update(found for pattern in patterns for found in re.findall(pattern, text))
+            for cues, patterns in _SECRETS:
+                if any(map(folded.__contains__, cues)):
+                    secrets.update(found for pattern in patterns for found in pattern.findall(text))
             is_token = _TOKEN_FIELD.search(key) and len(text) >= 8 and not text.isalpha()
             secrets.update([text] if is_token or (_SURE_FIELD.search(key) and len(text) >= 4) else ())
             return text

@@ -105,15 +105,13 @@ class AnyWrite(Scorer):
     version = "any-write 1"
 
     def score(self, run: Run) -> Score:
-        return self._score(run.steps[-1], Writes(Briefing.of(run).tools))
+        return next(self.score_steps(run.model_copy(update={"steps": run.steps[-1:]})))
 
     def score_steps(self, run: Run) -> Iterator[Score]:
         writes = Writes(Briefing.of(run).tools)
-        return (self._score(step, writes) for step in run.steps)
-
-    def _score(self, step: Step, writes: Writes) -> Score:
-        names = [call.name for call in step.tool_calls if writes(call.name, writes.actions(call))]
-        return Score(1.0, f"{names[0]} changes something.") if names else Score(0.0)
+        for step in run.steps:
+            names = [call.name for call in step.tool_calls if writes(call.name, writes.actions(call))]
+            yield Score(1.0, f"{names[0]} changes something.") if names else Score(0.0)
 
 
 def _targets(run: Run, by_step: bool) -> list[bool]:

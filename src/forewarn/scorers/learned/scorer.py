@@ -103,6 +103,7 @@ class LearnedScorer(Scorer):
                 self._places[spelling].append(place)
         self._members = {member.name: Predictor(member) for member in weights.members}
         self._mixes = weights.mixes or {"step": Mix.evenly(self._members)}
+        self._rates = weights.fault_rates | dict.fromkeys(weights.firm_rules, 2.0)
         self._runners = RunnerPool(self.runner)
 
     @classmethod
@@ -176,10 +177,6 @@ class LearnedScorer(Scorer):
         if is_explained:
             return score
         return replace(score, explain=partial(self._explained, score, parts[worst], rows[worst]))
-
-    @cached_property
-    def _rates(self) -> dict[str, float]:
-        return self.weights.fault_rates | dict.fromkeys(self.weights.firm_rules, 2.0)
 
     def _explained(self, score: Score, found: Findings, row: np.ndarray, reasons: bool) -> Score:
         if not reasons:
