@@ -55,8 +55,8 @@ def _in_workers(work: Callable[..., Any], batches: Iterator[list[Any]], workers:
                 return
             batch, future = sent.popleft()
             results, cautions = future.result()
-            for caution in cautions:
-                warnings.warn_explicit(*caution, registry=warned)
+            for message, category, file, line in cautions:
+                warnings.warn_explicit(message, category, file, line, registry=warned)
             yield from zip(batch, results, strict=True)
     except BrokenExecutor:
         raise InputError("a worker process was killed; free some memory and repeat the command") from None

@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import islice
 
 from forewarn.checks.calendar import moment_of
-from forewarn.checks.calls import Argument
+from forewarn.checks.calls import Argument, Kind
 from forewarn.checks.evidence import Findings
 from forewarn.checks.memory import Draft, Memory
 from forewarn.checks.text import numbers_of, quoted, words_of
 
-_NEEDS_A_SOURCE = ("id", "address")
+_NEEDS_A_SOURCE: tuple[Kind, ...] = ("id", "address")
 _NO_SOURCE = {
     "schema": "is only in the tool's description",
     "agent": "only an agent has said, and no user or tool",

@@ -107,11 +107,11 @@ def _scanned(
 
     def found_in(job: tuple[Run, str | None]) -> dict[str, Any]:
         """Without the run, which a worker need not send back."""
-        return vars(scanner(*job)) | {"run": None}
+        return {name: value for name, value in vars(scanner(*job)).items() if name != "run"}
 
     shown = time.monotonic()
     for count, ((run, _), found) in enumerate(on_all_cores(found_in, runs, scanner.may_fork), 1):
-        yield ScannedRun(**found | {"run": run})
+        yield ScannedRun(run, **found)
         if time.monotonic() - shown > _PROGRESS_SECONDS:
             shown = time.monotonic()
             log.info(f"scanned {count:,} runs")
