@@ -54,7 +54,7 @@ from forewarn.runs.schema import text_key
 from forewarn.training import run_folder
 from forewarn.training.bppo.train import train_bppo
 from forewarn.training.data import load_splits
-from forewarn.training.grpo.rewards import Reward, reward_functions
+from forewarn.training.grpo.rewards import reward_functions
 from forewarn.training.grpo.rollout_server import vllm_mode
 from forewarn.training.grpo.train import train_grpo
 from forewarn.training.recipe import Data, Recipe, StageName, load_recipe
@@ -130,7 +130,7 @@ class Ablation:
             if recipe.grpo.start:
                 raise InputError("each arm says where stage 2 starts; leave out grpo.start")
             # Now, and not after hours of stage 1.
-            reward_functions(recipe.grpo, Reward._fields)
+            reward_functions(recipe.grpo)
         self.out = (out or Path("runs", self.usual.name, "ablation")).resolve()
         # A sweep chooses a setting, which the test must not do.
         self.split = split or ("validation" if swept else "test")

@@ -11,7 +11,7 @@ limits: {context: 2048, task: 256, step: 256, answer: 32, briefing: 16}
 lora: {rank: 16, alpha: 128, top_layers: 20}
 data:
   domains: [shopping, maths, lookup, coding, helpdesk]
-  tasks: {train: 400, validation: 40, calibration: 160, test: 200}
+  tasks: {train: 400, validation: 40, calibration: 160, test: 200, sample: 200}
   faults_per_task: 10
   learned_labels: true
 bppo:

@@ -1,11 +1,15 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
 
-from forewarn.models.attention import BLOCK
+from forewarn.models.attention import BLOCK, IMPLEMENTATION
 from forewarn.models.loading import load_model
+from forewarn.models.local import LocalModel
 from forewarn.training.policy import with_lora
 from forewarn.training.recipe import Lora
 from forewarn.training.token_tree import TokenTree, tree_logits
@@ -44,3 +48,21 @@ def test_a_shortened_model_attends_only_from_where_its_last_layer_is_read(tiny_m
     found, _ = tree_logits(model, [5, 6, 7], [-1, 0, 1], [2], torch.device("cpu"))
     assert outputs[0][0].any(-1).tolist() == [False, False, True]
     torch.testing.assert_close(found[0], model(torch.tensor([[5, 6, 7]])).logits[0, -1])
+
+
+@pytest.mark.parametrize("size", [40, 3 * BLOCK])
+def test_bfloat16_attention_on_a_tree_agrees_with_the_fused_kernel(size):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, heads, size, 8).bfloat16() for heads in (4, 2, 2))
+    mask = (torch.rand(1, 1, size, size) < 0.2).tril() | torch.eye(size, dtype=torch.bool)
+    attend, layer = AttentionInterface()[IMPLEMENTATION], SimpleNamespace(num_key_value_groups=2)
+    found, _ = attend(layer, query, key, value, mask, scaling=0.3)
+    expected = scaled_dot_product_attention(query, key, value, mask, scale=0.3, enable_gqa=True)
+    torch.testing.assert_close(found, expected.transpose(1, 2), atol=0.05, rtol=0.02)
+
+
+def test_a_loaded_model_gives_the_logits_of_the_stock_one(tiny_model):
+    ids = list(range(20, 60))
+    expected = load_model(tiny_model, torch.float32)(torch.tensor([ids])).logits[0, 30:, :5]
+    found = LocalModel.load(str(tiny_model)).session().logits(ids, range(30, 40), range(5))
+    torch.testing.assert_close(torch.tensor(found), expected)

@@ -153,6 +153,8 @@ def test_routing_too_low_costs_more_than_routing_too_high():
         ] == rewards
     with pytest.raises(InputError, match="too_low must be above too_high"):
         load_judge_recipe("small", ["penalties.too_high=3"])
+    with pytest.raises(InputError, match="are for an auditor"):
+        load_judge_recipe("small", ["grpo.rewards=[step]"])
 
 
 @pytest.fixture(scope="module")

@@ -140,7 +140,9 @@ def test_the_default_recipe_holds_real_runs_beside_simulated_ones_and_keeps_thei
     data = load_recipe(overrides=["data.tasks={train: 9, validation: 2, calibration: 3, test: 4}"]).data
     splits = load_splits(data, 0, Counter())
     real = {name: [run.task for run in runs if run.domain == "helpdesk"] for name, runs in splits.items()}
-    assert {name: len(tasks) for name, tasks in real.items()} == data.tasks.model_dump()
+    assert {name: len(tasks) for name, tasks in real.items()} == data.tasks.model_dump(exclude={"sample"})
+    data.tasks.sample = 5
+    assert sum(run.domain == "helpdesk" for run in load_splits(data, 0, Counter())["train"]) == 5
     assert len({task for tasks in real.values() for task in tasks}) == 18
     assert {run.label.origin for run in splits["train"] if run.failed} == {"natural", "injected"}
 
@@ -220,7 +222,9 @@ def test_frozen_layers_run_once_and_change_no_logit_or_gradient(tiny_model):
             [logits, *(weight.grad.clone() for weight in model.parameters() if weight.requires_grad)]
         )
     torch.testing.assert_close(results[0], results[2])
-    assert len(calls) == 2 and not FrozenLayers(load_model(tiny_model, torch.float32))
+    with frozen.once("a"):
+        torch.testing.assert_close(model(torch.tensor([[5, 6]]), use_cache=False).logits, logits[:, :2])
+    assert len(calls) == 2 and not FrozenLayers(load_model(tiny_model, torch.float32)).lacks(0)
 
 
 @pytest.fixture

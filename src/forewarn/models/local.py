@@ -15,6 +15,16 @@ from forewarn.models.prefix_cache import PrefixCache
 SAMPLING_CACHE_TOKENS = 2**17
 """Samples are drawn in batches whose key-value cache stays within this: 7.5 GB for Qwen2.5-7B."""
 PREFIX_CACHE_BYTES = 2 * 10**9
+_FEWEST_WIDE_TOKENS = 4
+
+
+class _WideLinear(torch.nn.Linear):
+    """PyTorch's usual library leaves out AMD's AVX-512. oneDNN uses it, and is twice as fast there."""
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        if hidden.shape[-2] < _FEWEST_WIDE_TOKENS or not torch.is_inference_mode_enabled():
+            return super().forward(hidden)
+        return torch.nn.functional.linear(hidden.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
 class LocalModel:
@@ -31,7 +41,11 @@ class LocalModel:
             # Merging an adapter into bfloat16 weights would round small updates away.
             return cls(load_model(name, torch.bfloat16).cuda(), tokenizer)
         model = load_model(name, torch.float32)
-        return cls(model.merge_and_unload() if adapter_base(name) else model, tokenizer)
+        model = model.merge_and_unload() if adapter_base(name) else model
+        if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512":
+            for layer in (part for part in model.modules() if type(part) is torch.nn.Linear):
+                layer.__class__ = _WideLinear
+        return cls(model, tokenizer)
 
     def session(self) -> LocalSession:
         return LocalSession(self.model, self.count)

@@ -67,7 +67,9 @@ def _built_in(data: Data, seed: int, counts: Counter[str]) -> Splits:
         splits = _simulated(data, tasks, tasks, counts)
     if SAMPLE_DOMAIN in data.domains:
         for name, runs in split_runs(read_runs(SAMPLE_FILE), data.shares.model_dump(), seed).items():
-            splits[name] += runs[: getattr(data.tasks, name)]
+            splits[name] += runs[: getattr(data.tasks, name)][
+                : data.tasks.sample if name == "train" else None
+            ]
     return splits
 
 

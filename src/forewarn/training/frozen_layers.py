@@ -20,8 +20,8 @@ class FrozenLayers:
         self._outputs: dict[Hashable, torch.Tensor] = {}
         self._room = _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
 
-    def __bool__(self) -> bool:
-        return bool(self._layers)
+    def lacks(self, key: Hashable) -> bool:
+        return bool(self._layers) and key not in self._outputs
 
     @contextmanager
     def once(self, key: Hashable) -> Iterator[None]:
@@ -33,7 +33,7 @@ class FrozenLayers:
                 yield
         else:
             for layer in self._layers:
-                layer.forward = lambda hidden, *_, **__: kept.to(hidden.device)
+                layer.forward = lambda hidden, *_, **__: kept[:, : hidden.shape[1]].to(hidden.device)
             try:
                 yield
             finally:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from peft.tuners.lora import LoraLayer
 from trl import DPOConfig, DPOTrainer
 from trl.trainer.utils import use_adapter
 
@@ -58,6 +59,10 @@ class PackedTrainer(TokenDPOTrainer):
         self._verdict_tokens, self._validation, self._far = verdict_tokens, validation, far
         self._frozen = FrozenLayers(self.model)
         self._references: dict[int, torch.Tensor] = {}
+        for layer in self.model.modules() if self.args.bf16 else ():
+            if isinstance(layer, LoraLayer):
+                # It would cast each input to float32, only for autocast to cast it back.
+                layer.cast_input_dtype_enabled = False
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """Every process reads all of it, since sharded ones must make the same passes."""
@@ -73,7 +78,7 @@ class PackedTrainer(TokenDPOTrainer):
 
     def _logits(self, model: Any, row: Row, nodes: Sequence[int], only: Sequence[int] = ()) -> torch.Tensor:
         """A row of logits for each node. Nothing past the last is read, unless that fills the cache."""
-        size = len(row["tokens"]) if self._frozen else 1 + max(nodes, default=0)
+        size = len(row["tokens"]) if self._frozen.lacks(_key(row)) else 1 + max(nodes, default=0)
         with self._frozen.once(_key(row)), self.accelerator.autocast():
             logits, places = tree_logits(
                 model,

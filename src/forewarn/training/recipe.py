@@ -33,6 +33,8 @@ class TaskCounts(Section):
     validation: int = Field(60, ge=0)
     calibration: int = Field(160, ge=0)
     test: int = Field(200, ge=0)
+    sample: int | None = Field(None, ge=0)
+    """The most training tasks to take from the sample."""
 
 
 class Shares(Section):

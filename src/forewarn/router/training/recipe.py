@@ -48,6 +48,8 @@ class JudgeRecipe(BaseRecipe):
     def _is_for_a_judge(self) -> Self:
         if self.bppo.outcome_weight or self.bppo.keep_best or self.grpo.keep_best:
             raise ValueError("bppo.outcome_weight and keep_best are for an auditor; leave them out")
+        if self.grpo.changes_reward:
+            raise ValueError("grpo.rewards and grpo.payoffs are for an auditor; a judge has `penalties`")
         return self
 
 

@@ -59,6 +59,8 @@ class PackedDPOTrainer(PackedTrainer):
     def compute_loss(self, model: Any, inputs: dict[str, str], *_: Any, **__: Any) -> torch.Tensor:
         row = json.loads(inputs["pack"])
         paired = [target for pair in row["pairs"] for side in pair for target in side]
+        judged = row["verdicts"] + row["divergences"]
+        scores = self._scores(model, row, paired + row["text"] + judged + self._opposites(judged))
         # Even with no pair, sharded processes must all take part in the reference's pass.
         needs_reference = paired or self.ref_model is not None
         before = (
@@ -66,8 +68,6 @@ class PackedDPOTrainer(PackedTrainer):
             if needs_reference
             else 0
         )
-        judged = row["verdicts"] + row["divergences"]
-        scores = self._scores(model, row, paired + row["text"] + judged + self._opposites(judged))
         gains, verdicts = self.beta * (scores.margins(row["pairs"]) - before), scores.of(row["verdicts"])
         shares = verdicts.new_tensor(_verdict_weights(row))
         losses = {

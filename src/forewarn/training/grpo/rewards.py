@@ -89,8 +89,9 @@ def reward(
     return Reward(step=paid.right_step * closeness, agent=paid.right_agent if is_right else paid.wrong_agent)
 
 
-def reward_functions(grpo: Grpo, axes: Sequence[str]) -> list[Callable[..., Any]]:
-    """Those of `grpo.rewards`, as TRL takes them. `axes` are the built-in ones."""
+def reward_functions(grpo: Grpo) -> list[Callable[..., Any]]:
+    """Those of `grpo.rewards`, as TRL takes them."""
+    axes = Reward._fields
 
     def axis(name: str) -> Callable[..., list[float]]:
         def score(built_in: list[tuple[float, ...]], **_: Any) -> list[float]:

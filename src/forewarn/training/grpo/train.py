@@ -11,16 +11,16 @@ from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.scorers.language.stream import StreamFormat
 from forewarn.training import run_folder
-from forewarn.training.estimate import MakeTrainer, dry_run_report
+from forewarn.training.estimate import dry_run_report
 from forewarn.training.fitting import passes_per_update, train_stage, trainer_arguments
 from forewarn.training.grpo.first_alarm import LATE_STEPS, FirstAlarmTrainer
-from forewarn.training.grpo.rewards import Reward, grpo_rows, reward_functions
+from forewarn.training.grpo.rewards import grpo_rows, reward_functions
 from forewarn.training.grpo.rollout_server import check_server, server_root, vllm_mode
 from forewarn.training.grpo.trainer import AuditorGRPOTrainer
 from forewarn.training.packed_trainer import trainer_options
 from forewarn.training.policy import load_policy
-from forewarn.training.recipe import BaseRecipe, Recipe
-from forewarn.training.stage import BaseJob, Job, prepare
+from forewarn.training.recipe import Recipe
+from forewarn.training.stage import Job, prepare
 from forewarn.training.whole_runs import run_rows
 
 
@@ -48,19 +48,14 @@ def plan_grpo(recipe: Recipe) -> dict[str, Any]:
     start = starting_model(recipe) if recipe.grpo.start else recipe.model
     job = prepare(recipe, "grpo", start, recipe.default_folder("grpo"))
     if _samples_text(job):
-        return plan_rows(job, prompts := prompt_rows(job), lambda: build_trainer(job, prompts))
+        prompts, together = prompt_rows(job), recipe.grpo.samples_per_pass or recipe.grpo.samples
+        lengths, answers = [len(row["ids"]) for row in prompts], together * recipe.limits.answer
+        largest = max(lengths) * (1 if recipe.grpo.share_prompt else together) + answers
+        return dry_run_report(job, lengths, largest, answers, lambda: build_trainer(job, prompts))
     rows = run_rows(job.form, job.runs, LATE_STEPS)
     lengths = [len(row["tokens"]) for row in rows]
     scored = max(sum(len(run["nodes"]) for run in row["runs"]) for row in rows)
     return dry_run_report(job, lengths, max(lengths), scored, lambda: first_alarm_trainer(job))
-
-
-def plan_rows(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer | None = None) -> dict[str, Any]:
-    lengths, grpo = [len(row["ids"]) for row in rows], job.recipe.grpo
-    together = grpo.samples_per_pass or grpo.samples
-    answers = together * job.recipe.limits.answer
-    largest = max(lengths) * (1 if grpo.share_prompt else together) + answers
-    return dry_run_report(job, lengths, largest, answers, make)
 
 
 def starting_model(recipe: Recipe) -> str:
@@ -78,10 +73,9 @@ def starting_model(recipe: Recipe) -> str:
     return str(stage_one)
 
 
-def check_grpo(recipe: BaseRecipe, run_count: int) -> None:
+def check_grpo(recipe: Recipe, run_count: int) -> None:
     passes_per_update(recipe, "grpo")
-    if isinstance(recipe, Recipe):
-        reward_functions(recipe.grpo, Reward._fields)
+    reward_functions(recipe.grpo)
     if recipe.grpo.answers == "whole" and run_count < (size := recipe.grpo.batch_size):
         raise InputError(f"grpo.batch_size is {size}, but there are {run_count} training runs; lower it")
     if recipe.grpo.vllm == "server":
@@ -107,7 +101,7 @@ def first_alarm_trainer(job: Job) -> FirstAlarmTrainer:
     return FirstAlarmTrainer(rows, job.recipe.grpo, verdicts, **options)
 
 
-def grpo_arguments(job: BaseJob) -> dict[str, Any]:
+def grpo_arguments(job: Job) -> dict[str, Any]:
     grpo = job.recipe.grpo
     together = grpo.samples_per_pass or grpo.samples
     vllm = {
@@ -134,6 +128,6 @@ def grpo_arguments(job: BaseJob) -> dict[str, Any]:
     }
 
 
-def build_trainer(job: BaseJob, rows: list[dict[str, Any]], kind: Any = AuditorGRPOTrainer) -> Any:
+def build_trainer(job: Job, rows: list[dict[str, Any]]) -> AuditorGRPOTrainer:
     arguments = GRPOConfig(**grpo_arguments(job))
-    return kind(job.form, rows, job.recipe.grpo, model=load_policy(job), args=arguments)
+    return AuditorGRPOTrainer(job.form, rows, job.recipe.grpo, model=load_policy(job), args=arguments)

@@ -1,6 +1,6 @@
 """TRL's GRPOTrainer on a format's own tokens, with one pass over each group's prompt."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from datasets import Dataset
@@ -11,7 +11,7 @@ from trl.rewards import get_soft_overlong_punishment
 from trl.trainer.utils import split_tensor_dict
 
 from forewarn.models.local import sample, samples_at_once
-from forewarn.training.grpo.rewards import Reward, reward, reward_functions
+from forewarn.training.grpo.rewards import reward, reward_functions
 from forewarn.training.recipe import Grpo
 from forewarn.training.token_tree import TokenTree, tree_logits
 
@@ -27,15 +27,13 @@ class _ReseedEachEpoch(TrainerCallback):
         self._sampler.generator.manual_seed(args.seed + state.global_step // updates_per_epoch)
 
 
-class TokenGRPOTrainer(GRPOTrainer):
+class AuditorGRPOTrainer(GRPOTrainer):
     """TRL's `prompt` is a row's number here: re-tokenising text could change the tokens, or forge some."""
-
-    axes: ClassVar[tuple[str, ...]]
 
     def __init__(self, form: Any, rows: list[dict[str, Any]], grpo: Grpo, **options: Any) -> None:
         self._form, self._rows, self._grpo, self._share_prompt = form, rows, grpo, grpo.share_prompt
         self._passes: list[dict[str, Any]] = []
-        functions = reward_functions(grpo, self.axes)
+        functions = reward_functions(grpo)
         weights, longest = grpo.reward_weights or [1.0] * len(functions), form.limits.answer
         if (penalised := longest - (grpo.length_penalty_from or longest)) > 0:
             functions, weights = [*functions, get_soft_overlong_punishment(longest, penalised)], [*weights, 1]
@@ -51,16 +49,15 @@ class TokenGRPOTrainer(GRPOTrainer):
         """A reward gets each prompt's text, and its row's fields as TRL's columns."""
         rows = [self._rows[int(prompt)] for prompt in prompts]
         answers = (own[:-1] if own[-1] in self.eos_token_ids else None for own in ids)
-        columns = [row | self.columns(row, answer) for row, answer in zip(rows, answers, strict=True)]
+        columns = [row | self._columns(row, answer) for row, answer in zip(rows, answers, strict=True)]
         shown = [self._form.decode(row["ids"]) for row in rows]
         return super()._calculate_rewards(columns, shown, texts, ids)
 
-    def columns(self, row: dict[str, Any], answer: list[int] | None) -> dict[str, Any]:
-        return {"built_in": self.reward_for(row, answer)}
-
-    def reward_for(self, row: dict[str, Any], answer: list[int] | None) -> tuple[float, ...]:
-        """A named tuple of the `axes`. The answer is None if it was cut short."""
-        raise NotImplementedError
+    def _columns(self, row: dict[str, Any], answer: list[int] | None) -> dict[str, Any]:
+        """The answer is None if it was cut short."""
+        parsed = None if answer is None else self._form.parse(answer, len(row["agents"]))
+        paid = reward(parsed, row["true_step"], row["agents"], self._form.name == "think", self._grpo.payoffs)
+        return {"answer": parsed, "built_in": paid}
 
     def _get_train_sampler(self, dataset: Dataset | None = None) -> Any:
         sampler = super()._get_train_sampler(dataset)
@@ -146,12 +143,3 @@ class TokenGRPOTrainer(GRPOTrainer):
             blank.masked_scatter(answered, log_probs[order, ids[:, -width:][answered]]),
             blank.masked_scatter(answered, entropies[order]),
         )
-
-
-class AuditorGRPOTrainer(TokenGRPOTrainer):
-    axes = Reward._fields
-
-    def columns(self, row: dict[str, Any], answer: list[int] | None) -> dict[str, Any]:
-        parsed = None if answer is None else self._form.parse(answer, len(row["agents"]))
-        paid = reward(parsed, row["true_step"], row["agents"], self._form.name == "think", self._grpo.payoffs)
-        return {"answer": parsed, "built_in": paid}
