@@ -1,19 +1,17 @@
 """One live run behind a gate. A draft is checked before its framework ever sees it."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from forewarn.adapters.recording import STOPS, Alarm, Draft, Keeper, Recording, TeamStopped, log
+from forewarn.adapters.recording import STOPS, Alarm, Draft, Keeper, Recording, TeamStopped, awaited, log
 from forewarn.auditor import Verdict
 from forewarn.auditor.watching import GivenStep, Steps, as_step
-from forewarn.live.attempts import TOO_FEW, Finding, as_meta, reasons_for, too_few_survived, verdict_of
+from forewarn.live.attempts import TOO_FEW, as_meta, reasons_for, too_few_survived, verdict_of
 from forewarn.rectifier import Attempt, Gate, TooFewSurvived
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, GivenTools, Tool
@@ -112,9 +110,9 @@ class GatedRecording(Recording):
         feedback = None
         for retries in count():
             draft = write(feedback)
-            if (check := self._start(steps_of(draft))) is None:
+            if (check := self._start(steps_of(draft), retries, repeatable())) is None:
                 break
-            attempt = self._attempt(check, retries, repeatable())
+            attempt = check.result()
             if (feedback := self._settle(attempt, draft, self._waited_for(self._heed(attempt)))) is None:
                 break
         return draft
@@ -129,12 +127,10 @@ class GatedRecording(Recording):
         feedback = None
         for retries in count():
             draft = await write(feedback)
-            if (check := self._start(steps_of(draft))) is None:
+            if (check := self._start(steps_of(draft), retries, repeatable())) is None:
                 break
-            await asyncio.wrap_future(check.finding)
-            decision = self._heed(attempt := self._attempt(check, retries, repeatable()))
-            decision = await decision if inspect.isawaitable(decision) else decision
-            if (feedback := self._settle(attempt, draft, decision)) is None:
+            attempt = await asyncio.wrap_future(check)
+            if (feedback := self._settle(attempt, draft, await awaited(self._heed(attempt)))) is None:
                 break
         return draft
 
@@ -152,35 +148,32 @@ class GatedRecording(Recording):
     def _silenced(self) -> bool:
         return too_few_survived(self.attempts, self._gate.min_messages)
 
-    def _start(self, steps: Sequence[Step]) -> "_Check | None":
+    def _start(self, steps: Sequence[Step], retries: int, repeatable: bool) -> Future[Attempt] | None:
         """Start checking a draft. None if it holds only tools' results, which the team cannot rewrite."""
         self._refuse_if_stopped()
         results = [step for step in steps if step.tool_call_id]
         if not (own := [step for step in steps if step not in results]):
             return None
         step, delivered = own[0] if len(own) == 1 else merged(own, own[-1].agent), self.delivered
-        finding = self._monitor.submit(self._inspect, self._briefing, delivered + results, step)
-        return _Check(finding, step, len(delivered), ran_tools=bool(results))
 
-    def _attempt(self, check: "_Check", retries: int, repeatable: bool) -> Attempt:
-        finding = check.finding.result()
-        if retries and finding.status == "unjudged":
-            # A draft that was flagged does not get through by being repeated until a check fails.
-            same = [item for item in self.attempts if item.step.as_text() == check.step.as_text()]
-            flags = [flag for item in same[-1:] for flag in item.checks if flag.status == "flagged"]
-            finding = finding.model_copy(update={"checks": [*flags, *finding.checks]})
-        attempt = self._gate.decide(
-            finding, check.position, check.step, retries, check.ran_tools or not repeatable
-        )
+        def check(briefing: Briefing) -> Attempt:
+            finding = self._inspect(briefing, delivered + results, step)
+            if retries and finding.status == "unjudged":
+                # A draft that was flagged does not get through by being repeated until a check fails.
+                same = [item for item in self.attempts if item.step.as_text() == step.as_text()]
+                flags = [flag for item in same[-1:] for flag in item.checks if flag.status == "flagged"]
+                finding = finding.model_copy(update={"checks": [*flags, *finding.checks]})
+            return self._gate.decide(finding, len(delivered), step, retries, bool(results) or not repeatable)
+
+        return self._monitor.submit(check, self._briefing)
+
+    def _heed(self, attempt: Attempt) -> Any:
+        """Notes and logs the attempt. Gives an action or the handler's answer, which may stop the team."""
         self.attempts.append(attempt)
         if attempt.outcome in ("reject", "unjudged"):
             what = "rejected" if attempt.outcome == "reject" else "unjudged"
-            whose = f"run {self._run.id[:8]}: a message by {check.step.agent!r}"
+            whose = f"run {self._run.id[:8]}: a message by {attempt.step.agent!r}"
             log.warning(f"Forewarn, {whose} is {what}: {'; '.join(reasons_for(attempt)[:1])!r}")
-        return attempt
-
-    def _heed(self, attempt: Attempt) -> Any:
-        """The monitor's action, or its handler's answer. Unless that stops the team, the gate decides."""
         if attempt.status != "flagged" or not (handler := self._monitor.handler):
             return self._monitor.enforcement.action(attempt.status)
         run = self._as_run()
@@ -206,13 +199,3 @@ class GatedRecording(Recording):
         if isinstance(self.stopped, TooFewSurvived):
             run.meta["ended"] = TOO_FEW
         return run
-
-
-@dataclass(frozen=True)
-class _Check:
-    """The gate's check of one draft, which may still be running."""
-
-    finding: Future[Finding]
-    step: Step
-    position: int
-    ran_tools: bool

@@ -82,8 +82,9 @@ def _awaiting(index: int) -> dict[str, Any]:
     return note_of(unjudged_step(index, "the verdict had not come yet"))
 
 
-async def _awaited(pending: Awaitable[Any]) -> Any:
-    return await pending
+async def awaited(result: Any) -> Any:
+    """The result of a function that may be sync or async."""
+    return await result if inspect.isawaitable(result) else result
 
 
 class Recording:
@@ -153,8 +154,7 @@ class Recording:
             return None
         with self._undelivered_on_error([index]):
             verdict = await self._monitor.door.aask(self._question(index))
-            decision = self._decide(verdict)
-            return self._act(verdict, await decision if inspect.isawaitable(decision) else decision)
+            return self._act(verdict, await awaited(self._decide(verdict)))
 
     def review_together(self, steps: Iterable[GivenStep]) -> None:
         """For steps that are delivered all or not at all, as the parts of one reply are."""
@@ -265,7 +265,7 @@ class Recording:
 
     def _waited_for(self, decision: Any) -> Any:
         if inspect.isawaitable(decision):
-            return self._monitor.submit(asyncio.run, _awaited(decision)).result()
+            return self._monitor.submit(asyncio.run, awaited(decision)).result()
         return decision
 
     def _decide(self, verdict: Verdict) -> Any:

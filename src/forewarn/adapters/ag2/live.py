@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from autogen import ConversableAgent, GroupChatManager
@@ -82,17 +83,14 @@ def _gated(agent: Any, manager: GroupChatManager, recording: GatedRecording) -> 
     """A reply enters its author's history only when it is sent, so a draft that fails leaves no trace."""
     generate, a_generate = agent.generate_reply, agent.a_generate_reply
 
-    def asking(messages: Any, feedback: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    def write(ask: Any, messages: Any, options: dict[str, Any], feedback: str | None) -> Any:
         if feedback is None:
-            return {"messages": messages, "sender": manager, **options}
+            return ask(messages=messages, sender=manager, **options)
         note = {"role": "user", "name": CHECKER, "content": feedback}
         history = agent.chat_messages[manager] if messages is None else messages
         # These would read the quoted draft as a signal to stop, and count the retry as a reply.
-        return {
-            "messages": [*history, note],
-            "sender": manager,
-            "exclude": [*options.get("exclude", ()), *_STOP_CHECKS],
-        }
+        exclude = [*options.get("exclude", ()), *_STOP_CHECKS]
+        return ask(messages=[*history, note], sender=manager, exclude=exclude)
 
     def drafted(reply: Any) -> list[Step]:
         brief_on(agent, recording)
@@ -104,7 +102,7 @@ def _gated(agent: Any, manager: GroupChatManager, recording: GatedRecording) -> 
         if sender is not manager:
             return generate(messages, sender, **options)
         try:
-            return recording.rectify(lambda note: generate(**asking(messages, note, options)), drafted)
+            return recording.rectify(partial(write, generate, messages, options), drafted)
         except Rejected:
             return NOTICE
 
@@ -112,9 +110,7 @@ def _gated(agent: Any, manager: GroupChatManager, recording: GatedRecording) -> 
         if sender is not manager:
             return await a_generate(messages, sender, **options)
         try:
-            return await recording.arectify(
-                lambda note: a_generate(**asking(messages, note, options)), drafted
-            )
+            return await recording.arectify(partial(write, a_generate, messages, options), drafted)
         except Rejected:
             return NOTICE
 

@@ -94,36 +94,26 @@ def _taped_call(function: Any, call_id: str | None, is_shown: bool) -> tuple[str
     )
 
 
-@cache
-def _tape_tools() -> None:
-    """On the class, since a nested chat has executors of its own. It does nothing outside a taped run."""
-    execute, a_execute = ConversableAgent.execute_function, ConversableAgent.a_execute_function
+def _taped(execute: Any, ask: Any) -> Any:
+    """Never a coroutine function, because AG2 awaits its result on a thread that lacks the context."""
 
-    def execute_function(
-        agent: Any, func_call: Any, call_id: str | None = None, *more: Any, **options: Any
-    ) -> Any:
+    def taped(agent: Any, func_call: Any, call_id: str | None = None, *more: Any, **options: Any) -> Any:
         def live(_: object) -> Any:
             with setting(_playing, None):
                 return execute(agent, func_call, call_id, *more, **options)
 
         if (playing := _playing.get()) is None:
             return live(None)
-        return playing.tape.ask(*_taped_call(func_call, call_id, playing.shows_tools), live)
+        return ask(playing.tape, *_taped_call(func_call, call_id, playing.shows_tools), live)
 
-    def a_execute_function(
-        agent: Any, func_call: Any, call_id: str | None = None, *more: Any, **options: Any
-    ) -> Any:
-        """Not a coroutine function, because AG2 awaits its result on a thread that lacks the context."""
+    return taped
 
-        def live(_: object) -> Any:
-            return a_execute(agent, func_call, call_id, *more, **options)
 
-        if (playing := _playing.get()) is None:
-            return live(None)
-        return playing.tape.aask(*_taped_call(func_call, call_id, playing.shows_tools), live)
-
-    ConversableAgent.execute_function = execute_function
-    ConversableAgent.a_execute_function = a_execute_function
+@cache
+def _tape_tools() -> None:
+    """On the class, since a nested chat has executors of its own. It does nothing outside a taped run."""
+    ConversableAgent.execute_function = _taped(ConversableAgent.execute_function, Tape.ask)
+    ConversableAgent.a_execute_function = _taped(ConversableAgent.a_execute_function, Tape.aask)
 
 
 def _tape_selection(group: Any, tape: Tape) -> None:

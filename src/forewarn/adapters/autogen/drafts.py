@@ -13,6 +13,7 @@ from autogen_core.models import UserMessage
 from forewarn.adapters import GatedRecording, Rejected
 from forewarn.adapters.autogen.messages import message_in, orchestrator_step, reply_step, steps_of
 from forewarn.adapters.gating import CHECKER, NOTICE, swapped
+from forewarn.adapters.recording import awaited
 from forewarn.runs import Step
 
 
@@ -78,11 +79,8 @@ def innermost(agent: Any) -> Any:
 
 
 async def _check_reworked(recording: GatedRecording, message: Any, passed: str | None) -> None:
-    async def as_it_is(feedback: str | None) -> Any:
-        return message
-
     if not isinstance(message, messages.ToolCallSummaryMessage) and message.to_model_text() != passed:
-        await recording.arectify(as_it_is, steps_of, repeatable=lambda: False)
+        await recording.arectify(lambda _: awaited(message), steps_of, repeatable=lambda: False)
 
 
 class GatedTurns:

@@ -1,6 +1,5 @@
 """Checkpoints and replay for AutoGen AgentChat. The tape stands in for model clients and workbenches."""
 
-import inspect
 import json
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from forewarn.adapters.autogen.briefing import brief_on
 from forewarn.adapters.autogen.drafts import innermost
 from forewarn.adapters.autogen.messages import ledger_in, orchestrator_step, reply_step, steps_of
 from forewarn.adapters.messages import USER, result_step
+from forewarn.adapters.recording import awaited
 from forewarn.base.background import run_to_end
 from forewarn.base.errors import InputError
 from forewarn.debugger.replayable import Replayable
@@ -40,12 +40,8 @@ def _rewritten(result: Any, step: Step) -> Any:
     if not calls and (ledger := ledger_in(result)):
         ledger["instruction_or_question"]["answer"] = step.content
         content = json.dumps(ledger)
-    changes = {
-        "content": content,
-        "thought": step.thought or None,
-        "finish_reason": "function_calls" if calls else "stop",
-    }
-    return result.model_copy(update=changes)
+    ending, thought = "function_calls" if calls else "stop", step.thought or None
+    return result.model_copy(update={"content": content, "thought": thought, "finish_reason": ending})
 
 
 class _Proxy:
@@ -165,10 +161,7 @@ def _tape_whole_turns(agent: Any, tape: Tape, factory: Any) -> None:
 
 def _taped_choice(choose: Any, tape: Tape, channel: str) -> Any:
     async def choice(thread: Any) -> Any:
-        async def live(_: object) -> Any:
-            return await chosen if inspect.isawaitable(chosen := choose(thread)) else chosen
-
-        return await tape.aask(channel, Codec[Any](), live)
+        return await tape.aask(channel, Codec[Any](), lambda _: awaited(choose(thread)))
 
     return choice
 

@@ -6,14 +6,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, NotRequired, cast
 
-from langchain.agents.middleware.types import (
-    AgentMiddleware,
-    AgentState,
-    ExtendedModelResponse,
-    ModelRequest,
-    ModelResponse,
-    PrivateStateAttr,
-)
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.tools import BaseTool
 from langgraph.channels.untracked_value import UntrackedValue
@@ -48,14 +42,10 @@ class _LiveRun:
 
     def news(self, messages: Sequence[BaseMessage]) -> list[Step]:
         """What has been added since the last reply: the tools' results, as a rule."""
-        marks = list(map(_mark, messages))
-        start = next(
-            (count for count in range(len(marks), 0, -1) if marks[count - 1 : count] == self._last), None
-        )
-        if start is None:
-            # Another middleware has rewritten the history.
-            start = next((count for count in range(len(marks), 0, -1) if messages[count - 1].type == "ai"), 0)
-        return self.steps_of(messages[start:], heard=True)
+        seen = [count for count, message in enumerate(messages, 1) if _mark(message) in self._last]
+        # If none is known, another middleware has rewritten the history.
+        seen = seen or [count for count, message in enumerate(messages, 1) if message.type == "ai"]
+        return self.steps_of(messages[max(seen, default=0) :], heard=True)
 
     def steps_of(self, messages: Sequence[BaseMessage], heard: bool = False) -> list[Step]:
         self._last = [_mark(messages[-1])] if heard and messages else self._last
