@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,9 +10,9 @@ from forewarn.models import ModelFailure
 from forewarn.models.chat import ChatModel
 from forewarn.models.client import Json, Reply
 from forewarn.models.forms import json_objects, read_form
-from forewarn.router.config import TIERS, ExpertConfig, RouterConfig, Tier
+from forewarn.router.config import TIERS, RouterConfig, Tier
 from forewarn.router.debates import Assessment, Cost, RiskReply, Round, Side, cited, reply_schema
-from forewarn.router.deliberation import Debater, Outcome
+from forewarn.router.deliberation import Outcome
 from forewarn.router.footage import Footage
 from forewarn.router.scenes import CATEGORIES, RISK_GUIDE, Question, Scene
 from forewarn.router.views import plain, view_of
@@ -48,58 +46,49 @@ class _Said(RiskReply):
     reason: str = ""
 
 
-@dataclass(frozen=True)
-class Expert:
-    config: ExpertConfig
-    model: ChatModel
-
-    def reply(
-        self, footage: Footage, prompt: str, max_tokens: int, schema: Json | None = None
-    ) -> tuple[Reply, Cost]:
-        def readable(reply: Reply) -> bool:
-            return any(json_objects(reply.text)) if schema else bool(reply.text.strip())
-
-        view = view_of(footage, self.config.coordinates, self.config.max_images, self.config.longest_edge)
-        try:
-            self.model.load()
-        except InputError as cause:
-            raise ModelFailure(str(cause)) from None
-        reply = self.model.reply(view.asking(prompt), max_tokens, schema=schema, readable=readable)
-        return reply, Cost.of(reply.usage, self.config.price)
-
-
 class Panel:
     """The small, medium and large experts that a config names, one of which also debates."""
 
     def __init__(self, config: RouterConfig, cache: Path | None = None) -> None:
-        self.config, self.experts, models = config, dict[Tier, Expert](), dict[str, ChatModel]()
+        self.config, self.models, known = config, dict[Tier, ChatModel](), dict[str, ChatModel]()
         for tier in TIERS:
             own = config.expert(tier)
             # Tiers that differ only in their images share one copy of the weights.
-            if (key := ascii((own.model, own.base_url, own.options))) not in models:
-                models[key] = ChatModel(
+            if (key := ascii((own.model, own.base_url, own.options))) not in known:
+                known[key] = ChatModel(
                     own.model, own.base_url, cache, timeout=config.timeout, options=own.options
                 )
-            self.experts[tier] = Expert(own, models[key])
-        self.debater = self.experts[config.debaters]
+            self.models[tier] = known[key]
 
     def loaded(self) -> Self:
         """Loads every model now, so that a failure shows early and no debate waits for it."""
-        for expert in self.experts.values():
-            expert.model.load()
+        for model in self.models.values():
+            model.load()
         return self
 
-    def debating(self, footage: Footage) -> Debater:
-        return partial(self._assess, footage)
+    def _reply(
+        self, tier: Tier, footage: Footage, prompt: str, max_tokens: int, schema: Json | None = None
+    ) -> tuple[Reply, Cost]:
+        def readable(reply: Reply) -> bool:
+            return any(json_objects(reply.text)) if schema else bool(reply.text.strip())
 
-    def _assess(self, footage: Footage, side: Side, rounds: Sequence[Round]) -> Assessment:
+        own, model = self.config.expert(tier), self.models[tier]
+        view = view_of(footage, own.coordinates, own.max_images, own.longest_edge)
+        try:
+            model.load()
+        except InputError as cause:
+            raise ModelFailure(str(cause)) from None
+        reply = model.reply(view.asking(prompt), max_tokens, schema=schema, readable=readable)
+        return reply, Cost.of(reply.usage, own.price)
+
+    def assess(self, footage: Footage, side: Side, rounds: Sequence[Round]) -> Assessment:
         scene, max_tokens = footage.scene, self.config.max_assessment_tokens
         prompt = _ASSESS.format(brief=_BRIEFS[side], guide=RISK_GUIDE, history=_history(scene, side, rounds))
         # Short enough that a reply which uses all of it still fits its tokens.
         reason = {"type": "string", "maxLength": min(REASON_CHARACTERS, max_tokens)}
         schema = reply_schema(scene.numbers, reason=reason)
         try:
-            reply, cost = self.debater.reply(footage, prompt, max_tokens, schema)
+            reply, cost = self._reply(self.config.debaters, footage, prompt, max_tokens, schema)
         except ModelFailure as failure:
             return Assessment(status="missing", reason=str(failure), cost=Cost(calls=1))
         if (said := read_form(reply.text, _Said)) is None:
@@ -114,7 +103,7 @@ class Panel:
         avoid = f" Do not repeat these: {' '.join(map(plain, earlier))}" if earlier else ""
         prompt = _ASK.format(topic=_TOPICS[category], earlier=avoid)
         with suppress(ModelFailure):
-            reply, cost = self.debater.reply(footage, prompt, _QUESTION_TOKENS)
+            reply, cost = self._reply(self.config.debaters, footage, prompt, _QUESTION_TOKENS)
             if text := reply.text.strip():
                 first, mark, _ = text.partition("?")
                 # Small models often answer where they should ask.
@@ -127,7 +116,7 @@ class Panel:
     ) -> tuple[Reply, Cost]:
         """Without an outcome, the expert is told nothing of a debate."""
         prompt = (_handoff(outcome) if outcome else "") + _ANSWER.format(question=plain(question))
-        return self.experts[tier].reply(footage, prompt, self.config.max_answer_tokens)
+        return self._reply(tier, footage, prompt, self.config.max_answer_tokens)
 
 
 def _history(scene: Scene, side: Side, rounds: Sequence[Round]) -> str:

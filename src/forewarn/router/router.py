@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -129,7 +130,7 @@ class Router:
         self._warn_once(self._settings.uncovered(footage.scene.source, self.config.debate.rounds))
         keep = False
         try:
-            debater = self.panel.debating(footage)
+            debater = partial(self.panel.assess, footage)
             outcome = deliberate(footage.scene, footage.key, debater, self.judge, self.config.debate)
             keep = not _PASSING_FAULTS & set(outcome.flags)
             pending.set_result(outcome)

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -16,13 +17,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Convention = Literal["pixels", "thousandths", "fractions"]
-Corners = tuple[float, float, float, float]
+Corners = Sequence[float]
 
-_UNITS = {
-    "pixels": "pixels",
-    "thousandths": "thousandths of the image",
-    "fractions": "fractions of the image",
-}
 _TAG = re.compile(r"<(?=[\w|/])")
 
 
@@ -42,13 +38,8 @@ class Placement:
     height: int
 
     def moved(self, corners: Corners, size: tuple[int, int]) -> Corners:
-        def across(x: float) -> float:
-            return self.left + min(max(x / size[0], 0), 1) * self.width
-
-        def down(y: float) -> float:
-            return self.top + min(max(y / size[1], 0), 1) * self.height
-
-        return across(corners[0]), down(corners[1]), across(corners[2]), down(corners[3])
+        axes = zip(corners, size * 2, (self.left, self.top) * 2, (self.width, self.height) * 2, strict=True)
+        return [start + min(max(value / old, 0), 1) * new for value, old, start, new in axes]
 
 
 def converted(corners: Corners, size: tuple[int, int], convention: Convention) -> list[float]:
@@ -93,7 +84,8 @@ def _view(footage: Footage, convention: Convention, max_images: int, longest_edg
         layout = "in order" if len(sheets) > 1 else "tiled row by row"
         heading = f"These are a car's cameras, {layout}: {', '.join(map(plain, places))}."
     if lines:
-        heading += f" Boxes are [left, top, right, bottom], in {_UNITS[convention]}."
+        units = convention if convention == "pixels" else f"{convention} of the image"
+        heading += f" Boxes are [left, top, right, bottom], in {units}."
     addresses = ["data:image/jpeg;base64," + base64.b64encode(as_jpeg(sheet)).decode() for sheet in sheets]
     return View(addresses, heading, lines)
 
@@ -104,24 +96,18 @@ def _laid_out(
     """Cameras share one sheet if the model takes fewer images than there are."""
     from PIL import Image
 
-    def fitted(image: "Image.Image", edge: int) -> "Image.Image":
-        small = image.copy()
-        small.thumbnail((edge, edge))
-        return small
-
-    if len(images) <= max_images:
-        sheets = [fitted(image, longest_edge) for image in images.values()]
-        return sheets, {
-            name: Placement(index, 0, 0, *sheets[index].size) for index, name in enumerate(images)
-        }
-    columns = math.ceil(math.sqrt(len(images)))
-    tiles = [fitted(image, longest_edge // columns) for image in images.values()]
-    width, height = max(tile.width for tile in tiles), max(tile.height for tile in tiles)
-    sheet, places = Image.new("RGB", (columns * width, math.ceil(len(tiles) / columns) * height)), {}
-    for index, (name, tile) in enumerate(zip(images, tiles, strict=True)):
-        places[name] = place = Placement(0, index % columns * width, index // columns * height, *tile.size)
-        sheet.paste(tile, (place.left, place.top))
-    return [sheet], places
+    sheets, places = list["Image.Image"](), {}
+    for names in [[name] for name in images] if len(images) <= max_images else [list(images)]:
+        columns, tiles = math.ceil(math.sqrt(len(names))), [images[name].copy() for name in names]
+        for tile in tiles:
+            tile.thumbnail((longest_edge // columns,) * 2)
+        width, height = max(tile.width for tile in tiles), max(tile.height for tile in tiles)
+        sheet = Image.new("RGB", (columns * width, math.ceil(len(tiles) / columns) * height))
+        for index, (name, tile) in enumerate(zip(names, tiles, strict=True)):
+            sheet.paste(tile, corner := (index % columns * width, index // columns * height))
+            places[name] = Placement(len(sheets), *corner, *tile.size)
+        sheets.append(sheet)
+    return sheets, places
 
 
 def _mark(sheet: "Image", corners: Corners, number: int) -> None:

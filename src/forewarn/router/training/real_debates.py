@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from forewarn.base.errors import InputError
 from forewarn.models import ModelFailure
@@ -27,7 +28,7 @@ def recorded_debates(scenes: Sequence[Scene], panel: Panel, good_enough: float |
         footage, rules, rounds = load_footage(scene), panel.config.debate, list[Round]()
         deadline = time.monotonic() + rules.deadline
         while len(rounds) < rules.rounds:
-            rounds.append(held := next_round(footage.scene, panel.debating(footage), rounds, deadline))
+            rounds.append(held := next_round(footage.scene, partial(panel.assess, footage), rounds, deadline))
             if missing := next((side for side in held.sides if side.status == "missing"), None):
                 raise ModelFailure(missing.reason)
         debate = Debate(key=footage.key, scene=scene, rounds=rounds, risk=with_truth(scene).risk)
@@ -35,7 +36,7 @@ def recorded_debates(scenes: Sequence[Scene], panel: Panel, good_enough: float |
             debate.risk, debate.origin = _smallest_good_enough(footage, panel, good_enough), "experts"
         return debate
 
-    debates = panel.loaded().debater.model.each(record, scenes, "debates")
+    debates = panel.loaded().models[panel.config.debaters].each(record, scenes, "debates")
     sides = [side for debate in debates for held in debate.rounds for side in held.sides]
     if sides and all(side.status == "malformed" for side in sides):
         raise InputError(f"every assessment is malformed ({sides[0].reason}); fix that and try again")
