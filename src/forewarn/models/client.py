@@ -5,7 +5,7 @@ import os
 import random
 import re
 import time
-from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -47,14 +47,6 @@ def _is_busy(error: BaseException) -> bool:
 
 class _Unlisted(ModelFailure):
     """The server answered, with something other than a list of models."""
-
-
-@dataclass(frozen=True)
-class _Line:
-    """One process's connections to a server."""
-
-    http: Any
-    slots: asyncio.Semaphore
 
 
 def api_root(url: str) -> str:
@@ -107,21 +99,17 @@ class Client:
         busy = retry_if_exception(_is_busy)
         self._retrying = retry(retry=busy, stop=stop, wait=self._pause, reraise=True)(self._queued)
         self._unsupported: set[str] = set()
-        self._lines = {os.getpid(): self._new_line()}
+        self._line = cache(self._new_line)
+        # Now, so that the first request's time does not go on importing the library.
+        self._line(os.getpid())
 
-    def _new_line(self) -> _Line:
+    def _new_line(self, process: int) -> tuple[Any, asyncio.Semaphore]:
+        """Each process has its own connections. A fork that shared them could get its parent's replies."""
         import openai
 
         key = self._key or "none"
         http = openai.AsyncOpenAI(base_url=self.base_url, api_key=key, max_retries=0, timeout=None)
-        return _Line(http, asyncio.Semaphore(self.concurrency))
-
-    @property
-    def _line(self) -> _Line:
-        """Each process has its own connections. A fork that shared them could get its parent's replies."""
-        if (process := os.getpid()) not in self._lines:
-            self._lines[process] = self._new_line()
-        return self._lines[process]
+        return http, asyncio.Semaphore(self.concurrency)
 
     async def models(self, timeout: float | None = None) -> list[Json]:
         """With a timeout it is a health check, which neither queues nor retries."""
@@ -192,7 +180,8 @@ class Client:
             )
 
     async def _queued(self, path: str, body: Json | None) -> Json:
-        async with self._line.slots:
+        _, slots = self._line(os.getpid())
+        async with slots:
             # A function stands for a value that is known only now, such as the time that is left.
             body = body and {key: value() if callable(value) else value for key, value in body.items()}
             return await self._attempt(path, body, min(self._timeout, max(0, seconds_left())))
@@ -205,14 +194,14 @@ class Client:
     async def _attempt(self, path: str, body: Json | None, timeout: float) -> Json:
         import openai
 
-        started = time.perf_counter()
+        (http, _), started = self._line(os.getpid()), time.perf_counter()
         try:
             # One deadline for the whole exchange, because a server may drip its reply.
             async with asyncio.timeout(timeout):
                 if body is None:
-                    reply = await self._line.http.get(path, cast_to=object)
+                    reply = await http.get(path, cast_to=object)
                 else:
-                    reply = await self._line.http.post(path, cast_to=object, body=body)
+                    reply = await http.post(path, cast_to=object, body=body)
         except TimeoutError:
             raise ModelFailure(f"{self.base_url} gave no reply in {timeout:.3g} seconds") from None
         except openai.APIStatusError as error:

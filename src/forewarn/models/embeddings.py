@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from forewarn.base.background import wait_for
-from forewarn.base.errors import InputError, first_line
 from forewarn.models.client import Client
 from forewarn.models.interface import ModelFailure
 
@@ -44,14 +43,9 @@ class Embedder:
 
 
 def _load(name: str) -> Any:
-    import transformers
     from sentence_transformers import SentenceTransformer
 
-    transformers.logging.disable_progress_bar()
-    try:
+    from forewarn.models.loading import loading
+
+    with loading(name, "embedding model"):
         return SentenceTransformer(name, device="cpu")
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot load the embedding model {name!r} ({first_line(error)}); "
-            "give a folder or a Hugging Face name"
-        ) from None

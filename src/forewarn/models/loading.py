@@ -19,7 +19,7 @@ from forewarn.models.hub import ADAPTER_FILE, find_file, is_hub_name
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(name: str, noun: str = "model") -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     # On a GPU, transformers would otherwise fetch kernels from the hub unasked, and fail without a network.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
@@ -29,7 +29,7 @@ def loading(name: str) -> Iterator[None]:
         raise
     except (OSError, ValueError, HFValidationError, SafetensorError) as error:
         raise InputError(
-            f"cannot load the model {name!r} ({first_line(error)}); give a folder or a Hugging Face name"
+            f"cannot load the {noun} {name!r} ({first_line(error)}); give a folder or a Hugging Face name"
         ) from None
 
 
