@@ -17,7 +17,7 @@ from forewarn.cli.options import AnswerTokens, AsJson, BaseUrl, FileFormat, Limi
 from forewarn.models.embeddings import DEFAULT_EMBEDDER, Embedder
 from forewarn.rectifier import Indicator, Pool
 from forewarn.rectifier.indicators import STARTER, read_indicators
-from forewarn.rectifier.mining import UNREAD, Miner, failed_runs
+from forewarn.rectifier.mining import UNREAD, Miner
 from forewarn.rectifier.pool import is_pool, read_pool
 from forewarn.runs import read_runs
 
@@ -71,7 +71,7 @@ def mine(
     refuse_overwrite([output], sources)
     # One source at a time, because two of them may number their runs alike.
     given = [run for source in sources for run in read_runs(source, file_format=file_format)]
-    if not (runs := failed_runs(given)[:limit]):
+    if not (runs := [run for run in given if run.steps and run.failed][:limit]):
         raise InputError("no run is known to have failed; join outcomes with `forewarn data import --labels`")
     teacher = chat.chat_model(model, base_url)
     with _growing(output, embedding_model, embedding_url) as pool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +23,7 @@ from forewarn.live.attempts import TOO_FEW, attempts_of
 from forewarn.models import ContextOverflow, ModelFailure, Usage
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import choice_form, read_form
+from forewarn.models.replies import Reply
 from forewarn.rectifier import Gate, TooFewSurvived
 from forewarn.runs import Run, Step
 from forewarn.teams.grading import is_solved, proposed_answer
@@ -88,27 +89,25 @@ class _Discussion:
         self._turns = {name: count() for name in (*ROLES, DECIDER)}
         self._last_speaker = ""
 
+    def _reply(self, *request: Any) -> Reply:
+        try:
+            reply = self._model.reply(*request)
+        except (ModelFailure, InputError) as failure:
+            self.failure, reply = failure, Reply("")
+        self.usage += reply.usage
+        return reply
+
     def say(self, agent: str, messages: Sequence[Any]) -> str:
         seed = zlib.crc32(ascii((self._seed, agent, next(self._turns[agent]))).encode()) % 2**31
-        try:
-            reply = self._model.reply(_chat(messages), self._max_tokens, seed)
-        except (ModelFailure, InputError) as failure:
-            self.failure = failure
-            return ""
-        self.usage += reply.usage
+        reply = self._reply(_chat(messages), self._max_tokens, seed)
         self.cut_replies += reply.cut
         return reply.text
 
     def select(self, members: Sequence[str], messages: Sequence[Any]) -> str:
         names = [name for name in members if name != self._last_speaker]
         prompt, form = messages[0].content.replace("<|", "< |"), choice_form("speaker", names)
-        try:
-            # Any reply picks someone, so it is saved: a resumed run must hear the same speakers.
-            reply = self._model.reply(prompt, _SELECTOR_TOKENS, None, form.model_json_schema())
-        except (ModelFailure, InputError) as failure:
-            self.failure = failure
-            return names[0]
-        self.usage += reply.usage
+        # Any reply picks someone, so it is saved: a resumed run must hear the same speakers.
+        reply = self._reply(prompt, _SELECTOR_TOKENS, None, form.model_json_schema())
         choice = read_form(reply.text, form)
         named = next((name for name in names if name in reply.text), names[0])
         self._last_speaker = choice.model_dump()["speaker"] if choice else named
@@ -168,10 +167,7 @@ class SolverTeam:
         monitor, said = gate and Monitor(gate=gate, timeout=_NO_DEADLINE), list[Step]()
 
         async def discuss() -> None:
-            events: AsyncGenerator[Any, None] = (audited(team, monitor) if monitor else team).run_stream(
-                task=problem.text
-            )
-            async for event in events:
+            async for event in (audited(team, monitor) if monitor else team).run_stream(task=problem.text):
                 if getattr(event, "source", None) in ROLES and event.content not in ("", NOTICE):
                     said.append(Step(agent=event.source, content=event.content))
 

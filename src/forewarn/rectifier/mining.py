@@ -62,10 +62,6 @@ class _Confirmed(BaseModel, json_schema_extra={"required": ["same_as", "is_same"
     """Asked for a number alone, a small teacher takes every new pattern for a known one."""
 
 
-def failed_runs(runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if run.steps and run.failed]
-
-
 def _described(indicator: Indicator) -> str:
     parts = (indicator.name, indicator.definition, indicator.trigger)
     return "{}: {} When: {}".format(*(one_line(part)[:_SHOWN_CHARACTERS] for part in parts))

@@ -8,6 +8,7 @@ the script runs again, and a journal supplies the values and results of the step
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -117,8 +118,13 @@ class Crew:
         **slots: Any,
     ) -> tuple[Values, Any]:
         """An agent calls a tool, again if it is down. Returns the values that it used, and the result."""
+
+        def worded(note: Callable[[Values], str], values: Values) -> Step:
+            call = ToolCall(name=name, arguments=self._given(arguments(values)))
+            return Step(agent=self._name(role), content=note(values), tool_calls=[call])
+
         self._maybe_detour()
-        values = self._request(role, name, slots, arguments, note)
+        values = self._send(slots, partial(worded, note))
         if self.chance(TOOL_ERROR_RATE):
             outage = self.phrase("tool.error", number=self.random.randint(2, 90))
             self._respond(name, lambda: ToolResult(outage, None))
@@ -127,22 +133,8 @@ class Crew:
                 for key, given in slots.items()
             }
             retry = self.phrase("tool.retry")
-            values = self._request(role, name, again, arguments, lambda _: retry)
+            values = self._send(again, partial(worded, lambda _: retry))
         return values, self._respond(name, lambda: tool(**self._given(arguments(values))))
-
-    def _request(
-        self,
-        role: str,
-        name: str,
-        slots: Values,
-        arguments: Callable[[Values], Values],
-        note: Callable[[Values], str],
-    ) -> Values:
-        def worded(values: Values) -> Step:
-            call = ToolCall(name=name, arguments=self._given(arguments(values)))
-            return Step(agent=self._name(role), content=note(values), tool_calls=[call])
-
-        return self._send(slots, worded)
 
     def _respond(self, name: str, run_tool: Callable[[], ToolResult]) -> Any:
         if len(self.steps) == len(self.journal):
