@@ -24,15 +24,7 @@ from forewarn.runs.parts import as_json, first_of
 from forewarn.runs.schema import Run
 
 CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "sessionId")
-_LISTS = (
-    "messages",
-    "chat_history",
-    "message_thread",
-    "conversation",
-    "conversations",
-    "contents",
-    "history",
-)
+_LISTS = "messages chat_history message_thread conversation conversations contents history".split()
 _OUTCOMES = ("outcome", "success", "passed", "resolved", "is_correct", "reward")
 _KEPT = ("domain", "label", "answer", "group", "split")
 _HOLDERS = ("values", "channel_values", "llm_context", "request", "body")

@@ -11,14 +11,7 @@ from forewarn.runs.schema import Run
 
 EVENT_FOLDER = "events"
 _SOURCES = ("agent", "user", "environment", "hook")
-_SILENT = (
-    "null",
-    "change_agent_state",
-    "agent_state_changed",
-    "recall",
-    "condensation",
-    "condensation_request",
-)
+_SILENT = "null change_agent_state agent_state_changed recall condensation condensation_request".split()
 
 
 def is_event(record: Any) -> bool:
