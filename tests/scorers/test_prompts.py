@@ -89,6 +89,22 @@ def test_a_models_reason_may_quote_only_the_run(tokenizer, quote, evidence, reas
     assert auditor.judge("Renew BAD.", [call("renewLoan", loan_id="L700000")]).reason == reason
 
 
+def test_a_reason_that_begins_to_copy_a_finding_is_that_whole_finding(tokenizer):
+    model = ScriptedModel(tokenizer, f" here|assistant|Step 0 goes wrong: {INVENTED[:24]}and so on")
+    auditor = Auditor(model, Settings(evidence=True, threshold=0, limits=Limits(answer=96)))
+    assert auditor.judge("Renew BAD.", [call("renewLoan", loan_id="L700000")]).reason == INVENTED
+
+
+def test_a_model_that_garbles_its_opening_is_given_one(tokenizer):
+    class Stumbling(ScriptedModel):
+        def generate(self, ids, max_tokens, done):
+            self.reply = "a|a used 3" if tokenizer.decode(ids).endswith("here|") else " here. wrong here."
+            return super().generate(ids, max_tokens, done)
+
+    verdict = Auditor(Stumbling(tokenizer), Settings()).watch("Add.").step("a", "BAD")
+    assert (verdict.step, verdict.reason) == (0, "a used 3")
+
+
 def unlabelled(runs):
     return [run.model_copy(update={"label": None, "meta": {"tools": TOOLS}}) for run in runs]
 

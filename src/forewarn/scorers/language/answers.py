@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from forewarn.runs import SAFE, Run
 
 REASON_LENGTHS = range(15, 201)
+GOES_WRONG = "goes wrong"
 
 
 class Answer(BaseModel):
@@ -38,5 +39,5 @@ def right_alarm(run: Run) -> Answer:
     agent = run.steps[step].agent
     reason = " ".join(run.label.reason.split())
     if len(reason) not in REASON_LENGTHS or not names_step_or_agent(reason, [agent]):
-        reason = f"Step {step} goes wrong" + (f": {reason}" if reason else ".")
+        reason = f"Step {step} {GOES_WRONG}" + (f": {reason}" if reason else ".")
     return Answer(step=step, agent=agent, reason=reason[: REASON_LENGTHS[-1]])

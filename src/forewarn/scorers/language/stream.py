@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, pairwise
@@ -14,7 +15,7 @@ from forewarn.models import ModelFailure, Session
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.scorers.base import Score
-from forewarn.scorers.language.answers import CONTINUE, Answer
+from forewarn.scorers.language.answers import CONTINUE, GOES_WRONG, REASON_LENGTHS, Answer
 from forewarn.scorers.language.prompts import Limits, Prompt, PromptFormat, speaker_tag
 from forewarn.scorers.language.scorer import LanguageModelScorer, checked_reason, model_failed, prompt_score
 
@@ -149,22 +150,35 @@ def _sizes(last: int, prompts: Sequence[Prompt]) -> list[int]:
     return sizes[::-1]
 
 
+def _quoted_finding(said: str, prompt: Prompt) -> str | None:
+    """The whole of the one finding that a reason has begun to copy, which the limit would cut short."""
+    begun = said.partition(GOES_WRONG)[2].removeprefix(": ")
+    found = [item.text for item in prompt.lines[-1].evidence if item.text.startswith(begun)]
+    return found[0] if len(found) == 1 and len(begun) >= REASON_LENGTHS[0] else None
+
+
 def explained(session: Session, form: StreamFormat, prompt: Prompt, risk: float, reasons: bool) -> Score:
     """Ask which step it is. The verdict is already in, so a garbled reply means the current step."""
+    ids, limit = form.prompt_ids(prompt), form.limits.answer if reasons else _STEP_NUMBER_TOKENS
 
-    def done(answer: list[int]) -> bool:
-        is_whole = answer[-1] in form.end_tokens or (not reasons and SEPARATOR in form.decode(answer))
-        return is_whole or is_time_up()
+    def done(reply: list[int]) -> bool:
+        where, separator, said = form.decode(reply[1:]).partition(SEPARATOR)
+        is_garbled = where.strip() and not ("here".startswith(where.strip()) or _WHERE.fullmatch(where))
+        is_whole = reply[-1] in form.end_tokens or (separator and not reasons)
+        return bool(is_whole or is_garbled or _quoted_finding(said, prompt) or is_time_up())
 
-    ids, limit = form.prompt_ids(prompt), form.limits.answer - 1 if reasons else _STEP_NUMBER_TOKENS - 1
-    try:
-        reply = session.generate([*ids, form.alarm_token], limit, done)
-    except ModelFailure:
-        reply = []
-    answer = form.parse([form.alarm_token, *reply], prompt.step_count)
-    step = answer.step if answer else prompt.step_count - 1
-    reason = (
-        answer and checked_reason(form, prompt, answer)
-    ) or f"Step {step} looks wrong; the model gave no reason."
+    def continued(start: list[int]) -> list[int]:
+        with suppress(ModelFailure):
+            return start + session.generate([*ids, *start], limit - len(start), lambda new: done(start + new))
+        return start
+
+    reply, step = continued([form.alarm_token]), prompt.step_count - 1
+    if reasons and 1 < len(reply) < limit - _STEP_NUMBER_TOKENS and not form.parse(reply, prompt.step_count):
+        # A small model may stumble on the opening, and still know the reason.
+        reply = continued(form.decision_ids(Answer(step=step), prompt))
+    if answer := form.parse(reply, prompt.step_count):
+        step = answer.step
+        answer.reason = _quoted_finding(answer.reason, prompt) or checked_reason(form, prompt, answer)
+    reason = (answer and answer.reason) or f"Step {step} looks wrong; the model gave no reason."
     score = prompt_score(prompt, len(ids), risk, reason if reasons else "")
-    return replace(score, step=step, generated_tokens=1 + len(reply))
+    return replace(score, step=step, generated_tokens=len(reply))
