@@ -28,7 +28,13 @@ Rule = Callable[[Step, Run], str | None]
 """Given an agent's step and the run before it, a sentence about what is wrong, or None."""
 
 RULE = "rule "
+ACTIONS = ("log", "ask", "retry", "block")
+"""What may follow an alarm, from the mildest. A rule names its own with `my_rule.on_alarm = "ask"`."""
 _MODULE = "forewarn_rules"
+_FORM = (
+    "A rule is a function, `def my_rule(step, run):`, that returns a sentence about what is wrong, or None"
+)
+_IN_WORDS = "A policy in words belongs in the agent's system prompt, which the auditor reads"
 _MENDED_CHARACTERS = 1_000_000
 # A rule that was given up may still be running, and those must not pile up without end.
 _threads = threading.BoundedSemaphore(1024)
@@ -74,8 +80,13 @@ class RuleSet:
     """Rules by their names."""
 
     def __init__(self, rules: Mapping[str, Rule], where: str = "") -> None:
-        self._rules = dict(rules)
+        self._rules, self.actions = dict(rules), dict[str, str]()
+        """The actions that rules name, by the kind of their evidence."""
         for name, rule in self._rules.items():
+            if (action := getattr(rule, "on_alarm", None)) in ACTIONS:
+                self.actions[RULE + name] = action
+            elif action is not None:
+                raise InputError(f"{where}{name}.on_alarm is {action!r}; give one of {', '.join(ACTIONS)}")
             if inspect.iscoroutinefunction(rule):
                 raise InputError(f"{where}{name} is async; a rule must be a plain function")
             try:
@@ -90,7 +101,9 @@ class RuleSet:
 
     def without_history(self) -> "RuleSet":
         """For a run that is not all known. A rule that reads its task or its steps then finds nothing."""
-        return RuleSet({name: partial(_without_history, rule) for name, rule in self._rules.items()})
+        blind = RuleSet({name: partial(_without_history, rule) for name, rule in self._rules.items()})
+        blind.actions = self.actions
+        return blind
 
     def findings(
         self, step: Step, before: Run, seconds: float | None = None
@@ -138,6 +151,8 @@ class Rules(RuleSet):
         try:
             exec(compile(source, name, "exec"), vars(module))
         except (Exception, SystemExit) as error:
+            if isinstance(error, SyntaxError) and not (name.endswith(".py") or "\ndef " in f"\n{source}"):
+                raise InputError(f"{name} is not Python. {_FORM}. {_IN_WORDS}") from None
             raise InputError(f"cannot load {name} ({with_kind(error)})") from None
         defined = {
             key: value
@@ -147,7 +162,7 @@ class Rules(RuleSet):
             and not key.startswith("_")
         }
         if not defined:
-            raise InputError(f"{name} defines no rule; write `def my_rule(step, run):`")
+            raise InputError(f"{name} defines no rule. {_FORM}")
         super().__init__(defined, f"{name}: ")
 
     @classmethod
