@@ -75,7 +75,8 @@ def _describe(verdict: Verdict) -> str:
 
 def note_of(verdict: Verdict) -> dict[str, Any]:
     """A verdict as a step's field. Evidence is a list, so that a run equals itself read from a file."""
-    return {"verdict": asdict(verdict) | {"evidence": list(map(asdict, verdict.evidence))}}
+    lists = {"evidence": list(map(asdict, verdict.evidence)), "actions": list(verdict.actions)}
+    return {"verdict": vars(verdict) | lists}
 
 
 def _awaiting(index: int) -> dict[str, Any]:

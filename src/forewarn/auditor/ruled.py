@@ -33,11 +33,16 @@ class RuledAuditor:
         before = briefing.run(read[:-1])
         broken, failures = ([], []) if is_input else self.rules.findings(read[-1], before, seconds)
         verdict = Verdict("continue", last)
-        if broken:
-            reason = "; ".join(item.text for item in broken)
-            verdict = Verdict("alarm", last, 1.0, last, read[-1].agent, reason, evidence=tuple(broken))
-        elif self.auditor:
+        actions = {self.rules.actions.get(item.kind, "alarm") for item in broken}
+        # A rule that only logs or asks must not let through what the auditor would stop.
+        if self.auditor and not actions & {"alarm", "block"}:
             verdict = self.auditor.judge(task, read, source=source, **briefing.keywords)
+        if broken:
+            reasons = [*(item.text for item in broken), verdict.alarm and verdict.reason]
+            actions |= {verdict.status, "unjudged" if failures else "continue"} - {"continue"}
+            named = tuple(sorted(actions)) if actions - {"alarm", "unjudged"} else ()
+            reason, agent = "; ".join(text for text in reasons if text), read[-1].agent
+            verdict = Verdict("alarm", last, 1.0, last, agent, reason, evidence=tuple(broken), actions=named)
         if failures and not verdict.alarm:
             return Verdict("unjudged", last, reason="; ".join(failures))
         for failure in failures:

@@ -36,11 +36,15 @@ class Verdict:
     """Why a cascade's cheap stage judged the step alone, if it did."""
     basis: Basis = "step"
     """The question that the risk answers: whether this step is the error, or whether the run will fail."""
+    actions: tuple[str, ...] = ()
+    """If a broken rule names its own action, those of all that are broken. `alarm` stands for a rule or an
+    auditor that names none, and `unjudged` for one that failed."""
 
     def __post_init__(self) -> None:
         # So that a verdict is the same after `asdict` or JSON.
         found = tuple(Evidence(**item) if isinstance(item, dict) else item for item in self.evidence)
         object.__setattr__(self, "evidence", found)
+        object.__setattr__(self, "actions", tuple(self.actions))
 
     @property
     def alarm(self) -> bool:
