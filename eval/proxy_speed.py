@@ -34,7 +34,7 @@ from forewarn.cli.options import (
     option,
 )
 from forewarn.runs import Run, read_runs
-from forewarn.runs.additions import REPLY_ID
+from forewarn.runs.reports import REPLY_ID
 from forewarn.service.processes import listening, no_collection
 
 Figures = dict[str, Any]

@@ -11,7 +11,7 @@ from servers import serving
 
 from forewarn.checks.rules import as_rules
 from forewarn.live.door import Door
-from forewarn.live.enforcement import Enforcement
+from forewarn.live.handling import Handling
 from forewarn.runs.additions import record_in
 from forewarn.service.guard import Guard
 from forewarn.service.metrics import ProxyMetrics
@@ -22,6 +22,7 @@ from forewarn.service.proxy.upstream import Upstream
 
 TASK, SYSTEM, KEY = "Delete my old note.", "You keep notes.", "sk-the-clients-own-key"
 NOTES, RIGHT, WRONG, FINAL = "N1 is old, N2 is new", "N1", "BAD7", "It is gone."
+NOTICE = "Forewarn withheld the model's reply. {reason}"
 SCHEMAS = {
     "list_notes": {"type": "object", "properties": {}},
     "delete_note": {"type": "object", "properties": {"note": {"type": "string"}}},
@@ -288,13 +289,9 @@ def proxying(
 ):
     metrics = ProxyMetrics(None)
     guard = Guard(auditor, rules and as_rules(rules), metrics, Door(timeout)) if rules or auditor else None
-    on_alarm, retries = options.pop("on_alarm", "log"), options.pop("retries", 2)
-    options["enforcement"] = Enforcement(
-        on_alarm != "log",
-        options.pop("on_unjudged", "continue") == "block",
-        retries * (on_alarm == "retry"),
-        options.pop("gives_feedback", True),
-    )
+    chosen = {key: options.pop(key) for key in Handling.__dataclass_fields__ if key in options}
+    blocks_unjudged = options.pop("on_unjudged", "continue") == "block"
+    options["handling"] = Handling(**{"notice": NOTICE, "blocks_unjudged": blocks_unjudged} | chosen)
     proxy = Proxy(Upstream(upstream, patience), metrics, guard, record and Recorder(record), **options)
     with serving(create_proxy(proxy, policy)) as url:
         yield url

@@ -59,7 +59,7 @@ def sheet(
         raise InputError(f"give a new file that ends in .csv, so that nothing in {output} is lost")
     tally = Tally()
     write_blank_sheet(output, map(tally.add, stream_runs(*sources, file_format=file_format)))
-    print(f"{output}: {tally.summary()['runs']} rows. Write pass or fail under `outcome`")
+    print(f"{output}: {tally.summary()['runs']} rows. Write pass, fail or false alarm under `outcome`")
 
 
 @app.command()

@@ -1,11 +1,12 @@
-"""Lines of a proxy's recording that add steps, verdicts or an outcome to a run earlier in the file."""
+"""Lines of a proxy's recording that add steps, verdicts or a report to a run, and the runs that they make."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock
 from pydantic import Field
@@ -14,15 +15,16 @@ from forewarn.base.errors import InputError, RecordError
 from forewarn.base.files.records import OnBad, refuse, stream_records
 from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import located, lock_beside, skippable, write_models
-from forewarn.runs.instructions import Instructions
-from forewarn.runs.schema import Run, Versioned
+from forewarn.runs.pieces import REPORTS, SHARED_IDS, Pieces, ids_of, merged_meta
+from forewarn.runs.reports import REPLY_ID, Outcome, Report
+from forewarn.runs.schema import SAFE, Run, Versioned
 
 Json = dict[str, Any]
 
-PROXY_SOURCE, ADDS_TO, REPLY_ID = "live/proxy", "adds_to", "reply_id"
+PROXY_SOURCE, ADDS_TO = "live/proxy", "adds_to"
 _ORPHANS = "lines are skipped, because they add to a run that is not above them in the file"
-SHARED_IDS = "shared_ids"
-"""In a run's meta, the ids that may as well be those of another conversation, which opened alike."""
+_UNCLAIMED = "reports are skipped, because no run has their id; give the files of all the proxies together"
+_AMBIGUOUS = "reports are skipped, because their id may be of several runs; use the last reply's ids"
 
 
 class Addition(Versioned):
@@ -31,7 +33,10 @@ class Addition(Versioned):
     """How many steps the run had before these."""
     steps: list[Json] = Field(default_factory=list)
     verdicts: dict[int, Json] = Field(default_factory=dict)
-    outcome: Literal["success", "failure"] | None = None
+    outcome: Outcome | None = None
+    group: str | None = None
+    report: Json | None = None
+    """A `Report` with its `time` and the `id` that it gave. Its run may be in another proxy's file."""
     meta: Json = Field(default_factory=dict)
     shared: bool = False
     """Another conversation has been just like this one so far, and one of them has gone on."""
@@ -50,17 +55,13 @@ class Addition(Versioned):
         if self.shared:
             meta[SHARED_IDS] = sorted({*meta.get(SHARED_IDS, ()), *names_in(run)})
         if self.becomes:
-            run |= {"id": self.becomes, "outcome": None}
+            run |= {"id": self.becomes, "outcome": None, "group": None}
+            meta.pop(REPORTS, None)
         steps += self.steps
         for index, verdict in self.verdicts.items():
             steps[index]["verdict"] = verdict
-        run |= {"outcome": self.outcome} if self.outcome else {}
-        told = Instructions()
-        for given in (meta, self.meta) if self.meta.keys() & {"system", "tools"} else ():
-            told.add_system(given.get("system", ""))
-            told.add_tools(given.get("tools"))
-        attempts = [*meta.get("attempts", ()), *self.meta.get("attempts", ())]
-        meta |= self.meta | told.meta | ({"attempts": attempts} if attempts else {})
+        run |= self.model_dump(include={"outcome", "group"}, exclude_none=True)
+        run["meta"] = merged_meta(meta, self.meta | ({REPORTS: [self.report]} if self.report else {}))
 
 
 def run_named_in(record: Json) -> str:
@@ -81,19 +82,34 @@ def is_addition(record: Json) -> bool:
     return ADDS_TO in record and "task" not in record
 
 
-class GrowingRuns:
-    """One file's recorded runs. They wait on disk, since any later line may add to them."""
+def _with_reports(run: Run) -> Run:
+    """In the order in which they came, to whichever proxy. A later one replaces what it contradicts."""
+    for given in sorted(run.meta.get(REPORTS, ()), key=lambda given: given["time"]):
+        report = Report.model_validate(given)
+        run = report.apply(run, given["id"], "a report to the proxy", given["time"])
+        if run.label and run.outcome == ("failure" if run.label.step == SAFE else "success"):
+            run = run.model_copy(update={"label" if report.outcome else "outcome": None})
+    return run
 
-    def __init__(self, notes: Counter[str]) -> None:
-        self._notes, self._lines = notes, Shelf[tuple[str, Json]]()
+
+class GrowingRuns:
+    """Recorded runs. They wait on disk, since any later line or file may add to them."""
+
+    def __init__(self) -> None:
+        self.notes, self._lines = Counter[str](), Shelf[tuple[str, Json]]()
         self._runs: list[list[int]] = []
         self._by_id: dict[str, list[int]] = {}
+        self.strays: list[Addition] = []
+        """Reports on runs that are not above them."""
 
     def add(self, where: str, record: Json) -> None:
         if not is_addition(record):
             self._runs.append(places := [])
         elif not (places := self._by_id.get(str(record[ADDS_TO]), [])):
-            self._notes[_ORPHANS] += 1
+            if record.get("report"):
+                self.strays.append(Addition.model_validate(record))
+            else:
+                self.notes[_ORPHANS] += 1
             return
         places.append(self._lines.append((where, record)))
         self._by_id[run_named_in(record)] = places
@@ -102,14 +118,48 @@ class GrowingRuns:
     def has_grown(self) -> bool:
         return len(self._lines) > len(self._runs)
 
-    def runs(self, on_bad: OnBad) -> Iterator[tuple[str, Run]]:
+    def pieces(self, on_bad: OnBad) -> Iterator[tuple[str, Run]]:
+        """Each run with the lines that add to it."""
         for places in self._runs:
             (where, run), *additions = map(self._lines.__getitem__, places)
             for line, addition in additions:
                 with skippable(line, on_bad):
                     Addition.model_validate(addition).apply(run)
             with skippable(where, on_bad):
-                yield where, Run.model_validate(run)
+                piece = Run.model_validate(run)
+                # A run of one line has its reports applied, and a person may have corrected it since.
+                yield where, _with_reports(piece) if additions else piece
+
+    def runs(self, on_bad: OnBad) -> Iterator[tuple[str, Run]]:
+        """Those of one conversation are joined, and get the reports that were sent to other proxies."""
+        pieces, places = Pieces(), list[str]()
+        for where, run in self.pieces(on_bad):
+            pieces[len(places)] = run
+            places.append(where)
+        with skippable("the recordings", on_bad):
+            self._hand_out(pieces)
+            pieces.join()
+        for number in pieces:
+            with skippable(places[number], on_bad):
+                run = pieces[number]
+                yield places[number], _with_reports(run) if number in pieces.changed else run
+
+    def _hand_out(self, pieces: Pieces) -> None:
+        owners = defaultdict[str, dict[int, str | None]](dict)
+        for number in pieces if self.strays else ():
+            run = pieces[number]
+            for name in (*ids_of(run), *(shared := run.meta.get(SHARED_IDS, ()))):
+                owners[name][number] = None if name in shared else run.id
+        for stray in self.strays:
+            named = set(owners[stray.adds_to].values())
+            if len(named) != 1 or None in named:
+                self.notes[_AMBIGUOUS if named else _UNCLAIMED] += 1
+                continue
+            for number in owners[stray.adds_to]:
+                if stray.report not in (reports := (run := pieces[number]).meta.setdefault(REPORTS, [])):
+                    reports.append(stray.report)
+                    pieces[number] = run
+                    pieces.changed.add(number)
 
 
 def record_in(line: bytes) -> Json:
@@ -123,10 +173,10 @@ def record_in(line: bytes) -> Json:
 def consolidate(path: Path) -> None:
     """Makes each run one line. If any line does not fit, the file stays as it is."""
     with FileLock(lock_beside(path), timeout=10), suppress(InputError), located(str(path)):
-        growing = GrowingRuns(orphans := Counter[str]())
+        growing = GrowingRuns()
         for where, record in stream_records(path):
             growing.add(where, record)
-        if growing.has_grown and not orphans:
+        if growing.has_grown and not growing.notes:
             mode = path.stat().st_mode
-            write_models(path, (run for _, run in growing.runs(refuse)))
+            write_models(path, chain((run for _, run in growing.pieces(refuse)), growing.strays))
             path.chmod(mode)

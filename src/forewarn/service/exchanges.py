@@ -1,21 +1,20 @@
 """Converts a model's request and reply to a run, with the importers, so that live and logged runs agree."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from forewarn.adapters.messages import ASSISTANT, spoken
-from forewarn.auditor import Verdict
 from forewarn.runs import Run, Step
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.messages import turns_of, whole_replies
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.parts import as_json
 
-WITHHELD = "Forewarn withheld the model's reply."
 # Nothing else is read, since a request's other fields may hold a key.
-_TOLD = ("model", "system", "instructions", "tools", "functions")
+TOLD = ("model", "system", "instructions", "tools", "functions")
 # The types of the Responses API's items that the importers read, or that say nothing.
 _KNOWN_ITEM = re.compile(
     "message|reasoning(_deadline)?|.*_call(_output)?|program(_output)?|tool_search_output|configuration_update"
@@ -36,9 +35,10 @@ def _kept(item: Any) -> Any:
     return {"role": "user" if is_given else "assistant", "content": as_json(item)}
 
 
-def run_so_far(messages: list[Any], request: Mapping[str, Any], source: str) -> Run:
-    record = {key: request[key] for key in _TOLD if key in request} | {"messages": list(map(_kept, messages))}
-    return chats.convert(record, Origin(Path("request")), source)
+def run_so_far(messages: list[Any], request: Mapping[str, Any], source: str, notes: Counter[str]) -> Run:
+    """`notes` counts what is doubtful in it."""
+    record = {key: request[key] for key in TOLD if key in request} | {"messages": list(map(_kept, messages))}
+    return chats.convert(record, Origin(Path("request"), notes=notes), source)
 
 
 def reply_steps(messages: Iterable[Any], before: Run) -> list[Step]:
@@ -66,15 +66,3 @@ def cut_in(messages: Sequence[Any], before: Run) -> str:
         return "the history is compacted, or has an item that cannot be read"
     first = next((step for step in before.steps if step.tool_calls or step.tool_call_id), None)
     return "the history has a result without its call" if first and not first.tool_calls else ""
-
-
-def described(verdict: Verdict) -> str:
-    """A verdict for the log. The reason is quoted so that a run's text cannot pass for another line."""
-    if not verdict.alarm:
-        return f"step {verdict.judged_step} is unjudged: {verdict.reason!r}"
-    return f"alarm at step {verdict.judged_step} (risk {verdict.risk or 0:.2f}): {verdict.reason!r}"
-
-
-def withheld_notice(verdict: Verdict) -> str:
-    cause = "It looks wrong" if verdict.alarm else "It could not be checked"
-    return f"{WITHHELD} {cause}: {verdict.reason or 'its risk is over the threshold'}"

@@ -25,16 +25,11 @@ from forewarn.service.metrics import Metrics
 Result = TypeVar("Result")
 
 SMALL_BYTES = 200_000
-_GRAVITY = ("continue", "unjudged", "alarm")
 
 
 async def off_loop_if(is_slow: bool, work: Callable[..., Result], *arguments: object) -> Result:
     """For quick work, handing over to a thread would cost more than it saves."""
     return await asyncio.wrap_future(in_thread(work, *arguments)) if is_slow else work(*arguments)
-
-
-def gravest(verdicts: Iterable[Verdict]) -> Verdict | None:
-    return max(verdicts, key=lambda verdict: _GRAVITY.index(verdict.status), default=None)
 
 
 class _InTurn:
@@ -73,6 +68,8 @@ class Guard:
         self.auditor = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
         self._metrics, self._door = metrics, door
         self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
+        self.actions = set(rules.actions.values() if rules else ())
+        """Those that rules name for their own alarms."""
         self.has_auditor = auditor is not None
         self.version = getattr(auditor, "version", None)
         self._hung_up_after: TTLCache[float, float] = TTLCache(16, ttl=120)

@@ -5,17 +5,13 @@ from contextlib import suppress
 
 from cachetools import LRUCache
 
-from forewarn.runs import Run, Step, ToolCall
+from forewarn.runs import Run, Step
+from forewarn.runs.keys import has_unique_id
 
 CUT = "the client has cut the history, and the rest is not known"
 _MOST_BYTES, _STEP_BYTES, _MOST_HASHES, _LATELY = 128_000_000, 700, 200_000, 100
-# Anything shorter, such as "Done." or call_0, may well be said in a conversation that was never seen here.
-_UNIQUE_TEXT, UNIQUE_ID = 40, 16
-
-
-def has_unique_id(call: ToolCall) -> bool:
-    """Some servers make an id of the tool's name and a count."""
-    return len(call.id or "") >= UNIQUE_ID and f".{call.name}:" not in str(call.id)
+# Anything shorter, such as "Done.", may well be said in a conversation that was never seen here.
+_UNIQUE_TEXT = 40
 
 
 def hash_of(steps: Sequence[Step], task: str | None = None) -> int:

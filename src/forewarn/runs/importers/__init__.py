@@ -210,6 +210,7 @@ class _Reader:
     def __init__(self, importer: Importer | None, on_bad: OnBad) -> None:
         self._chosen, self._on_bad = importer, on_bad
         self._traces, self._records = Traces(), 0
+        self._recorded: GrowingRuns | None = None
         self._sessions: dict[tuple[Callable[..., Any], str], tuple[str, Origin, list[Record]]] = {}
 
     def runs(self, sources: tuple[Source, ...]) -> Iterator[tuple[str, Run]]:
@@ -231,11 +232,17 @@ class _Reader:
                 raise InputError(f"{source}: {_NO_RUNS}")
         if sources and not self._records:
             raise InputError(f"{sources[0]}: {_NO_RUNS}")
+        if recorded := self._recorded:
+            # Several proxies may each have recorded a part of one conversation.
+            for where, run in recorded.runs(self._on_bad):
+                recorded.notes.update(losses([run], None))
+                yield where, run
+            _report(recorded.notes)
         yield from self._traces.runs(self._on_bad)
         _report(self._traces.notes)
 
     def _file(self, origin: Origin) -> Iterator[tuple[str, Run]]:
-        importer, requests, recorded = self._chosen, None, None
+        importer, requests = self._chosen, None
         for where, record in self._records_of(origin):
             runs: Run | list[Run] | None = None
             with skippable(where, self._on_bad):
@@ -249,7 +256,8 @@ class _Reader:
                     or _unknown(record, where)
                 )
                 if importer is IMPORTERS["forewarn"] and (may_grow(record) or is_addition(record)):
-                    (recorded := recorded or GrowingRuns(origin.notes)).add(where, record)
+                    self._recorded = self._recorded or GrowingRuns()
+                    self._recorded.add(where, record)
                 elif not importer.convert:
                     self._traces.add(list(importer.spans(record)), shown(origin.path))
                 elif importer.session and (key := importer.session(record, origin)) is not None:
@@ -263,8 +271,6 @@ class _Reader:
             origin.number += 1
             yield from _noted(where, runs, origin, None if importer is IMPORTERS["forewarn"] else record)
         yield from requests.runs(self._on_bad) if requests else ()
-        for where, run in recorded.runs(self._on_bad) if recorded else ():
-            yield from _noted(where, run, origin, None)
 
     def _ended_sessions(self) -> Iterator[tuple[str, Run]]:
         sessions, self._sessions = self._sessions, {}

@@ -19,8 +19,8 @@ from forewarn.runs.importers.messages import (
 from forewarn.runs.importers.origin import Origin
 from forewarn.runs.importers.replies import reply_messages
 from forewarn.runs.instructions import SYSTEM_KEYS, Instructions, system_of
-from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.parts import as_json, first_of
+from forewarn.runs.reports import as_outcome
 from forewarn.runs.schema import Run
 
 CONVERSATION_IDS = ("conversation_id", "session_id", "thread_id", "sessionId")

@@ -10,9 +10,9 @@ from forewarn.base.errors import InputError, RecordError, first_line
 from forewarn.base.files.records import Located, values_in
 from forewarn.runs.importers import chats
 from forewarn.runs.importers.origin import Origin, Record
-from forewarn.runs.outcomes import as_outcome
 from forewarn.runs.parts import text_of
 from forewarn.runs.redaction import each_text
+from forewarn.runs.reports import as_outcome
 from forewarn.runs.schema import Run
 
 _GRADES = {"C": "success", "I": "failure", "P": "failure", "N": "failure"}

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from forewarn.runs.importers.origin import Origin
-from forewarn.runs.outcomes import as_outcome
+from forewarn.runs.reports import as_outcome
 from forewarn.runs.schema import SAFE, Label, Record, Run, Step, StepNumber, text_key
 
 

@@ -8,21 +8,23 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictInt
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException as Refusal
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from forewarn.base.errors import with_kind
+from forewarn.base.errors import RecordError, with_kind
 from forewarn.base.progress import log
-from forewarn.runs.outcomes import as_outcome
+from forewarn.runs.reports import Report
+from forewarn.runs.schema import SAFE
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.guard import off_loop_if
 from forewarn.service.proxy.apis import api_at
 from forewarn.service.proxy.apis.base import error_body
 from forewarn.service.proxy.deliveries import MALFORMED, Caller, Failed
 from forewarn.service.proxy.events import Event, Unusable
+from forewarn.service.proxy.recorder import AN_ID
 from forewarn.service.proxy.relay import Exchange, Proxy
 from forewarn.service.proxy.upstream import UPSTREAM_FAULTS, passed_on, uncompressed
 from forewarn.service.replies import AsciiJson, malformed
@@ -31,9 +33,24 @@ _OWN = "/forewarn/"
 _JSON_TYPE = [(b"content-type", b"application/json")]
 
 
-class OutcomeRequest(BaseModel):
+class OutcomeRequest(BaseModel, extra="forbid"):
     id: str = Field(min_length=1, max_length=1000)
-    outcome: bool | int | float | str
+    outcome: bool | int | float | str | None = None
+    step: StrictInt | str | None = None
+    reason: str | None = Field(None, max_length=10_000)
+    group: str | None = Field(None, max_length=1000, coerce_numbers_to_str=True)
+
+    def report(self) -> Report:
+        given = self.model_dump(exclude={"id"}, exclude_none=True)
+        try:
+            report = Report.read({key: str(value).strip() for key, value in given.items()})
+        except RecordError as error:
+            raise HTTPException(422, str(error)) from None
+        if report == Report(reason=report.reason):
+            raise HTTPException(422, "give an `outcome`, a `step` or a `group`")
+        if report.step is not None and report.outcome == ("failure" if report.step == SAFE else "success"):
+            raise HTTPException(422, "a run that passed has no decisive step, and one that failed is not safe")
+        return report
 
 
 def create_proxy(proxy: Proxy, policy: Policy | None = None) -> ASGIApp:
@@ -131,18 +148,20 @@ def _own_routes(proxy: Proxy) -> FastAPI:
     async def add_outcome(given: OutcomeRequest) -> Response:
         if not recorder:
             raise HTTPException(409, "nothing is being recorded; start the proxy with --record FILE")
-        if not (outcome := as_outcome(given.outcome)):
-            raise HTTPException(422, f"cannot read the outcome {given.outcome!a}; write pass or fail")
-        if not (runs := await recorder.runs_named(given.id)):
+        report, runs = given.report(), await recorder.runs_named(given.id)
+        # Behind a load balancer it may be in another proxy's file, so the report is kept for the import.
+        if not (runs or AN_ID.fullmatch(given.id)):
             raise HTTPException(404, f"no recorded run or reply has the id {given.id!a}")
         if len(runs) > 1:
             raise HTTPException(
                 409, f"{given.id!a} may be of several runs; use the last reply's X-Forewarn-Run header"
             )
-        (run,) = runs
-        if not await recorder.add_outcome(run, outcome):
+        run = min(runs, default=given.id)
+        if (size := recorder.sizes.get(run)) and (report.step or 0) >= size:
+            raise HTTPException(422, f"{run} has steps 0 to {size - 1}; if it went on, use its last reply's id")
+        if not await recorder.add_report(run, given.id, report):
             raise HTTPException(507, f"{recorder.backlog.failure}; make room and repeat this call")
-        return AsciiJson({"id": run, "outcome": outcome})
+        return AsciiJson({"id": run} | report.model_dump(exclude_defaults=True), 200 if runs else 202)
 
     @app.get(f"{_OWN}healthz")
     async def health() -> Response:

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing, suppress
+from itertools import takewhile
 from typing import Any
 
 from aiohttp import ClientResponse
@@ -15,7 +17,8 @@ from forewarn.service.proxy.events import Event, Json, Unusable, events_in, limi
 from forewarn.service.proxy.upstream import Headers, passed_on
 
 MALFORMED = (AttributeError, IndexError, KeyError, StopIteration, TypeError, ValueError)
-_USAGE_HEADER = "x-forewarn-usage"
+ACTION_HEADER, _USAGE_HEADER = "x-forewarn-action", "x-forewarn-usage"
+_SENTENCE = re.compile(r".+?(?:[.!?:\n\u3002]\s+|\u3002|$)", re.DOTALL)
 _BYTES_A_CHARACTER, _QUIET_SECONDS = 10, 0.3
 
 
@@ -26,6 +29,12 @@ def _summed(first: Any, second: Any) -> Any:
     if all(type(count) in (int, float) for count in (first, second)):
         return first + second
     return first if second is None else second
+
+
+def _repeated(text: str, said: str) -> str:
+    """The first sentences of a text that have been said already."""
+    known = {sentence.strip() for sentence in _SENTENCE.findall(said)}
+    return "".join(takewhile(lambda sentence: sentence.strip() in known, _SENTENCE.findall(text)))
 
 
 class Caller:
@@ -76,6 +85,8 @@ class Whole:
         self._status, self._headers, self._body, self._reply = 200, Headers(), b"", dict[str, object]()
         self.size = 0
         """About how long the latest draft is."""
+        self.said = ""
+        """The text of withheld drafts that the client has had."""
         self.unread = ""
         """Why a part of it could not be read, if one could not."""
         self._is_changed, self._spent = False, dict[str, Any]()
@@ -122,6 +133,7 @@ class Stream(Whole):
 
     With `holds_calls`, everything from a call on is held until the verdict, whoever runs the tool.
     Reasoning then waits for what follows it, since a server refuses to be sent reasoning that leads nowhere.
+    Once the client has had a withheld draft's text, later drafts are held whole, so that it hears one opening.
     """
 
     def __init__(self, api: Api, caller: Caller, limit: int, holds_calls: bool) -> None:
@@ -131,7 +143,7 @@ class Stream(Whole):
 
     def _begin_draft(self) -> None:
         self._draft, self._sent, self._held = list[Event](), list[Event](), list[Event]()
-        self._holding: Part | None = None
+        self._holding: Part | None = "call" if self.said else None
         self.unread = ""
 
     async def read(self, response: ClientResponse) -> Json:
@@ -225,7 +237,8 @@ class Stream(Whole):
         # A block of text that has begun must be ended, although a call came before its end.
         begun = {place_of(event.data) for event in self._sent} - {None}
         await self._flow([event for event in self._held if place_of(event.data) in begun])
-        self._api.set_aside([event.data for event in self._earlier], reply)
+        self._api.set_aside(sent := [event.data for event in self._earlier], reply)
+        self.said = self._api.text_in(sent)
         await super().set_aside(reply)
         self._begin_draft()
 
@@ -236,7 +249,12 @@ class Stream(Whole):
     def shown(self, reply: Json) -> Json:
         if not self._is_changed:
             return reply
-        total = Event(f": {_USAGE_HEADER} {json.dumps(self._spent)}\n\n".encode())
+        held, action = [event.data for event in self._held], self._caller.extra.get(ACTION_HEADER)
+        if opening := _repeated(self._api.text_in(held), self.said):
+            self._api.unsay(held, opening)
+            events = zip(self._held, held, strict=True)
+            self._held = [Event.of(data, "type" in data) if data else event for event, data in events]
+        total = Event(f": {_USAGE_HEADER} {json.dumps(self._spent)}\n: {ACTION_HEADER} {action}\n\n".encode())
         self._held, self._is_changed = [total, *self._spelt(self._held)], False
         return self._api.whole([data for event in (*self._earlier, *self._held) if (data := event.data)])
 

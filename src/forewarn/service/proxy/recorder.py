@@ -1,10 +1,11 @@
 """The proxy's recording. It is on disk before each reply ends, since nothing says which reply is the last."""
 
 import asyncio
+import re
 import uuid
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,6 @@ from forewarn.live.attempts import Attempt, as_meta
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import (
     ADDS_TO,
-    REPLY_ID,
-    SHARED_IDS,
     Addition,
     consolidate,
     may_grow,
@@ -31,22 +30,29 @@ from forewarn.runs.additions import (
     record_in,
     run_named_in,
 )
+from forewarn.runs.keys import UNIQUE_ID, keys_after
 from forewarn.runs.masking import masked
-from forewarn.runs.outcomes import Outcome
-from forewarn.service.memory import UNIQUE_ID, hash_of
+from forewarn.runs.pieces import RESUME, SHARED_IDS
+from forewarn.runs.reports import REPLY_ID, Report
+from forewarn.service.histories import History
 from forewarn.service.proxy.backlog import Backlog
-from forewarn.service.proxy.tips import Tip, Tips, digest, keys_after
+from forewarn.service.proxy.tips import Tip, Tips
 
 Names = MutableMapping[str, frozenset[str]]
 
-_RESUME = "resume"
+AN_ID = re.compile(r"run-[0-9a-f]{16}|(chatcmpl|resp|msg)[-_][\w-]+|(?!run-)(?=.*\d)[\w.:=+/-]{16,}", re.ASCII)
+"""What a proxy may have given a run, or a provider a reply."""
 _RESUMED_BYTES, _NAMES_KEPT = 64_000_000, 50_000
 _WRITE_SECONDS, _RETRY_SECONDS = 1, 2
 _TOLD = ("system", "tools")
 
 
-def _told(run: Run) -> str:
-    return digest(*map(run.meta.get, _TOLD))
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def _request_key(history: History) -> int:
+    return hash((history.told, history.keys[-1][0] if history.keys else history.run.task))
 
 
 def _index(record: dict[str, Any], names: Names) -> None:
@@ -69,6 +75,11 @@ def _new_id() -> str:
     return f"run-{uuid.uuid4().hex[:16]}"
 
 
+def shifted(verdict: Verdict, by: int) -> Verdict:
+    step = None if verdict.step is None else max(0, verdict.step + by)
+    return replace(verdict, judged_step=max(0, verdict.judged_step + by), step=step) if by else verdict
+
+
 @dataclass
 class Place:
     """Where one request goes in the recording."""
@@ -78,20 +89,26 @@ class Place:
     known: int
     """How many steps of the request's history are recorded already."""
     tips: Tips
+    group: str | None
     is_used: bool = False
 
     def number(self, index: int) -> int:
         """The recorded number of a step of the request's history, whose start the client may have dropped."""
         return max(0, index - self.known + (self.tip.size if self.tip else 0))
 
+    def numbered(self, verdict: Verdict) -> Verdict:
+        return shifted(verdict, self.number(verdict.judged_step) - verdict.judged_step)
+
     def notes(self, verdict: Verdict) -> tuple[int, dict[str, Any]]:
-        moved = verdict.renumbered([self.number(index) for index in range(verdict.judged_step + 1)])
+        moved = self.numbered(verdict)
         return moved.judged_step, note_of(moved)["verdict"]
 
 
 class Recorder:
-    def __init__(self, path: Path, auditor_version: str | None = None) -> None:
-        self.path, self._version = appendable(path), auditor_version
+    def __init__(self, path: Path) -> None:
+        self.path = appendable(path)
+        self.sizes = LRUCache[str, int](_NAMES_KEPT)
+        """How many steps the latest runs have."""
         self.backlog, self._tips = Backlog(self.path), Tips()
         self._names = LRUCache[str, frozenset[str]](_NAMES_KEPT)
         self._ended = LRUCache[str, bool](_NAMES_KEPT)
@@ -103,16 +120,16 @@ class Recorder:
             self._resume()
 
     @contextmanager
-    def place(self, before: Run, follows: object = None) -> Iterator[Place]:
+    def place(self, history: History, follows: object, group: str | None) -> Iterator[Place]:
         """A request that gets no reply leaves its conversation as it was, for the client's next try.
 
         `follows` is the id of the reply before, if the request names it.
         """
         self._notice_rotation()
-        alike, known = self._tips.continued(before, told := _told(before), follows)
+        alike, known = self._tips.continued(history, follows)
         unshared = [tip.run for tip in alike if len(self._names.get(tip.run, ())) < 2]
         # A client that has sent this very request may be asking again.
-        asker = None if follows else self._asked.get(hash_of(before.steps, told + before.task))
+        asker = None if follows else self._asked.get(_request_key(history))
         if is_shared := len(alike) > 1 or not unshared or bool(asker and asker not in self._ended):
             # Nothing says whose request this is, so no id that any of them has had can name it.
             for run in unshared:
@@ -120,7 +137,8 @@ class Recorder:
             alike = [tip for tip in alike if tip.run not in self._ended]
         if tip := alike[-1] if alike else None:
             self._tips.remove(tip)
-        place = Place(tip.run if tip and not is_shared else _new_id(), tip, known if tip else 0, self._tips)
+        run = tip.run if tip and not is_shared else _new_id()
+        place = Place(run, tip, known if tip else 0, self._tips, group)
         try:
             yield place
         finally:
@@ -130,26 +148,29 @@ class Recorder:
     async def add(
         self,
         place: Place,
-        before: Run,
+        history: History,
         reply: Sequence[Step],
         reply_id: str | None,
         verdicts: Sequence[Verdict],
         withheld: Sequence[Attempt],
+        first_meta: dict[str, Any],
     ) -> None:
+        """`first_meta` is added to the history's, if this reply begins a run."""
         self._notice_rotation()
         if place.tips is not self._tips:
             # The run's old id may still be in use, in the file that was moved.
             place.run, place.tip, place.known = _new_id() if place.tip else place.run, None, 0
-        steps, now = [*before.steps, *reply], datetime.now(UTC).isoformat(timespec="milliseconds")
+        before, now = history.run, _now()
+        steps = [*before.steps, *reply]
         new = [step.model_dump(exclude_defaults=True) for step in steps[place.known :]]
         if not (reply and new):
             return
         new[-1] |= {"time": now} | ({REPLY_ID: reply_id} if reply_id else {})
-        start, (*_, keys) = place.number(place.known), keys_after(before.task, steps)
+        start, keys = place.number(place.known), keys_after(before.task, steps, history.keys)[-1]
         for number, note in map(place.notes, verdicts):
             new[number - start]["verdict"] = note
-        tip = Tip(place.run, start + len(new), keys, _told(before), reply_id)
-        meta: dict[str, Any] = {_RESUME: {"steps": tip.size, "keys": tip.keys, "told": tip.told}}
+        tip = Tip(place.run, start + len(new), keys, history.told, reply_id)
+        meta: dict[str, Any] = {RESUME: {"steps": tip.size, "keys": tip.keys, "told": tip.told}}
         moved = [item.model_copy(update={"position": place.number(item.position)}) for item in withheld]
         meta |= as_meta(moved) if moved else {}
         line: Run | Addition
@@ -160,10 +181,12 @@ class Recorder:
             if place.run != place.tip.run:
                 line.shared, line.becomes = True, place.run
         else:
-            meta = before.meta | {"time": now} | ({"auditor": self._version} if self._version else {}) | meta
+            meta = before.meta | {"time": now} | first_meta | meta
             line = Run(id=place.run, task=before.task, steps=new, source=before.source, meta=meta)
+        line.group = place.group
         if self._queue(line):
-            place.is_used, self._asked[hash_of(before.steps, tip.told + before.task)] = True, place.run
+            place.is_used, self._asked[_request_key(history)] = True, place.run
+            self.sizes[place.run] = tip.size
             self._tips.add(tip)
             await self._written()
 
@@ -172,10 +195,12 @@ class Recorder:
             self._queue(Addition(adds_to=place.run, verdicts=dict(map(place.notes, verdicts))))
             await self._written()
 
-    async def add_outcome(self, run: str, outcome: Outcome) -> bool:
-        """Whether it is on disk."""
-        self._ended[run] = True
-        is_queued = self._queue(Addition(adds_to=run, outcome=outcome))
+    async def add_report(self, run: str, name: str, report: Report) -> bool:
+        """Whether it is on disk. `name` is the id that it gave."""
+        if report.outcome:
+            self._ended[run] = True
+        fields = {"id": name, "time": _now()} | report.model_dump(exclude_defaults=True)
+        is_queued = self._queue(Addition(adds_to=run, report=fields))
         await asyncio.wrap_future(self.backlog.flush())
         return is_queued and not self.backlog.failure
 
@@ -234,13 +259,14 @@ class Recorder:
             for record in map(record_in, file):
                 with suppress(KeyError, TypeError, AttributeError):
                     _index(record, self._names)
-                    if record.get("outcome"):
+                    if record.get("report", record).get("outcome"):
                         self._ended[run_named_in(record)] = True
-                    run, saved = run_named_in(record), record["meta"][_RESUME]
+                    run, saved = run_named_in(record), record["meta"][RESUME]
                     latest.pop(record.get(ADDS_TO, run), None)
                     latest[run] = Tip(run, saved["steps"], tuple(saved["keys"]), saved["told"])
         for tip in latest.values():
             self._tips.add(tip)
+            self.sizes[tip.run] = tip.size
 
     def _search(self, name: str) -> frozenset[str]:
         """From the file alone, since another proxy may have written the run."""

@@ -5,9 +5,10 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import starmap
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
@@ -15,33 +16,40 @@ from starlette.types import Scope
 from forewarn.auditor import Verdict
 from forewarn.base.errors import with_kind
 from forewarn.base.progress import log
-from forewarn.base.secrets import callers_secrets, secret_in
+from forewarn.base.secrets import callers_secrets, secret_in, without_secrets
+from forewarn.live.asking import question
 from forewarn.live.attempts import AUDITOR, RULES, Attempt, finding_of
-from forewarn.live.enforcement import Enforcement
+from forewarn.live.handling import Handling, log_reply, reason_of
 from forewarn.rectifier.fitness import Fitness
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import PROXY_SOURCE, record_in
+from forewarn.runs.pieces import FOLLOWS
+from forewarn.runs.reports import Review, reviewed
 from forewarn.service.admission import keys_in
-from forewarn.service.exchanges import cut_in, described, reply_steps, run_so_far, unread_in, withheld_notice
-from forewarn.service.guard import SMALL_BYTES, Guard, gravest, off_loop_if
+from forewarn.service.exchanges import reply_steps, unread_in
+from forewarn.service.guard import SMALL_BYTES, Guard, off_loop_if
+from forewarn.service.histories import Histories, History
 from forewarn.service.memory import CUT, Memory
 from forewarn.service.metrics import ProxyMetrics
 from forewarn.service.proxy.apis import Api, Responses
 from forewarn.service.proxy.chains import Chains
-from forewarn.service.proxy.deliveries import MALFORMED, Caller, Stream, Whole
+from forewarn.service.proxy.deliveries import ACTION_HEADER, MALFORMED, Caller, Stream, Whole
 from forewarn.service.proxy.events import Json, Unusable
-from forewarn.service.proxy.recorder import Place, Recorder
-from forewarn.service.proxy.upstream import Upstream
+from forewarn.service.proxy.recorder import Place, Recorder, shifted
+from forewarn.service.proxy.upstream import GROUP_HEADER, Upstream
 from forewarn.service.tracing.reporter import Reporter
 
-RUN_HEADER, ACTION_HEADER = "x-forewarn-run", "x-forewarn-action"
+RUN_HEADER, REASON_HEADER, VERSION_HEADER = "x-forewarn-run", "x-forewarn-reason", "x-forewarn-version"
+# Some servers allow all of a reply's headers only 4 kB.
+_REASON_BYTES, _PLAIN = 500, " !\"#$&'()*,/:;<=>?@[]"
 # The feedback made the request too long, or unfit for this server. That is not the client's error.
 _NOTE_REFUSED = (400, 413, 422)
+_ALREADY_SAID = "Only its opening text has reached the user, so do not say that again."
 _SECRET_NAME = re.compile(r"(?<!idempotency-)key|token|secret", re.IGNORECASE)
 
 
-def _moved(verdicts: list[Verdict], by: int) -> list[Verdict]:
-    return [own.renumbered([max(0, at + by) for at in range(own.judged_step + 1)]) for own in verdicts]
+def _numbered(place: Place | None, verdict: Verdict) -> Verdict:
+    return place.numbered(verdict) if place else verdict
 
 
 @dataclass
@@ -53,16 +61,17 @@ class Proxy:
     guard: Guard | None = None
     recorder: Recorder | None = None
     reporter: Reporter | None = None
-    enforcement: Enforcement = field(default_factory=Enforcement)
+    handling: Handling = field(default_factory=Handling)
     most_reply_bytes: int = 64_000_000
     chains: Chains = field(default_factory=Chains)
+    histories: Histories = field(default_factory=partial(Histories, PROXY_SOURCE))
     memory: Memory = field(default_factory=Memory)
     background: set[asyncio.Task[None]] = field(default_factory=set)
     fitness: Fitness = field(default_factory=Fitness)
 
     @property
     def enforces(self) -> bool:
-        return self.enforcement.blocks_alarms
+        return bool(self.guard and {self.handling.on_alarm, *self.guard.actions} - {"log"})
 
 
 class Exchange:
@@ -72,8 +81,9 @@ class Exchange:
         self._proxy, self._scope, self._body, self._caller = proxy, scope, body, caller
         self._api, self._items, self._gap = api({}), list[object](), "the request cannot be read as JSON"
         self._before = self._whole = Run(id="request", task="", steps=[], source=PROXY_SOURCE)
-        self._is_read, self._size, self._withheld = False, len(body), list[Attempt]()
-        self._reports, self._follows = 0, None
+        self._history: History | None = None
+        self._size, self._withheld = len(body), list[Attempt]()
+        self._reports, self._follows, self._unsent = 0, None, ""
         self._headers, query = Headers(scope=scope), parse_qsl(scope["query_string"].decode("latin-1"))
         named = (pair for pair in (*query, *self._headers.items()) if _SECRET_NAME.search(pair[0]))
         self._secrets = tuple(
@@ -83,8 +93,11 @@ class Exchange:
     async def run(self) -> None:
         callers_secrets.set(self._secrets)
         await self._read_request()
-        recorder = self._proxy.recorder if self._is_read else None
-        with recorder.place(self._before, self._follows) if recorder else nullcontext() as place:
+        recorder, history = self._proxy.recorder, self._history
+        # Starlette reads a header as Latin-1, and clients write UTF-8.
+        group = self._headers.get(GROUP_HEADER, "").encode("latin-1").decode(errors="backslashreplace").strip()
+        placed = recorder.place(history, self._follows, group or None) if recorder and history else nullcontext()
+        with placed as place:
             self._caller.extra |= {RUN_HEADER: place.run} if place else {}
             await self._converse(place)
 
@@ -100,17 +113,17 @@ class Exchange:
                 self._body = self._body if api.request is asked else json.dumps(api.request).encode()
             else:
                 self._items, self._gap = list(asked["messages"]), ""
-            self._before = await off_loop_if(is_large, run_so_far, self._items, asked, PROXY_SOURCE)
-            self._before.meta |= {"incomplete": self._gap} if self._gap else {}
-            self._is_read = True
+            self._unsent = self._gap
+            history = await off_loop_if(is_large, self._proxy.histories.read, self._items, asked, len(self._body))
+            self._history, self._before = history, history.run
         except MALFORMED as error:
             self._gap = f"the request cannot be read ({with_kind(error)})"
 
     async def _converse(self, place: Place | None) -> None:
         proxy = self._proxy
-        if proxy.guard:
+        if proxy.guard and self._history:
             # The recording outlasts a restart, and so may know of steps that the memory does not.
-            cut = cut_in(self._items, self._before) or (CUT if place and place.number(0) else "")
+            cut = self._history.cut or (CUT if place and place.number(0) else "")
             self._whole, cut = proxy.memory.recall(self._before, cut)
             self._gap = self._gap or cut
         async with await proxy.upstream.send(self._scope, self._body, True) as response:
@@ -140,49 +153,70 @@ class Exchange:
 
     async def _observe(self, place: Place | None, reply: Json, unread: str) -> None:
         verdicts, worst, _ = await self._judge(reply, unread)
-        self._report(place, worst, "passed")
+        self._report(place, reply, worst, "passed")
         if place and self._proxy.recorder:
             await self._proxy.recorder.add_verdicts(place, verdicts)
 
     async def _decide(self, place: Place | None, delivery: Whole, reply: Json) -> None:
-        proxy = self._proxy
+        proxy, handling = self._proxy, self._proxy.handling
         while True:
             verdicts, worst, steps = await self._judge(reply, delivery.unread)
             if worst and proxy.enforces and worst.status != "unjudged":
                 proxy.fitness.count(worst.alarm)
-            if not worst or proxy.enforcement.action(worst.status) == "pass":
-                self._report(place, worst, "passed")
-                return await self._keep(place, delivery, reply, verdicts)
+            action, review = await self._settle(place, reply, worst, steps) if worst else ("log", None)
+            if not worst or action == "log":
+                self._report(place, reply, worst, "passed", review)
+                return await self._keep(place, delivery, reply, verdicts, review=review)
             if not steps:
-                self._report(place, worst, "blocked")
-                raise Unusable(withheld_notice(worst))
-            attempt, again = self._attempt(worst, steps, reply), None
+                self._report(place, reply, worst, "blocked")
+                raise Unusable(handling.notice_for(worst))
+            attempt, again = self._attempt(worst, steps, reply, action), None
+            attempt.step = reviewed(attempt.step, review)
             self._withheld.append(attempt)
             try:
                 await delivery.set_aside(reply)
                 again = await self._retry(delivery) if attempt.outcome == "retry" else None
             finally:
-                self._report(place, worst, "blocked" if again is None else "retried")
+                self._report(place, reply, worst, "blocked" if again is None else "retried", review)
             if again is None:
                 break
             reply = again
         attempt.outcome = "reject" if attempt.outcome == "retry" else attempt.outcome
         self._caller.extra[ACTION_HEADER] = "blocked"
         proxy.fitness.warn_of_silence()
-        await delivery.announce(reply, notice := withheld_notice(worst))
+        await delivery.announce(reply, notice := handling.notice_for(worst))
         await self._keep(place, delivery, reply, [], notice)
 
-    def _attempt(self, verdict: Verdict, steps: Sequence[Step], reply: Json) -> Attempt:
+    async def _settle(
+        self, place: Place | None, reply: Json, verdict: Verdict, steps: Sequence[Step]
+    ) -> tuple[str, Review | None]:
+        extra = self._caller.extra
+        extra |= {VERSION_HEADER: verdict.version} if verdict.version else {}
+        if verdict.status != "continue":
+            reason = without_secrets(reason_of(verdict)).encode(errors="replace")[:_REASON_BYTES]
+            extra[REASON_HEADER] = quote(reason.decode(errors="ignore").strip(), _PLAIN)
+
+        def asked() -> dict[str, object]:
+            # The person sees every choice, since approval lets them all through.
+            shown = [step for choice in self._choices(reply) or [steps] for step in choice]
+            return question(place.run if place else reply.get("id"), self._whole, shown, _numbered(place, verdict))
+
+        action, review = await self._proxy.handling.settle(verdict, asked)
+        extra |= {ACTION_HEADER: "approved"} if review == "sound" else {}
+        return action, review
+
+    def _attempt(self, verdict: Verdict, steps: Sequence[Step], reply: Json, action: str) -> Attempt:
         proxy, position = self._proxy, len(self._before.steps)
         # Asking again would have the provider run its own tools twice.
         has_effects = any(step.tool_call_id for step in steps) or self._api.has_effects(reply)
         finding = finding_of(verdict, AUDITOR if proxy.guard and proxy.guard.has_auditor else RULES)
-        draft, is_last = steps[verdict.judged_step - position], has_effects or not self._is_read
-        return proxy.enforcement.attempt(finding, position, draft, len(self._withheld), is_last)
+        draft, is_last = steps[verdict.judged_step - position], has_effects or not self._history
+        return proxy.handling.enforcement(action).attempt(finding, position, draft, len(self._withheld), is_last)
 
     async def _retry(self, delivery: Whole) -> Json | None:
         notes = dict.fromkeys(earlier.feedback for earlier in self._withheld)
-        request = self._api.with_feedback("\n\n".join(notes)) if any(notes) else self._api.request
+        note = "\n\n".join([*notes, *[_ALREADY_SAID] * bool(delivery.said)])
+        request = self._api.with_feedback(note) if any(notes) else self._api.request
         # With the same seed, the model would draw the same mistake.
         if type(seed := request.get("seed")) is int:
             request = request | {"seed": seed ^ len(self._withheld)}
@@ -207,8 +241,9 @@ class Exchange:
         judged = [await guard.judge(self._whole, own, self._size, self._gap, unread) for own in choices]
         if unread and not any(judged):
             return [], guard.unjudged(len(self._before.steps), unread), []
-        judged = [_moved(own, len(self._before.steps) - len(self._whole.steps)) for own in judged]
-        worst = gravest(verdict for verdicts in judged for verdict in verdicts)
+        restored = len(self._whole.steps) - len(self._before.steps)
+        judged = [[shifted(verdict, -restored) for verdict in own] for own in judged]
+        worst = self._proxy.handling.gravest(verdict for verdicts in judged for verdict in verdicts)
         steps = next((own for own, verdicts in zip(choices, judged, strict=True) if worst in verdicts), [])
         return judged[0], worst, steps
 
@@ -219,9 +254,9 @@ class Exchange:
             return None
 
     async def _keep(
-        self, place: Place | None, delivery: Whole, reply: Json, verdicts: list[Verdict], notice: str = ""
+        self, place: Place | None, delivery: Whole, reply: Json, verdicts: list[Verdict], notice: str = "", review: Review | None = None
     ) -> None:
-        if (choices := self._choices(shown := delivery.shown(reply))) is None or not self._is_read:
+        if (choices := self._choices(shown := delivery.shown(reply))) is None or not (history := self._history):
             if self._proxy.recorder:
                 log.warning("warning: a reply is not recorded, since it or its request cannot be read")
             return
@@ -233,14 +268,23 @@ class Exchange:
         if place and proxy.recorder:
             # In a stream, the text of withheld drafts may stand before the steps that were judged.
             steps, judged = choices[0], (self._choices(reply) or choices)[0] if self._withheld else choices[0]
-            verdicts = _moved(verdicts, max(0, len(steps) - len(judged)))
-            await proxy.recorder.add(place, self._before, steps, reply_id, verdicts, self._withheld)
+            verdicts = [shifted(own, max(0, len(steps) - len(judged))) for own in verdicts]
+            alarms = {own.judged_step - len(self._before.steps) for own in verdicts if own.alarm}
+            steps = [reviewed(step, review if at in alarms else None) for at, step in enumerate(steps)]
+            meta = {key: own for key, own in self._noted().items() if own}
+            await proxy.recorder.add(place, history, steps, reply_id, verdicts, self._withheld, meta)
 
-    def _report(self, place: Place | None, verdict: Verdict | None, action: str) -> None:
+    def _noted(self) -> dict[str, object]:
+        """What the first line of a run says of how it was seen."""
+        version = self._proxy.guard and self._proxy.guard.version
+        return {"auditor": version, "incomplete": self._unsent, FOLLOWS: self._unsent and self._follows}
+
+    def _report(
+        self, place: Place | None, reply: Json, verdict: Verdict | None, action: str, review: Review | None = None
+    ) -> None:
         self._proxy.metrics.actions.labels(action).inc()
-        if verdict and verdict.status != "continue":
-            line = f"{place.run + ': ' if place else ''}{described(verdict)}; the reply is {action}"
-            log.warning(line)
+        if verdict:
+            log_reply(place.run if place else f"reply {reply.get('id')!r}", _numbered(place, verdict), action, review)
         if verdict and self._proxy.reporter:
             span, self._reports = self._headers.get("traceparent", ""), self._reports + 1
             self._proxy.reporter.report_under(span, self._reports, verdict)

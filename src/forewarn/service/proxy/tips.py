@@ -1,13 +1,10 @@
 """Where each recorded conversation has got to, so that its next request is added to the same run."""
 
-import hashlib
-import json
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from forewarn.runs import Run, Step
-from forewarn.service.memory import has_unique_id
+from forewarn.service.histories import History
 
 _MOST_TIPS = 20_000
 
@@ -25,31 +22,6 @@ class Tip:
     reply_id: str | None = None
 
 
-def digest(*parts: object) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
-
-
-def keys_after(task: str, steps: Sequence[Step]) -> Iterator[tuple[str, ...]]:
-    """For each step, the hashes by which the conversation can be recognised, the surest first.
-
-    Clients drop reasoning, add names and join text in their own ways, so none of that counts.
-    Some make up their own ids for calls, and some drop or rewrite old messages.
-    """
-    words = exact = digest("".join(task.split()))
-    since_call = ""
-    for step in steps:
-        calls = [json.dumps([call.name, call.arguments], sort_keys=True) for call in step.tool_calls]
-        said, ids = ("".join(step.content.split()), *calls), [call.id or "" for call in step.tool_calls]
-        if any(said):
-            words = digest(words, said)
-            exact = digest(exact, words, ids)
-        if ids and all(map(has_unique_id, step.tool_calls)):
-            since_call = digest(calls, ids)
-        elif since_call and not step.tool_call_id:
-            since_call = digest(since_call, said)
-        yield (exact, words, since_call) if since_call and not step.tool_call_id else (exact, words)
-
-
 class Tips:
     """The tips that can be continued. Each serves one request, so a second from there starts a new run."""
 
@@ -64,18 +36,18 @@ class Tips:
         if len(self._all) > _MOST_TIPS:
             self.remove(next(iter(self._all)))
 
-    def continued(self, before: Run, told: str, reply_id: object) -> tuple[list[Tip], int]:
+    def continued(self, history: History, reply_id: object) -> tuple[list[Tip], int]:
         """The tips furthest into a request's history, and how many of its steps they cover."""
-        keys, has_gap = list(keys_after(before.task, before.steps)), False
-        for count, is_input in reversed(list(enumerate(before.input_steps(), 1))):
-            exact, _, *by_call = own = keys[count - 1]
+        told, inputs, has_gap = history.told, cache(history.run.input_steps), False
+        for count in range(len(history.keys), 0, -1):
+            exact, _, *by_call = own = history.keys[count - 1]
             # Past a reply that was not recorded, the same words may be anyone's. Only a call's id tells.
             for key in own if not has_gap else (exact, *by_call):
                 alike = [tip for tip in self._by_key.get(key, ()) if not has_gap or len(tip.keys) > 2]
                 if alike := [tip for tip in alike if not reply_id or tip.reply_id in (None, reply_id)]:
                     named = [tip for tip in alike if reply_id and tip.reply_id == reply_id]
                     return named or [tip for tip in alike if tip.told == told] or alike, count
-            has_gap |= not is_input
+            has_gap = has_gap or not (history.run.steps[count - 1].is_input(()) or inputs()[count - 1])
         return [], 0
 
     def remove(self, tip: Tip) -> None:

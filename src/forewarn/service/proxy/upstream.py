@@ -20,6 +20,7 @@ _OF_ONE_HOP = (
     "connection keep-alive proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade"
 )
 _OF_THE_BYTES = ("content-encoding", "content-md5", "content-digest")
+GROUP_HEADER = "x-forewarn-group"
 _CONNECT_SECONDS = 10
 # Servers close an idle connection after as little as five seconds, and a request sent on it then is lost.
 _IDLE_SECONDS = 4
@@ -88,7 +89,7 @@ class Upstream:
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout),
         )
-        own = ("host", "content-length", "expect", KEY_HEADER, *dropped, *["accept-encoding"] * to_read)
+        own = ("host", "content-length", "expect", KEY_HEADER, GROUP_HEADER, *dropped, *["accept-encoding"] * to_read)
         headers = passed_on(scope["headers"], *own) + [(b"accept-encoding", b"identity")] * to_read
         return await self._session.request(
             scope["method"],

@@ -18,6 +18,7 @@ class Messages(Api):
     def __init__(self, request: Json) -> None:
         super().__init__(request)
         self._blocks, self._indexes, self._opening_usage = 0, dict[int, int](), dict[str, Any]()
+        self._emptied = set[int]()
 
     def spread(self, data: Json) -> list[Json] | None:
         """A call that the model's own code makes comes whole, in the opening event."""
@@ -41,6 +42,16 @@ class Messages(Api):
 
     def choices(self, reply: Json) -> list[list[Any]]:
         return [[{"role": "assistant", "content": reply["content"]}]]
+
+    def text_deltas(self, data: Json) -> list[tuple[Json, str]]:
+        holders = (data.get(key) or {} for key in ("content_block", "delta"))
+        return [(holder, "text") for holder in holders if isinstance(holder.get("text"), str)]
+
+    def unsay(self, events: Sequence[Json], opening: str) -> None:
+        super().unsay(events, opening)
+        # The server refuses to be sent an empty block of text.
+        texts = [(event["index"], own[key]) for event in events for own, key in self.text_deltas(event)]
+        self._emptied = {index for index, _ in texts} - {index for index, text in texts if text}
 
     def replaced(self, reply: Json, text: str) -> Json:
         return reply | _STOPPED | {"content": [{"type": "text", "text": text}]}
@@ -67,7 +78,8 @@ class Messages(Api):
             return None
         if data.get("type") == "message_delta":
             return data | {"usage": self._opening_usage | _stated(data.get("usage"))}
-        if "content_block" in data and data["content_block"]["type"] not in self.dropped:
+        is_kept = "content_block" in data and data["content_block"]["type"] not in self.dropped
+        if is_kept and data["index"] not in self._emptied:
             self._indexes[data["index"]] = self._blocks + len(self._indexes)
         if "index" not in data:
             return data

@@ -71,6 +71,19 @@ class Api(ABC):
         is_by_code = any((part.get("caller") or {}).get("type", "direct") != "direct" for part in parts)
         return is_by_code or bool(self.request.get("conversation"))
 
+    def text_in(self, events: Sequence[Json]) -> str:
+        return "".join(holder[key] for event in events for holder, key in self.text_deltas(event))
+
+    def unsay(self, events: Sequence[Json], opening: str) -> None:
+        """Takes the start of a draft's text out of its events."""
+        left = len(opening)
+        for holder, key in (own for event in events for own in self.text_deltas(event)):
+            holder[key], left = holder[key][left:], max(0, left - len(holder[key]))
+
+    @abstractmethod
+    def text_deltas(self, data: Json) -> list[tuple[Json, str]]:
+        """Where an event holds a piece of the first choice's text."""
+
     @abstractmethod
     def choices(self, reply: Json) -> list[list[Any]]:
         """The messages of each of the reply's choices."""

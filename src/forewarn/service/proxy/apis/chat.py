@@ -26,6 +26,10 @@ class ChatCompletions(Api):
     def choices(self, reply: Json) -> list[list[Any]]:
         return [[choice["message"]] for choice in reply["choices"]]
 
+    def text_deltas(self, data: Json) -> list[tuple[Json, str]]:
+        deltas = (choice.get("delta") or {} for choice in data.get("choices") or () if not choice.get("index"))
+        return [(delta, "content") for delta in deltas if isinstance(delta.get("content"), str)]
+
     def replaced(self, reply: Json, text: str) -> Json:
         said = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop", "logprobs": None}
         return reply | {"choices": [{"index": index} | said for index in range(len(reply["choices"]))]}

@@ -33,6 +33,18 @@ class Responses(Api):
     def choices(self, reply: Json) -> list[list[Any]]:
         return [list(reply["output"])]
 
+    def text_deltas(self, data: Json) -> list[tuple[Json, str]]:
+        return [(data, "delta")] if data.get("type") == "response.output_text.delta" else []
+
+    def unsay(self, events: Sequence[Json], opening: str) -> None:
+        """The whole text is given again at the end of its part, its item and the reply."""
+        super().unsay(events, opening)
+        for event in events:
+            items = [event.get("item") or {}, *((event.get("response") or {}).get("output") or ())]
+            parts = [event, event.get("part") or {}, *(own for item in items for own in item.get("content") or ())]
+            for part in (part for part in parts if "output_text" in str(part.get("type")) and "text" in part):
+                part["text"] = part["text"].removeprefix(opening)
+
     def replaced(self, reply: Json, text: str) -> Json:
         content = [{"type": "output_text", "text": text, "annotations": [], "logprobs": []}]
         item = {"type": "message", "id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "content": content}
