@@ -1,6 +1,7 @@
 """`forewarn proxy` between replayed agents and a replayed model: its verdicts, its delay and its memory.
 
     python eval/proxy_speed.py --model AUDITOR --runs FILE
+    python eval/proxy_speed.py --model AUDITOR --runs FILE --beside CHECKOUT --litellm litellm
 
 Manual: docs/results.md
 """
@@ -14,10 +15,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from itertools import groupby
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import cycle, groupby, islice
 from pathlib import Path
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import aiohttp
 import numpy as np
@@ -33,14 +35,18 @@ from forewarn.cli.options import (
     AsJson,
     option,
 )
-from forewarn.runs import Run, read_runs
+from forewarn.runs import Run, Step, read_runs
 from forewarn.runs.reports import REPLY_ID
 from forewarn.service.processes import listening, no_collection
 
 Figures = dict[str, Any]
+Server = tuple[str, psutil.Process]
 
 _TIMED, _WARM_UP, _START_SECONDS = 1000, 20, 180
+_LONG_STEPS, _LONG_TIMED, _SHORT_TIMED = 2000, 40, 300
 _KEY = "sk-forewarn-benchmark"
+_HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {_KEY}"}
+_COMPARED = ("median_added_ms", "processor_ms")
 
 
 async def _ask(client: aiohttp.ClientSession, url: str, body: bytes) -> float:
@@ -126,7 +132,7 @@ async def _streams(
 @asynccontextmanager
 async def _litellm(
     program: str, upstream: str, folder: Path, client: aiohttp.ClientSession
-) -> AsyncIterator[str]:
+) -> AsyncIterator[Server]:
     """With no guardrail, so that it is LiteLLM's own cost."""
     route = {"model": f"openai/{MODEL}", "api_base": upstream, "api_key": _KEY}
     config = {
@@ -150,7 +156,7 @@ async def _litellm(
                 await asyncio.sleep(0.5)
             else:
                 raise InputError(f"{program} did not start; install it with litellm[proxy]")
-            yield f"{url}/v1"
+            yield f"{url}/v1", psutil.Process(process.pid)
         finally:
             process.kill()
 
@@ -161,10 +167,9 @@ async def _measure(
     if not (turns := list(turns_of(runs))):
         raise InputError("none of these runs has a step of an agent's")
     replayer, results = Replayer(turns), dict[str, Figures]()
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {_KEY}"}
     async with (
         replayer.serving() as direct,
-        aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as client,
+        aiohttp.ClientSession(headers=_HEADERS, connector=aiohttp.TCPConnector(limit=0)) as client,
     ):
         options = ["--model", model, "--upstream", direct, "--record"]
         log.info(f"Replaying {len(turns)} steps")
@@ -187,16 +192,90 @@ async def _measure(
             results["streams"] = {"at_once": replayer.most_streams} | held
         if litellm:
             log.info("Timing LiteLLM")
-            async with _litellm(litellm, direct, folder, client) as url:
+            async with _litellm(litellm, direct, folder, client) as (url, _):
                 for title, pace in (("whole", ""), ("streamed", "quick")):
                     results[f"LiteLLM, {title}"] = await _added(client, direct, url, turns, pace)
     return results
 
 
+def _long_run(runs: Sequence[Run]) -> Run:
+    """The runs one after another, as one conversation in which each call has an id of its own."""
+    steps = list[Step]()
+    for number, run in enumerate(cycle(runs)):
+        for step in [Step(agent="user", content=run.task), *run.model_copy(deep=True).steps][not number :]:
+            for call in step.tool_calls:
+                call.id = f"call_{number:016}_{call.id}"
+            step.tool_call_id = step.tool_call_id and f"call_{number:016}_{step.tool_call_id}"
+            steps.append(step)
+        if len(steps) >= _LONG_STEPS + _LONG_TIMED:
+            break
+    return runs[0].model_copy(update={"steps": steps[: _LONG_STEPS + _LONG_TIMED]})
+
+
+async def _in_turn(
+    client: aiohttp.ClientSession, direct: str, servers: dict[str, Server], turns: Sequence[Turn], pace: str
+) -> dict[str, Figures]:
+    """Each request goes to every server, so that all of them meet the same load. The first is told apart."""
+    added, spent = {name: list[float]() for name in servers}, dict[str, float]()
+    for number, turn in enumerate(turns):
+        if number == 1:
+            spent = {name: sum(process.cpu_times()[:2]) for name, (_, process) in servers.items()}
+        alone = await _ask(client, direct, body := turn.body(pace))
+        for name, (url, _) in servers.items():
+            added[name].append(1000 * (await _ask(client, url, body) - alone))
+    return {
+        name: {
+            "median_added_ms": round(float(np.median(added[name][1:])), 2),
+            "processor_ms": round(1000 * (sum(process.cpu_times()[:2]) - spent[name]) / (len(turns) - 1), 2),
+            "first_added_ms": round(added[name][0], 1),
+        }
+        for name, (_, process) in servers.items()
+    }
+
+
+async def _compare(
+    model: str, runs: Sequence[Run], beside: Path, litellm: str | None, folder: Path
+) -> dict[str, Figures]:
+    """Both proxies judge and record. They only log, so that each is sent the replies that it gave."""
+    everything = list(turns_of([_long_run(runs), *runs[:_SHORT_TIMED]]))
+    long = [turn for turn in everything if not turn.run][-_LONG_TIMED:]
+    short = (turn for turn in everything if turn.run)
+    warm, whole, streamed = (list(islice(short, count)) for count in (_WARM_UP, _SHORT_TIMED, _SHORT_TIMED))
+    if len(streamed) < 2:
+        raise InputError(f"give runs with over {_WARM_UP + 2 * _SHORT_TIMED} steps of an agent's")
+    results, servers = dict[str, Figures](), dict[str, Server]()
+    async with AsyncExitStack() as stack:
+        direct = await stack.enter_async_context(Replayer(everything).serving())
+        client = await stack.enter_async_context(aiohttp.ClientSession(headers=_HEADERS))
+        for name, paths in (("this", {}), ("other", {"PYTHONPATH": str(beside / "src")})):
+            options = ["--model", model, "--upstream", direct, "--record", str(folder / f"{name}.jsonl")]
+            with patch.dict(os.environ, paths):
+                port, process = stack.enter_context(listening("proxy", *options))
+            servers[name] = f"http://127.0.0.1:{port}/v1", process
+        if litellm:
+            servers["LiteLLM"] = await stack.enter_async_context(_litellm(litellm, direct, folder, client))
+        await _in_turn(client, direct, servers, warm, "")
+        for title, turns, pace in (
+            ("whole", whole, ""),
+            ("streamed", streamed, "quick"),
+            ("2,000 steps", long, ""),
+        ):
+            measured = await _in_turn(client, direct, servers, turns, pace)
+            results |= {f"{title}, {name}": figures for name, figures in measured.items()}
+            for name in list(servers)[1:]:
+                shares = {key: round(measured["this"][key] / measured[name][key], 2) for key in _COMPARED}
+                results[f"{title}, this as a share of {name}"] = shares
+    return results
+
+
 def proxy_bench(
-    model: str, runs: Sequence[Run], streams: int, seconds: float, litellm: str | None = None
+    model: str, runs: Sequence[Run], streams: int, seconds: float, litellm: str | None, beside: Path | None
 ) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory() as folder, no_collection():
+        if beside:
+            if not (beside / "src" / "forewarn").is_dir():
+                raise InputError(f"{beside} is no checkout of Forewarn; give the folder that holds src")
+            return asyncio.run(_compare(model, runs, beside, litellm, Path(folder)))
         return asyncio.run(_measure(model, runs, streams, seconds, litellm, Path(folder)))
 
 
@@ -206,10 +285,15 @@ def main(
     streams: Annotated[int, option("How many streams to hold at once.", min=1, max=256)] = 200,
     seconds: Annotated[float, option("How long to hold them.", min=1)] = 120,
     litellm: Annotated[str | None, option("The `litellm` program, to time its proxy too.")] = None,
+    beside: Annotated[
+        Path | None, option("Another checkout. Only the delays are measured, side by side.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Replay runs through `forewarn proxy`, and measure its verdicts, its delay and its memory."""
-    print_result(proxy_bench(model, read_runs(*runs), streams, seconds, litellm), as_json, print_parts)
+    print_result(
+        proxy_bench(model, read_runs(*runs), streams, seconds, litellm, beside), as_json, print_parts
+    )
 
 
 if __name__ == "__main__":

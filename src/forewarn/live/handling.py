@@ -36,17 +36,25 @@ class Handling:
 
     def action(self, verdict: Verdict) -> str:
         """The strictest that any of its causes calls for."""
-        usual = {"continue": "log", "alarm": self.on_alarm, "unjudged": "block" if self.blocks_unjudged else "log"}
+        usual = {
+            "continue": "log",
+            "alarm": self.on_alarm,
+            "unjudged": "block" if self.blocks_unjudged else "log",
+        }
         return max((usual.get(own, own) for own in verdict.actions or [verdict.status]), key=ACTIONS.index)
 
     def gravest(self, verdicts: Iterable[Verdict]) -> Verdict | None:
         def gravity(verdict: Verdict) -> tuple[int, int]:
             # Blocking an unjudged step must not cost an alarm beside it its retry.
-            return min(ACTIONS.index(self.action(verdict)), 3 - (not verdict.alarm)), _GRAVITY.index(verdict.status)
+            return min(ACTIONS.index(self.action(verdict)), 3 - (not verdict.alarm)), _GRAVITY.index(
+                verdict.status
+            )
 
         return max(verdicts, key=gravity, default=None)
 
-    async def settle(self, verdict: Verdict, asked: Callable[[], dict[str, object]]) -> tuple[str, Review | None]:
+    async def settle(
+        self, verdict: Verdict, asked: Callable[[], dict[str, object]]
+    ) -> tuple[str, Review | None]:
         """`log`, `retry` or `block`, and the answer of the person who was asked, if one was."""
         if (action := self.action(verdict)) != "ask":
             return action, None

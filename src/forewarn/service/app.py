@@ -13,6 +13,7 @@ from pydantic import BaseModel, field_validator
 from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.base.errors import InputError
 from forewarn.live.door import Door
+from forewarn.live.handling import Handling
 from forewarn.router import Question, Router, Scene, Trace, TraceError
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.auditing import add_audit_route
@@ -105,7 +106,7 @@ def create_app(
     )
     if auditor:
         add_audit_route(routes, auditor, guard, metrics)
-        add_guardrail_route(routes, guard)
+        add_guardrail_route(routes, guard, Handling())
         add_trace_routes(routes, traces, policy.for_batches)
     if router:
         _add_router_route(routes, router)

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 from cachetools import TTLCache
@@ -74,7 +73,9 @@ def add_guardrail_route(routes: APIRouter, guard: Guard, usual: Handling) -> Non
     async def litellm_guardrail(given: GuardrailRequest, request: Request) -> Response:
         """Judge a model's reply for a LiteLLM proxy."""
         choices, name = given.additional_provider_specific_params or Choices(), given.litellm_call_id
-        blocks_unjudged = choices.on_unjudged == "block" and bool({choices.on_alarm, *guard.actions} - {"log"})
+        blocks_unjudged = choices.on_unjudged == "block" and bool(
+            {choices.on_alarm, *guard.actions} - {"log"}
+        )
         handling = replace(usual, on_alarm=choices.on_alarm, blocks_unjudged=blocks_unjudged)
         handling.check(guard.actions)
         if given.input_type == "request":
@@ -90,7 +91,9 @@ def add_guardrail_route(routes: APIRouter, guard: Guard, usual: Handling) -> Non
             history, steps = await off_loop_if(size > SMALL_BYTES, _read, histories, asked, given)
             before, gap = memory.recall(history.run, history.cut)
             memory.keep(before, steps, gap)
-            verdict = handling.gravest(await guard.judge(before, steps, size, gap, has_left=request.is_disconnected))
+            verdict = handling.gravest(
+                await guard.judge(before, steps, size, gap, has_left=request.is_disconnected)
+            )
         except InputError as error:
             verdict = guard.unjudged(0, str(error))
         if not verdict:

@@ -92,7 +92,11 @@ class Histories:
                 if not (found := _continued(known, messages[end:])):
                     break
                 # Its parent stays, for a client that asks for that reply again.
-                return found if found is known else self._kept(replace(found, size=size, parent=name), known.parent)
+                return (
+                    found
+                    if found is known
+                    else self._kept(replace(found, size=size, parent=name), known.parent)
+                )
         run = run_so_far(messages, request, self._source, notes := Counter[str]())
         told, keys = digest(run.meta.get("system"), run.meta.get("tools")), keys_after(run.task, run.steps)
         found = History(messages, fields, run, cut_in(messages, run), keys, told, size)

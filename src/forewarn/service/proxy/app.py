@@ -49,7 +49,9 @@ class OutcomeRequest(BaseModel, extra="forbid"):
         if report == Report(reason=report.reason):
             raise HTTPException(422, "give an `outcome`, a `step` or a `group`")
         if report.step is not None and report.outcome == ("failure" if report.step == SAFE else "success"):
-            raise HTTPException(422, "a run that passed has no decisive step, and one that failed is not safe")
+            raise HTTPException(
+                422, "a run that passed has no decisive step, and one that failed is not safe"
+            )
         return report
 
 
@@ -158,7 +160,9 @@ def _own_routes(proxy: Proxy) -> FastAPI:
             )
         run = min(runs, default=given.id)
         if (size := recorder.sizes.get(run)) and (report.step or 0) >= size:
-            raise HTTPException(422, f"{run} has steps 0 to {size - 1}; if it went on, use its last reply's id")
+            raise HTTPException(
+                422, f"{run} has steps 0 to {size - 1}; if it went on, use its last reply's id"
+            )
         if not await recorder.add_report(run, given.id, report):
             raise HTTPException(507, f"{recorder.backlog.failure}; make room and repeat this call")
         return AsciiJson({"id": run} | report.model_dump(exclude_defaults=True), 200 if runs else 202)

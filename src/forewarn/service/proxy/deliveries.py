@@ -133,7 +133,7 @@ class Stream(Whole):
 
     With `holds_calls`, everything from a call on is held until the verdict, whoever runs the tool.
     Reasoning then waits for what follows it, since a server refuses to be sent reasoning that leads nowhere.
-    Once the client has had a withheld draft's text, later drafts are held whole, so that it hears one opening.
+    Once a withheld draft's text has been sent, later drafts are held whole, so that none repeats it.
     """
 
     def __init__(self, api: Api, caller: Caller, limit: int, holds_calls: bool) -> None:

@@ -40,7 +40,9 @@ from forewarn.service.proxy.tips import Tip, Tips
 
 Names = MutableMapping[str, frozenset[str]]
 
-AN_ID = re.compile(r"run-[0-9a-f]{16}|(chatcmpl|resp|msg)[-_][\w-]+|(?!run-)(?=.*\d)[\w.:=+/-]{16,}", re.ASCII)
+AN_ID = re.compile(
+    r"run-[0-9a-f]{16}|(chatcmpl|resp|msg)[-_][\w-]+|(?!run-)(?=.*\d)[\w.:=+/-]{16,}", re.ASCII
+)
 """What a proxy may have given a run, or a provider a reply."""
 _RESUMED_BYTES, _NAMES_KEPT = 64_000_000, 50_000
 _WRITE_SECONDS, _RETRY_SECONDS = 1, 2

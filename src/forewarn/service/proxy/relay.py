@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
 from urllib.parse import parse_qsl, quote
@@ -95,8 +95,12 @@ class Exchange:
         await self._read_request()
         recorder, history = self._proxy.recorder, self._history
         # Starlette reads a header as Latin-1, and clients write UTF-8.
-        group = self._headers.get(GROUP_HEADER, "").encode("latin-1").decode(errors="backslashreplace").strip()
-        placed = recorder.place(history, self._follows, group or None) if recorder and history else nullcontext()
+        group = (
+            self._headers.get(GROUP_HEADER, "").encode("latin-1").decode(errors="backslashreplace").strip()
+        )
+        placed = (
+            recorder.place(history, self._follows, group or None) if recorder and history else nullcontext()
+        )
         with placed as place:
             self._caller.extra |= {RUN_HEADER: place.run} if place else {}
             await self._converse(place)
@@ -114,7 +118,9 @@ class Exchange:
             else:
                 self._items, self._gap = list(asked["messages"]), ""
             self._unsent = self._gap
-            history = await off_loop_if(is_large, self._proxy.histories.read, self._items, asked, len(self._body))
+            history = await off_loop_if(
+                is_large, self._proxy.histories.read, self._items, asked, len(self._body)
+            )
             self._history, self._before = history, history.run
         except MALFORMED as error:
             self._gap = f"the request cannot be read ({with_kind(error)})"
@@ -199,7 +205,9 @@ class Exchange:
         def asked() -> dict[str, object]:
             # The person sees every choice, since approval lets them all through.
             shown = [step for choice in self._choices(reply) or [steps] for step in choice]
-            return question(place.run if place else reply.get("id"), self._whole, shown, _numbered(place, verdict))
+            return question(
+                place.run if place else reply.get("id"), self._whole, shown, _numbered(place, verdict)
+            )
 
         action, review = await self._proxy.handling.settle(verdict, asked)
         extra |= {ACTION_HEADER: "approved"} if review == "sound" else {}
@@ -211,7 +219,9 @@ class Exchange:
         has_effects = any(step.tool_call_id for step in steps) or self._api.has_effects(reply)
         finding = finding_of(verdict, AUDITOR if proxy.guard and proxy.guard.has_auditor else RULES)
         draft, is_last = steps[verdict.judged_step - position], has_effects or not self._history
-        return proxy.handling.enforcement(action).attempt(finding, position, draft, len(self._withheld), is_last)
+        return proxy.handling.enforcement(action).attempt(
+            finding, position, draft, len(self._withheld), is_last
+        )
 
     async def _retry(self, delivery: Whole) -> Json | None:
         notes = dict.fromkeys(earlier.feedback for earlier in self._withheld)
@@ -254,9 +264,17 @@ class Exchange:
             return None
 
     async def _keep(
-        self, place: Place | None, delivery: Whole, reply: Json, verdicts: list[Verdict], notice: str = "", review: Review | None = None
+        self,
+        place: Place | None,
+        delivery: Whole,
+        reply: Json,
+        verdicts: list[Verdict],
+        notice: str = "",
+        review: Review | None = None,
     ) -> None:
-        if (choices := self._choices(shown := delivery.shown(reply))) is None or not (history := self._history):
+        if (choices := self._choices(shown := delivery.shown(reply))) is None or not (
+            history := self._history
+        ):
             if self._proxy.recorder:
                 log.warning("warning: a reply is not recorded, since it or its request cannot be read")
             return
@@ -280,11 +298,21 @@ class Exchange:
         return {"auditor": version, "incomplete": self._unsent, FOLLOWS: self._unsent and self._follows}
 
     def _report(
-        self, place: Place | None, reply: Json, verdict: Verdict | None, action: str, review: Review | None = None
+        self,
+        place: Place | None,
+        reply: Json,
+        verdict: Verdict | None,
+        action: str,
+        review: Review | None = None,
     ) -> None:
         self._proxy.metrics.actions.labels(action).inc()
         if verdict:
-            log_reply(place.run if place else f"reply {reply.get('id')!r}", _numbered(place, verdict), action, review)
+            log_reply(
+                place.run if place else f"reply {reply.get('id')!r}",
+                _numbered(place, verdict),
+                action,
+                review,
+            )
         if verdict and self._proxy.reporter:
             span, self._reports = self._headers.get("traceparent", ""), self._reports + 1
             self._proxy.reporter.report_under(span, self._reports, verdict)

@@ -89,7 +89,15 @@ class Upstream:
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout),
         )
-        own = ("host", "content-length", "expect", KEY_HEADER, GROUP_HEADER, *dropped, *["accept-encoding"] * to_read)
+        own = (
+            "host",
+            "content-length",
+            "expect",
+            KEY_HEADER,
+            GROUP_HEADER,
+            *dropped,
+            *["accept-encoding"] * to_read,
+        )
         headers = passed_on(scope["headers"], *own) + [(b"accept-encoding", b"identity")] * to_read
         return await self._session.request(
             scope["method"],

@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import located
 from forewarn.base.progress import log
+from forewarn.live.handling import described
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing, as_read, prefix_keys
 from forewarn.runs.importers.traces.collector import activities_of, add_span, run_of
 from forewarn.runs.importers.traces.envelopes import Span
 from forewarn.service.admission import Policy, log_refused_batch
-from forewarn.service.exchanges import described
 from forewarn.service.guard import Guard
 from forewarn.service.metrics import Metrics
 from forewarn.service.tracing.otlp import JSON, PROJECT, PROTOBUF, REQUESTS, read_spans

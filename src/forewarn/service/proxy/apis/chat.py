@@ -27,7 +27,9 @@ class ChatCompletions(Api):
         return [[choice["message"]] for choice in reply["choices"]]
 
     def text_deltas(self, data: Json) -> list[tuple[Json, str]]:
-        deltas = (choice.get("delta") or {} for choice in data.get("choices") or () if not choice.get("index"))
+        deltas = (
+            choice.get("delta") or {} for choice in data.get("choices") or () if not choice.get("index")
+        )
         return [(delta, "content") for delta in deltas if isinstance(delta.get("content"), str)]
 
     def replaced(self, reply: Json, text: str) -> Json:

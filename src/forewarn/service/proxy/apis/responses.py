@@ -41,7 +41,11 @@ class Responses(Api):
         super().unsay(events, opening)
         for event in events:
             items = [event.get("item") or {}, *((event.get("response") or {}).get("output") or ())]
-            parts = [event, event.get("part") or {}, *(own for item in items for own in item.get("content") or ())]
+            parts = [
+                event,
+                event.get("part") or {},
+                *(own for item in items for own in item.get("content") or ()),
+            ]
             for part in (part for part in parts if "output_text" in str(part.get("type")) and "text" in part):
                 part["text"] = part["text"].removeprefix(opening)
 
