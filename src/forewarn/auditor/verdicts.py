@@ -36,6 +36,7 @@ class Verdict:
     """Why a cascade's cheap stage judged the step alone, if it did."""
     basis: Basis = "step"
     """The question that the risk answers: whether this step is the error, or whether the run will fail."""
+    version: str | None = field(default=None, compare=False)
     actions: tuple[str, ...] = ()
     """If a broken rule names its own action, those of all that are broken. `alarm` stands for a rule or an
     auditor that names none, and `unjudged` for one that failed."""
