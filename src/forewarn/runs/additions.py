@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 from pydantic import Field
+from pydantic_core import from_json
 
 from forewarn.base.errors import InputError, RecordError
 from forewarn.base.files.records import OnBad, refuse, stream_records
@@ -164,9 +165,10 @@ class GrowingRuns:
 
 def record_in(line: bytes) -> Json:
     """The JSON object on a line, or an empty one if there is none."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(record := json.loads(line), dict):
-            return record
+    # The first is twice as quick, but refuses half of an emoji and a byte-order mark.
+    for parse in (from_json, json.loads) if line else ():
+        with suppress(ValueError, RecursionError):
+            return record if isinstance(record := parse(line), dict) else {}
     return {}
 
 

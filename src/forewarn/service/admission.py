@@ -5,6 +5,7 @@ import hmac
 import io
 import ipaddress
 import socket
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -159,13 +160,13 @@ class Admission:
 
     def _limited(self, policy: Policy, receive: Receive, headers: Headers, path: str) -> Receive:
         """Limits the size and time of a body as it arrives, since a chunked one states no length."""
-        values = ValueCount(most := policy.max_values)
+        values, uncounted, marks = ValueCount(most := policy.max_values), deque[bytes](), 0
         is_small = "transfer-encoding" not in headers and int(headers.get("content-length", 0)) <= most
         is_small = is_small or path in self.batch_paths or not self.is_json(path)
         size, complete, deadline = 0, False, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
 
         async def limited() -> Message:
-            nonlocal size, complete
+            nonlocal size, complete, marks
             try:
                 async with asyncio.timeout_at(None if complete else deadline):
                     message = await receive()
@@ -176,8 +177,13 @@ class Admission:
             size, complete = size + len(message.get("body", b"")), not message.get("more_body")
             if size > policy.max_bytes:
                 raise policy.too_large
-            if not is_small and not values.fits(message.get("body", b"").decode("latin-1")):
-                raise HTTPException(413, f"the request holds over {most:,} JSON values")
+            if not is_small:
+                uncounted.append(piece := message.get("body", b""))
+                # Leaving out the marks that are inside strings is slow, and seldom needed.
+                marks += len(piece) - len(piece.translate(None, b",[{"))
+            while marks > most and uncounted:
+                if not values.fits(uncounted.popleft().decode("latin-1")):
+                    raise HTTPException(413, f"the request holds over {most:,} JSON values")
             return message
 
         return limited

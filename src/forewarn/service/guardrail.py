@@ -89,8 +89,8 @@ def add_guardrail_route(routes: APIRouter, guard: Guard, usual: Handling) -> Non
                 raise InputError(_UNSEEN)
             size = len(asked) + len(str((given.texts, given.tool_calls)))
             history, steps = await off_loop_if(size > SMALL_BYTES, _read, histories, asked, given)
-            before, gap = memory.recall(history.run, history.cut)
-            memory.keep(before, steps, gap)
+            before, gap = memory.recall(history, history.cut)
+            memory.keep(history, before, steps, gap)
             verdict = handling.gravest(
                 await guard.judge(before, steps, size, gap, has_left=request.is_disconnected)
             )

@@ -14,7 +14,7 @@ from forewarn.runs.importers.messages import code_result
 from forewarn.runs.keys import Keys, digest, keys_after
 from forewarn.service.exchanges import TOLD, cut_in, run_so_far
 
-_MOST_BYTES, _BYTES_A_BYTE, _LEAST_BYTES = 128_000_000, 6, 20_000
+_MOST_BYTES, _BYTES_A_BYTE, _LEAST_BYTES = 128_000_000, 4, 4000
 _MESSAGES_BACK, _REPLIES_BACK = 200, 8
 _OPENING = {"role": "user", "content": "-"}
 
@@ -31,6 +31,7 @@ class History:
     told: str
     """A hash of the system prompt and the tools."""
     size: int
+    """About its bytes in memory."""
     parent: object = None
 
 

@@ -1,12 +1,13 @@
 """What came before each reply that was passed, for clients that later trim or rewrite their history."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from cachetools import LRUCache
 
 from forewarn.runs import Run, Step
-from forewarn.runs.keys import has_unique_id
+from forewarn.runs.keys import Keys, has_unique_id, keys_after
+from forewarn.service.histories import History
 
 CUT = "the client has cut the history, and the rest is not known"
 _MOST_BYTES, _STEP_BYTES, _MOST_HASHES, _LATELY = 128_000_000, 700, 200_000, 100
@@ -20,38 +21,58 @@ def hash_of(steps: Sequence[Step], task: str | None = None) -> int:
     return hash((task, *(step.content.strip() for step in steps), *calls))
 
 
-def _size(run: Run) -> int:
-    calls = sum(len(str(call.arguments)) for step in run.steps for call in step.tool_calls)
-    return len(run.task) + calls + sum(_STEP_BYTES + len(it.content) + len(it.thought) for it in run.steps)
+def _name(keys: Keys, reply: Step) -> int:
+    """Of a history that ends with this reply, whichever ids its client has given to earlier calls."""
+    return hash((keys[1], hash_of([reply])))
+
+
+def _ends(steps: Sequence[Step]) -> Iterator[int]:
+    """How many steps there are up to each reply that was answered, from the latest."""
+    return (end for end in range(len(steps) - 1, 0, -1) if not steps[end - 1].is_input(()))
+
+
+def _size(steps: Sequence[Step]) -> int:
+    calls = sum(len(str(call.arguments)) for step in steps for call in step.tool_calls)
+    return calls + sum(_STEP_BYTES + len(step.content) + len(step.thought) for step in steps)
 
 
 class Memory:
     def __init__(self) -> None:
         self._gaps = LRUCache[int, str | None](_MOST_HASHES)
         """By the hash of a reply, and of the history that it ends: why that is incomplete, if it is."""
-        self._runs = LRUCache[int, Run](_MOST_BYTES, _size)
+        self._runs = LRUCache[int, tuple[Run, int]](_MOST_BYTES, lambda kept: kept[1])
 
-    def recall(self, sent: Run, cut: str) -> tuple[Run, str]:
-        """The run to judge a reply by, and why it is incomplete. `cut` says why `sent` plainly is."""
-        ends = [count for count, step in enumerate(sent.steps[:-1], 1) if not step.is_input(())]
-        if ends and (gap := self._gaps.get(hash_of(sent.steps[: ends[-1]], sent.task))) is not None:
+    def recall(self, history: History, cut: str) -> tuple[Run, str]:
+        """The run to judge a reply by, and why it is incomplete. `cut` says why the history plainly is."""
+        sent = history.run
+        if not (last := next(_ends(sent.steps), 0)):
+            return sent, cut
+        if (gap := self._gaps.get(_name(history.keys[last - 1], sent.steps[last - 1]))) is not None:
             return sent, gap
-        for end in reversed(ends):
+        for end in _ends(sent.steps):
             # What a client sends before any model has said it, such as a greeting, never tells of a cut.
             if (gap := self._gaps.setdefault(reply := hash_of(sent.steps[end - 1 : end]), None)) is None:
                 return sent, cut
-            if whole := self._runs.get(reply):
+            if kept := self._runs.get(reply):
+                whole = kept[0]
                 # The agent has also read whatever took the old steps' place, such as a summary.
                 had = {"", whole.task, *(step.content for step in whole.steps)}
                 told = (step for step in sent.steps[:end] if step.agent in ("user", "system"))
                 new = [it for it in (Step(agent="user", content=sent.task), *told) if it.content not in had]
                 steps = [*new, *whole.steps, *sent.steps[end:]]
                 return sent.model_copy(update={"task": whole.task, "steps": steps}), gap
-        return sent, cut or (CUT if ends else "")
+        return sent, cut or CUT
 
-    def keep(self, before: Run, steps: Sequence[Step], gap: str) -> None:
+    def keep(self, history: History, before: Run, steps: Sequence[Step], gap: str) -> None:
+        """`before` is what `recall` made of the history."""
+        if not steps:
+            return
         whole = Run.model_construct(id=before.id, task=before.task, steps=[*before.steps, *steps])
-        if not steps or (name := hash_of(whole.steps, whole.task)) in self._gaps:
+        if before is history.run:
+            name, size = _name(keys_after(whole.task, whole.steps, history.keys)[-1], steps[-1]), history.size
+        else:
+            name, size = hash_of(whole.steps, whole.task), len(before.task) + _size(before.steps)
+        if name in self._gaps:
             return
         if (reply := hash_of(steps[-1:])) in self._gaps:
             self._runs.pop(reply, None)
@@ -61,5 +82,5 @@ class Memory:
             for old in [key for key in said if key in self._runs][:-1]:
                 self._runs.pop(old, None)
             with suppress(ValueError):  # It is larger than the whole memory.
-                self._runs[reply] = whole
+                self._runs[reply] = whole, size + _size(steps)
         self._gaps[reply], self._gaps[name] = self._gaps.get(reply, gap), gap

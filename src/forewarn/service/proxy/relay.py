@@ -130,7 +130,7 @@ class Exchange:
         if proxy.guard and self._history:
             # The recording outlasts a restart, and so may know of steps that the memory does not.
             cut = self._history.cut or (CUT if place and place.number(0) else "")
-            self._whole, cut = proxy.memory.recall(self._before, cut)
+            self._whole, cut = proxy.memory.recall(self._history, cut)
             self._gap = self._gap or cut
         async with await proxy.upstream.send(self._scope, self._body, True) as response:
             self._refuse_redirect(response.status)
@@ -280,7 +280,7 @@ class Exchange:
             return
         proxy, reply_id = self._proxy, shown.get("id") if isinstance(shown.get("id"), str) else None
         if proxy.guard:
-            proxy.memory.keep(self._whole, choices[0], self._gap)
+            proxy.memory.keep(history, self._whole, choices[0], self._gap)
         if isinstance(self._api, Responses) and reply_id:
             proxy.chains.keep(self._api.request, self._items, self._gap, shown, reply, notice)
         if place and proxy.recorder:
