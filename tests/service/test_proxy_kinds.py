@@ -23,7 +23,9 @@ from proxy_calls import (
 from stand_in import RIGHT, TASK, WRONG, Reply, StandIn, chat, messages, proxying, responses
 
 from forewarn import Run, Step, ToolCall, read_runs
+from forewarn.runs.keys import keys_after
 from forewarn.service import memory
+from forewarn.service.histories import History
 
 
 @pytest.mark.parametrize(
@@ -92,6 +94,11 @@ def test_an_approval_that_the_final_list_leaves_out_is_judged():
     assert WITHHELD in text and "mcp_approval_request" not in text
 
 
+def history(run):
+    size = sum(700 + len(step.as_text()) for step in run.steps)
+    return History([], [], run, "", keys_after(run.task, run.steps), "", size)
+
+
 def calling(call_id, note):
     return Step(agent="assistant", tool_calls=[ToolCall(id=call_id, name="get", arguments={"note": note})])
 
@@ -99,17 +106,17 @@ def calling(call_id, note):
 @pytest.mark.parametrize("call_id", ["call_0", "functions.get:0000"])
 def test_a_counted_call_id_makes_no_other_history_look_cut(call_id):
     known = memory.Memory()
-    known.keep(Run(id="a", task="Ann's", steps=[]), [calling(call_id, "A")], "")
+    known.keep(history(run := Run(id="a", task="Ann's", steps=[])), run, [calling(call_id, "A")], "")
     steps = [calling(call_id, "B"), Step(agent="get", content="found", tool_call_id=call_id)]
-    assert known.recall(sent := Run(id="b", task="Bo's", steps=steps), "") == (sent, "")
+    assert known.recall(history(sent := Run(id="b", task="Bo's", steps=steps)), "") == (sent, "")
 
 
 def grown(known, name, turns, size):
     run = Run(id=name, task=name, steps=[])
     for turn in range(turns):
-        known.keep(run, [step := calling(f"{name}{turn:020}", "x" * size)], "")
+        known.keep(history(run), run, [step := calling(f"{name}{turn:020}", "x" * size)], "")
         run.steps += [step, Step(agent="user", content="Go on.")]
-    return run.model_copy(update={"task": "", "steps": run.steps[-2:]})
+    return history(run.model_copy(update={"task": "", "steps": run.steps[-2:]}))
 
 
 def test_a_long_conversation_does_not_crowd_out_the_others_and_arguments_count(monkeypatch):

@@ -85,7 +85,8 @@ def is_addition(record: Json) -> bool:
 
 def _with_reports(run: Run) -> Run:
     """In the order in which they came, to whichever proxy. A later one replaces what it contradicts."""
-    for given in sorted(run.meta.get(REPORTS, ()), key=lambda given: given["time"]):
+    (reports := run.meta.get(REPORTS, [])).sort(key=lambda given: given["time"])
+    for given in reports:
         report = Report.model_validate(given)
         run = report.apply(run, given["id"], "a report to the proxy", given["time"])
         if run.label and run.outcome == ("failure" if run.label.step == SAFE else "success"):

@@ -71,9 +71,9 @@ def _joined(earlier: Run, later: Run, known: int, is_sure: bool) -> Run:
         return later.model_copy(update={"steps": steps, "meta": meta | {SHARED_IDS: shared}})
     meta[OTHER_IDS] = [earlier.id, *meta.get(OTHER_IDS, ())]
     kept = {key: getattr(later, key) or getattr(earlier, key) for key in ("outcome", "label", "group")}
-    meta = merged_meta(earlier.meta, meta) | {
-        key: earlier.meta[key] for key in earlier.meta.keys() & {"time"}
-    }
+    meta = merged_meta(earlier.meta, meta)
+    meta |= {"time": min(earlier.meta["time"], meta["time"])} if "time" in earlier.meta else {}
+    meta[OTHER_IDS] = sorted(meta[OTHER_IDS])
     return later.model_copy(update=kept | {"task": earlier.task, "steps": steps, "meta": meta})
 
 
