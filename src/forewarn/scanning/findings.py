@@ -113,10 +113,15 @@ class Scanner:
     writes: Collection[str] | None = None
     auditor: Auditor | None = None
 
+    @property
+    def may_fork(self) -> bool:
+        """A rule may keep a count or hold a connection, so it sees every run, in one process."""
+        return not self.rules and (not self.auditor or self.auditor.scorer.may_fork)
+
     def __call__(self, run: Run, by: str | None = None) -> ScannedRun:
         run, found = masked(run), list[Findings | None]()
         try:
-            found.extend(check_run(run, self.rules, self.writes))
+            found.extend(check_run(run, self.rules, self.writes, evidence_only=True))
         except InputError as error:
             raise InputError(f"run {run.id}, step {len(found)}: {error}") from None
         outcome, tools = outcome_of(run), {call.name for step in run.steps for call in step.tool_calls}
