@@ -1,5 +1,6 @@
 """`forewarn proxy`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,18 +11,34 @@ from forewarn.checks.rules import Rules
 from forewarn.cli.listening_options import Listening, Port
 from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, expands
 from forewarn.cli.options import option
+from forewarn.cli.withholding_options import Withholding
 from forewarn.live.door import Door
-from forewarn.live.enforcement import Enforcement
+from forewarn.live.handling import Handling
+
+
+def _check(handling: Handling, rules: Rules | None) -> None:
+    """Refuses an option that neither `--on-alarm` nor a rule's own action would ever use."""
+    actions = {handling.on_alarm, *(rules.actions.values() if rules else ())}
+    handling.check(actions)
+    if handling.blocks_unjudged and actions == {"log"}:
+        raise InputError("--on-alarm log changes no reply; choose retry or block, or leave out --on-unjudged")
+    if not handling.gives_feedback and "retry" not in actions:
+        raise InputError("--no-feedback changes only retries; add --on-alarm retry, or leave it out")
+    if handling.webhook and "ask" not in actions:
+        raise InputError("nothing would be sent to --webhook; add --on-alarm ask, or leave it out")
 
 
 @expands("model", OptionalModelChoice)
 @expands("network", Listening)
+@expands("withholding", Withholding)
 def proxy(
     model: ModelChoice,
     network: Listening,
+    withholding: Withholding,
     upstream: Annotated[str, option("The base URL that the agent's client has now.")],
     on_alarm: Annotated[
-        Literal["log", "retry", "block"], option("Change nothing, ask the model again, or replace the reply.")
+        Literal["log", "retry", "block", "ask"],
+        option("Change nothing, ask the model again, replace the reply, or ask a person."),
     ] = "log",
     record: Annotated[Path | None, option("A JSON Lines file to which the runs are added.")] = None,
     rules: Annotated[
@@ -29,7 +46,8 @@ def proxy(
     ] = None,
     retries: Annotated[int, option("How often to ask again before the reply is blocked.", min=0, max=10)] = 2,
     on_unjudged: Annotated[
-        Literal["continue", "block"], option("What to do when the auditor or a rule fails.")
+        Literal["continue", "block"],
+        option("What to do when the auditor or a rule fails, or nobody answers."),
     ] = "continue",
     upstream_timeout: Annotated[float, option("Seconds that the upstream may be silent.", min=0.01)] = 600,
     port: Port = 8080,
@@ -41,12 +59,15 @@ def proxy(
         raise InputError("give --record FILE to collect runs, or --model or --rules to audit them")
     if not is_judged and on_alarm != "log":
         raise InputError(f"--on-alarm {on_alarm} needs something to raise alarms; add --model or --rules")
-    if on_alarm == "log" and on_unjudged == "block":
-        raise InputError("--on-alarm log changes no reply; choose retry or block, or leave out --on-unjudged")
-    if on_alarm != "retry" and not feedback:
-        raise InputError("--no-feedback changes only retries; add --on-alarm retry, or leave it out")
     if record and record.suffix.lower() in (".gz", ".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"a recording is plain JSON Lines; record to {record.with_suffix('.jsonl')}")
+    handling = replace(
+        withholding.handling(),
+        on_alarm=on_alarm,
+        blocks_unjudged=on_unjudged == "block",
+        retries=retries,
+        gives_feedback=feedback,
+    )
     require("proxy", "aiohttp", "fastapi", "prometheus_client", "uvicorn")
     from forewarn.auditor import Auditor
     from forewarn.service.guard import Guard
@@ -60,7 +81,7 @@ def proxy(
     target, policy = Upstream(upstream, upstream_timeout), network.policy()
     with guarded_socket(network.host, port, policy) as listener:
         target.refuse_own(listener.getsockname()[1])
-        own_rules = Rules.read(rules) if rules else None
+        _check(handling, own_rules := Rules.read(rules) if rules else None)
         auditor = (
             resolve_auditor(model.model if "://" in model.model else model.load(), model.timeout)
             if model.model
@@ -69,9 +90,6 @@ def proxy(
         metrics = ProxyMetrics(auditor if isinstance(auditor, Auditor) else None)
         door = Door(model.timeout, most_calls=policy.max_pending)
         guard = Guard(auditor, own_rules, metrics, door) if is_judged else None
-        recorder = Recorder(record, guard.version if guard else None) if record else None
-        enforcement = Enforcement(
-            on_alarm != "log", on_unjudged == "block", retries * (on_alarm == "retry"), feedback
-        )
-        app = create_proxy(Proxy(target, metrics, guard, recorder, network.reporter(), enforcement), policy)
+        recorder = Recorder(record) if record else None
+        app = create_proxy(Proxy(target, metrics, guard, recorder, network.reporter(), handling), policy)
         listen(app, listener, network.host, f"The proxy to {target.address}", auditor, is_proxy=True)
