@@ -234,7 +234,7 @@ async def _in_turn(
 
 
 async def _compare(
-    model: str, runs: Sequence[Run], beside: Path, litellm: str | None, folder: Path
+    models: Sequence[str], runs: Sequence[Run], beside: Path, litellm: str | None, folder: Path
 ) -> dict[str, Figures]:
     """Both proxies judge and record. They only log, so that each is sent the replies that it gave."""
     everything = list(turns_of([_long_run(runs), *runs[:_SHORT_TIMED]]))
@@ -247,7 +247,9 @@ async def _compare(
     async with AsyncExitStack() as stack:
         direct = await stack.enter_async_context(Replayer(everything).serving())
         client = await stack.enter_async_context(aiohttp.ClientSession(headers=_HEADERS))
-        for name, paths in (("this", {}), ("other", {"PYTHONPATH": str(beside / "src")})):
+        for name, model, paths in zip(
+            ("this", "other"), models, ({}, {"PYTHONPATH": str(beside / "src")}), strict=True
+        ):
             options = ["--model", model, "--upstream", direct, "--record", str(folder / f"{name}.jsonl")]
             with patch.dict(os.environ, paths):
                 port, process = stack.enter_context(listening("proxy", *options))
@@ -268,17 +270,6 @@ async def _compare(
     return results
 
 
-def proxy_bench(
-    model: str, runs: Sequence[Run], streams: int, seconds: float, litellm: str | None, beside: Path | None
-) -> dict[str, Figures]:
-    with tempfile.TemporaryDirectory() as folder, no_collection():
-        if beside:
-            if not (beside / "src" / "forewarn").is_dir():
-                raise InputError(f"{beside} is no checkout of Forewarn; give the folder that holds src")
-            return asyncio.run(_compare(model, runs, beside, litellm, Path(folder)))
-        return asyncio.run(_measure(model, runs, streams, seconds, litellm, Path(folder)))
-
-
 def main(
     model: Annotated[str, option("The auditor for the proxy.")],
     runs: Annotated[list[str], option("A file or folder of runs to replay. May be repeated.")],
@@ -288,12 +279,18 @@ def main(
     beside: Annotated[
         Path | None, option("Another checkout. Only the delays are measured, side by side.")
     ] = None,
+    beside_model: Annotated[str | None, option("Its auditor, if it cannot load this one.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Replay runs through `forewarn proxy`, and measure its verdicts, its delay and its memory."""
-    print_result(
-        proxy_bench(model, read_runs(*runs), streams, seconds, litellm, beside), as_json, print_parts
-    )
+    if beside and not (beside / "src" / "forewarn").is_dir():
+        raise InputError(f"{beside} is no checkout of Forewarn; give the folder that holds src")
+    with tempfile.TemporaryDirectory() as folder, no_collection():
+        if beside:
+            work = _compare([model, beside_model or model], read_runs(*runs), beside, litellm, Path(folder))
+        else:
+            work = _measure(model, read_runs(*runs), streams, seconds, litellm, Path(folder))
+        print_result(asyncio.run(work), as_json, print_parts)
 
 
 if __name__ == "__main__":
