@@ -11,6 +11,7 @@ from forewarn.auditor.calibration import CalibrationWarning, CoverageWarner
 from forewarn.auditor.folder import DEFAULT_THRESHOLD, Settings
 from forewarn.auditor.own_scorers import OwnScorer, as_scorer, has_method
 from forewarn.auditor.scorer_loading import Options, open_scorer
+from forewarn.auditor.traffic import NEW_PROMPT, NEW_TOOL
 from forewarn.auditor.verdicts import Audit, Verdict, verdict_for
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.base.files.storage import located
@@ -102,13 +103,13 @@ class Auditor:
     @cached_property
     def version(self) -> str:
         """Changes with the scorer, its prompt or the threshold."""
-        parts = (self.risk_version, self.settings.model_dump_json())
+        parts = (self.risk_version, self.settings.model_dump_json(exclude={"traffic"}))
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
 
     @cached_property
     def risk_version(self) -> str:
         """Like `version`, but the same under every threshold."""
-        undecided = self.settings.model_dump_json(exclude={"threshold", "calibration", "checks"})
+        undecided = self.settings.model_dump_json(exclude={"threshold", "calibration", "checks", "traffic"})
         parts = (self.scorer.version, undecided, self.settings.template, self.settings.current_checks)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
 
@@ -125,7 +126,7 @@ class Auditor:
         """Judge the last step of a run so far. It needs no earlier call, and any thread may call it."""
         briefing = masked_briefing(Briefing.checked(task, system, tools))
         run = _as_scored(briefing, checked_run(task, steps))
-        self._warn_once(self.uncovered(source, len(run.steps)))
+        self._warn_once(self.uncovered(source, len(run.steps)) + self.changes(briefing, run.steps[-1:]))
         agents = [step.agent for step in run.steps]
         return self._verdict(guarded(self.scorer.score, run), self._threshold(briefing), agents, reasons)
 
@@ -152,6 +153,7 @@ class Auditor:
         risks: list[float | None] = []
         alarm, left_out, failure = None, False, None
         threshold = self._threshold(briefing := masked_briefing(Briefing.of(run)))
+        self._warn_once(self.changes(briefing, run.steps))
         for score in guarded_steps(self.scorer, _as_scored(briefing, run.steps)):
             # A finished run can wait for the whole scorer, and a stored risk must be the whole scorer's.
             score = Score(None, score.fallback) if score.fallback else score
@@ -187,6 +189,14 @@ class Auditor:
             "other code than the calibration's": held.code_version not in (None, self.settings.code_version),
         }
         return [cause for cause, applies in causes.items() if applies]
+
+    def changes(self, briefing: Briefing, steps: Sequence[Step]) -> list[str]:
+        """The ways in which the agent that took these steps is not the one that the auditor knows."""
+        if not (self.settings.calibration and (traffic := self.settings.traffic)):
+            return []
+        names = dict.fromkeys(traffic.unknown_tools(steps, briefing.tools))
+        tools = [f"the tool {name!a}, {NEW_TOOL}" for name in names]
+        return tools + [NEW_PROMPT] * traffic.is_new(briefing.system)
 
     def _threshold(self, briefing: Briefing) -> float:
         held = self.settings.calibration
@@ -246,7 +256,8 @@ class Watch(BaseWatch):
 
     def _judge(self, step: Step, keep: bool) -> Verdict:
         auditor = self._auditor
-        auditor._warn_once(auditor.uncovered(step_count=len(self._agents) + 1))
+        changes = auditor.changes(self._briefing, [step])
+        auditor._warn_once(auditor.uncovered(step_count=len(self._agents) + 1) + changes)
         score = guarded(self._reading.score, as_read(*masked_steps([step])), keep)
         # In place, since a copy would make each step cost more than the last.
         self._agents.append(step.agent)

@@ -16,11 +16,15 @@ from fractions import Fraction
 from typing import cast, get_args
 
 from forewarn.auditor.folder import Calibration, Domain, Promise, Settings
+from forewarn.auditor.traffic import Traffic
 from forewarn.base.errors import InputError
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing, marks_of
+from forewarn.scorers.cascade import CASCADE
+from forewarn.scorers.learned.scorer import LEARNED
 
 CONFIDENCE = 0.95
+_MOST_WARNINGS = 100
 
 Risks = Sequence[Sequence[float | None]]
 """By run and step."""
@@ -37,10 +41,14 @@ class CoverageWarner:
         self._promise, self._warned = promise, set[str]()
 
     def __call__(self, causes: Iterable[str]) -> None:
-        for cause in set(causes) - self._warned:
-            self._warned.add(cause)
-            message = f"The {self._promise} does not cover {cause}. Run `forewarn calibrate` on such data."
-            warnings.warn(message, CalibrationWarning, stacklevel=3)
+        for cause in causes:
+            # Callers choose the names in a cause.
+            if cause not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(cause)
+                message = (
+                    f"The {self._promise} does not cover {cause}. Learn or calibrate again on such runs."
+                )
+                warnings.warn(message, CalibrationWarning, stacklevel=3)
 
 
 def checked_promise(promise: str) -> Promise:
@@ -182,8 +190,12 @@ def calibrated(
     far: float,
     promise: Promise = "bound",
     fallback_risks: Risks | None = None,
+    failed: Iterable[tuple[Run, Sequence[float | None]]] = (),
 ) -> Settings:
-    """`settings` with the threshold that these successful runs and their risks support."""
+    """`settings` with the threshold that these successful runs and their risks support.
+
+    The `failed` runs of the same traffic, with their risks, tell how many alarms are usual.
+    """
     peaks = task_peaks(runs, risks)
     threshold = threshold_for(runs, risks, far, promise)
     unjudged = sum(None in by_step for by_step in risks)
@@ -210,6 +222,11 @@ def calibrated(
         domains=_domains(runs, risks, far, promise, threshold),
         step_budget=step_budget(runs, far, promise),
     )
-    return settings.model_copy(
-        update={"threshold": threshold, "calibration": calibration, "checks": settings.current_checks}
-    )
+    changes = {"threshold": threshold, "calibration": calibration, "checks": settings.current_checks}
+    settings = settings.model_copy(update=changes)
+    traffic = Traffic.of(settings.with_alarms([*zip(runs, risks, strict=True), *failed]))
+    if settings.traffic and settings.scorer in (LEARNED, CASCADE):
+        # A new threshold teaches the trees nothing about a new tool.
+        traffic.tools = settings.traffic.tools
+    settings.traffic = traffic
+    return settings

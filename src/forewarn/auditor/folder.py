@@ -1,13 +1,15 @@
 """What makes a folder an auditor: its scorer, its threshold and its card."""
 
+import hashlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
+from forewarn.auditor.traffic import Alarms, Traffic
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import copy_file, drafted, read_model, write_json, write_text
 from forewarn.base.progress import log
@@ -27,7 +29,7 @@ from forewarn.scorers.language.prompts import FormatName, Limits, LineFormat, Pr
 from forewarn.scorers.language.scorer import LANGUAGE_MODEL
 from forewarn.scorers.language.stream import StreamFormat, StreamScorer
 from forewarn.scorers.language.think import ThinkFormat, ThinkScorer
-from forewarn.scorers.learned.scorer import LEARNED
+from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE
 
 SETTINGS_FILE = "forewarn.json"
 TRAINING_FILE = "run.json"
@@ -159,6 +161,9 @@ class Settings(ModelSettings):
     """If the scorer reads the checks, their fingerprint when it was last trained or calibrated."""
     threshold: float = Field(DEFAULT_THRESHOLD, ge=0, le=1)
     calibration: Calibration | None = None
+    traffic: Traffic | None = Field(None, repr=False)
+    trees: str | None = Field(None, exclude=True)
+    """The `trees_hash` of the folder when these settings were written."""
     prompted: bool = Field(False, exclude=True)
     """A general chat model that follows the `think` instruction, or `template`. Never stored."""
     template: str | None = Field(None, exclude=True)
@@ -190,6 +195,11 @@ class Settings(ModelSettings):
     def threshold_of(self, briefing: Briefing) -> float:
         domain = self.calibration.domain_of(briefing) if self.calibration else None
         return domain.threshold if domain else self.threshold
+
+    def with_alarms(self, runs: Iterable[tuple[Run, Sequence[float | None]]]) -> Alarms:
+        """From runs with their risks."""
+        limits = ((run, risks, self.threshold_of(Briefing.of(run))) for run, risks in runs)
+        return [(run, [(risk or 0) > limit for risk in risks]) for run, risks, limit in limits]
 
     def held_out(self, runs: Sequence[Run]) -> list[Run]:
         trained = set(self.training_tasks)
@@ -292,10 +302,21 @@ def untrained_settings(model: str, prompt_format: str, server_context: int | Non
     return Settings.model_validate(fields | {"base_model": model})
 
 
+def trees_hash(folder: Path) -> str | None:
+    """Tells a folder that is half replaced from a whole one."""
+    path = folder / WEIGHTS_FILE
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.is_file() else None
+
+
+def _write_json(folder: Path, settings: ModelSettings) -> None:
+    trees = trees_hash(folder)
+    write_json(folder / SETTINGS_FILE, settings.stored() | ({"trees": trees} if trees else {}))
+
+
 def write_settings(folder: Path, settings: ModelSettings) -> None:
     """The settings go last, because they mark the folder as complete."""
     write_text(folder / "README.md", settings.card())
-    write_json(folder / SETTINGS_FILE, settings.stored())
+    _write_json(folder, settings)
 
 
 def update_settings(folder: Path, before: ModelSettings, after: ModelSettings) -> None:
@@ -312,7 +333,7 @@ def update_settings(folder: Path, before: ModelSettings, after: ModelSettings) -
             text = text.replace(stale, fresh)
     with drafted(card) as draft:
         draft.write_bytes(text)
-    write_json(folder / SETTINGS_FILE, after.stored())
+    _write_json(folder, after)
 
 
 def model_card(settings: Settings) -> str:

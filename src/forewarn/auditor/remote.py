@@ -119,7 +119,7 @@ class RemoteAuditor:
                 async with asyncio.timeout(deadline.left):
                     reply, dropped = await self._post_what_fits(body, [step.fields for step in sent])
             verdict = _VERDICT.validate_python(reply).renumbered(range(dropped, len(sent)))
-            self.version = reply.get("version")
+            self.version = verdict.version
             self._warn_once(map(str, reply.get("uncovered") or ()))
             cut = sum(part.characters_cut for part in (briefing, *sent[dropped:]))
             return replace(

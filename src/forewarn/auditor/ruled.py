@@ -1,6 +1,7 @@
 """An auditor that applies a user's rules first, and then asks another auditor if it has one."""
 
 import logging
+from typing import Any
 
 from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import AnyAuditor, Steps, checked_run
@@ -25,6 +26,7 @@ class RuledAuditor:
         source: str | None = None,
         system: str | None = None,
         tools: GivenTools | None = None,
+        **options: Any,
     ) -> Verdict:
         briefing, read = Briefing.checked(task, system, tools), list(map(as_read, checked_run(task, steps)))
         last, is_input = len(read) - 1, briefing.run(read).input_steps()[-1]
@@ -37,7 +39,7 @@ class RuledAuditor:
             reason = "; ".join(item.text for item in broken)
             verdict = Verdict("alarm", last, 1.0, last, read[-1].agent, reason, evidence=tuple(broken))
         elif self.auditor:
-            verdict = self.auditor.judge(task, read, source=source, **briefing.keywords)
+            verdict = self.auditor.judge(task, read, source=source, **briefing.keywords, **options)
         if failures and not verdict.alarm:
             return Verdict("unjudged", last, reason="; ".join(failures))
         for failure in failures:

@@ -36,6 +36,8 @@ class Verdict:
     """Why a cascade's cheap stage judged the step alone, if it did."""
     basis: Basis = "step"
     """The question that the risk answers: whether this step is the error, or whether the run will fail."""
+    version: str | None = field(default=None, compare=False)
+    """That of the auditor in service, if the service or the proxy gave the verdict."""
 
     def __post_init__(self) -> None:
         # So that a verdict is the same after `asdict` or JSON.

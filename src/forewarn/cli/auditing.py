@@ -1,12 +1,14 @@
 """Commands that use an auditor: audit, score, calibrate and eval."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from forewarn.auditor.calibration import checked_promise
+from forewarn.auditor.calibration import CalibrationWarning, checked_promise
 from forewarn.auditor.folder import is_judge, settings_file
+from forewarn.auditor.traffic import NEW_PROMPT, NEW_TOOL
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import exclusive_folder
 from forewarn.cli.common import end_if_breached, print_scores, refuse_overwrite
@@ -53,9 +55,14 @@ def audit(
     refuse_overwrite([output], sources)
     runs = read_runs(*sources, file_format=file_format)
     auditor = model.load()
-    scores = metrics.score(predictions.audit_runs(auditor, runs, output, reasons))
+    with warnings.catch_warnings():
+        # They are gathered below, where the runs that an earlier audit finished count too.
+        warnings.filterwarnings("ignore", f".*({NEW_TOOL}|{NEW_PROMPT})", CalibrationWarning)
+        scores = metrics.score(found := predictions.audit_runs(auditor, runs, output, reasons))
     if held := auditor.settings.calibration:
-        scores["warnings"] = tables.domain_warnings(scores, held.far)
+        alarms = auditor.settings.with_alarms((run, own.risks) for run, own in zip(runs, found, strict=True))
+        changes = traffic.warnings(alarms) if (traffic := auditor.settings.traffic) else []
+        scores["warnings"] = changes + tables.domain_warnings(scores, held.far)
     uncalibrated = auditor.needs_calibration
     notes = ["The auditor is not calibrated; see `forewarn calibrate`."] if uncalibrated else []
     print_scores(

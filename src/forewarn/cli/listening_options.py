@@ -20,7 +20,8 @@ Port = Annotated[int, _network("The port to listen on.", min=0, max=65535)]
 class Listening:
     host: Annotated[str, _network("Any address but loopback needs an API key.")] = "127.0.0.1"
     api_key: Annotated[str | None, _network("The key that callers must send.", envvar=KEY_VARIABLE)] = None
-    max_pending: Annotated[int, _network("Requests in progress before a 429.", min=1)] = 256
+    workers: Annotated[int, _network("Processes, each with its own copy of the auditor.", min=1, max=256)] = 1
+    max_pending: Annotated[int, _network("A worker's requests in progress before a 429.", min=1)] = 256
     max_request_mb: Annotated[float, _network("A larger request gets a 413.", min=0.001)] = 8
     phoenix: Annotated[str | None, _reports("Phoenix's address, for annotations.")] = None
     langfuse: Annotated[str | None, _reports("Langfuse's address, for scores.")] = None

@@ -1,15 +1,19 @@
 """The options that choose an auditor, declared once for every command that loads one."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from forewarn.auditor import Auditor
 from forewarn.base.files.text import read_text
 from forewarn.cli.options import Timeout, option
+
+if TYPE_CHECKING:
+    from forewarn.service.served import ServedAuditor
 
 _model = partial(option, panel="Model")
 
@@ -35,6 +39,19 @@ class ModelChoice:
         template = read_text(self.template) if self.template else None
         options: dict[str, Any] = vars(self) | {"template": template}
         return Auditor.load(**options)
+
+    def served(self, most_calls: int, cache_gb: float | None = None) -> "ServedAuditor":
+        """For a server, which loads the auditor again when its folder is replaced."""
+        from forewarn.service.swapping import following
+
+        def load() -> Auditor:
+            if cache := (auditor := self.load()).scorer.prefix_cache:
+                cache.max_bytes = cache.max_bytes if cache_gb is None else round(cache_gb * 1e9)
+                # A model gives up the interpreter at every operation, and would wait 5 ms to get it back.
+                sys.setswitchinterval(0.0005)
+            return auditor
+
+        return following(Path(self.model), load, most_calls)
 
 
 @dataclass(frozen=True)

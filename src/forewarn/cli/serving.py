@@ -58,26 +58,38 @@ def serve(
     network: Listening,
     overrides: Overrides = None,
     port: Port = 8000,
+    rules: Annotated[
+        Path | None, option("A Python file of your own checks, each of which is an alarm.")
+    ] = None,
     cache_gb: Annotated[float, option("The prefix cache of a model in process.", min=0)] = 2,
     router: Annotated[str | None, option("Also route, with this router config.")] = None,
     judge: Annotated[str | None, option("The router's judge, if not its config's.")] = None,
     traces: Annotated[Path, option("The router's records.")] = Path("runs/traces.jsonl"),
 ) -> None:
     """Serve an auditor to your own code, LiteLLM and OpenTelemetry. Or serve the router, or both."""
-    if not (model.model or router) or ((judge or overrides) and not router):
-        raise InputError("give --model for an auditor, --router for the router and its settings, or both")
+    if not (model.model or rules or router) or ((judge or overrides) and not router):
+        raise InputError(
+            "give --model or --rules to audit, --router for the router and its settings, or both"
+        )
+    from forewarn.checks.rules import Rules
     from forewarn.router import Router
-    from forewarn.service.app import create_app
+    from forewarn.service.app import REMEMBERING, create_app
     from forewarn.service.listening import guarded_socket, listen
 
-    policy, reporter = network.policy(), network.reporter()
+    policy = network.policy()
+
+    def build(worker: int) -> tuple[Any, str]:
+        reporter, own_rules = network.reporter(), Rules.read(rules) if rules else None
+        served = model.served(policy.max_pending, cache_gb) if model.model else None
+        is_routing = router and not worker
+        routing = (
+            Router.load(str(router), overrides or (), judge=judge, traces=traces) if is_routing else None
+        )
+        who = f"Auditor {served.version}" if served else "The service"
+        return create_app(served, policy, routing, reporter, own_rules), who
+
     with guarded_socket(network.host, port, policy) as listener:
-        auditor = model.load() if model.model else None
-        loaded_router = Router.load(router, overrides or (), judge=judge, traces=traces) if router else None
-        if auditor and (cache := auditor.scorer.prefix_cache):
-            cache.max_bytes = round(cache_gb * 1e9)
-        who = f"Auditor {auditor.version}" if auditor else "The router"
-        listen(create_app(auditor, policy, loaded_router, reporter), listener, network.host, who, auditor)
+        listen(build, listener, network.host, network.workers, remembering=REMEMBERING)
 
 
 @chooses_model

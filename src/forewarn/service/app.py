@@ -12,20 +12,22 @@ from pydantic import BaseModel, field_validator
 
 from forewarn.auditor.auditor import Auditable, as_auditor
 from forewarn.base.errors import InputError
+from forewarn.checks.rules import RuleSet
 from forewarn.live.door import Door
 from forewarn.router import Question, Router, Scene, Trace, TraceError
 from forewarn.service.admission import Admission, Policy
 from forewarn.service.auditing import add_audit_route
 from forewarn.service.guard import Guard
 from forewarn.service.guardrail import add_guardrail_route
-from forewarn.service.health import Health
 from forewarn.service.metrics import Metrics
 from forewarn.service.replies import AsciiJson, Problem, malformed
+from forewarn.service.served import ServedAuditor
 from forewarn.service.tracing.live import LiveTraces, add_trace_routes
 from forewarn.service.tracing.otlp import REQUESTS
 from forewarn.service.tracing.reporter import Reporter
 
-_SECOND_OPINIONS = 32
+REMEMBERING = ("/beta/", *REQUESTS, "/v1/route", "/openapi.json")
+"""The routes whose calls build on earlier ones, and their list, since only one worker has the router."""
 
 
 class RouteRequest(BaseModel, extra="forbid"):
@@ -59,19 +61,21 @@ def _add_router_route(routes: APIRouter, router: Router) -> None:
 
 
 def create_app(
-    auditor: Auditable | None,
+    auditor: Auditable | ServedAuditor | None,
     policy: Policy | None = None,
     router: Router | None = None,
     reporter: Reporter | None = None,
+    rules: RuleSet | None = None,
 ) -> FastAPI:
-    auditor = None if auditor is None else as_auditor(auditor)
-    policy, metrics, version = policy or Policy(), Metrics(auditor), auditor and auditor.version
-    checked = Health(auditor) if auditor else None
-    workers = ThreadPoolExecutor(policy.max_pending, "forewarn-audit")
-    guard = Guard(auditor, None, metrics, Door(most_calls=policy.max_pending, start=workers.submit), checked)
-    if auditor and auditor.scorer.fallback:
-        # Steps that wait for a cascade's model must leave room for those that need only its cheap stage.
-        auditor.scorer.turns.most_calls = min(_SECOND_OPINIONS, max(1, policy.max_pending // 2))
+    policy = policy or Policy()
+    if not isinstance(auditor, ServedAuditor | None):
+        auditor = ServedAuditor(as_auditor(auditor), policy.max_pending)
+    served, metrics, threads = (
+        auditor,
+        Metrics(auditor),
+        ThreadPoolExecutor(policy.max_pending, "forewarn-audit"),
+    )
+    guard = Guard(served, rules, metrics, Door(most_calls=policy.max_pending, start=threads.submit))
     traces = LiveTraces(guard, metrics, reporter)
     metrics.lost = reporter.lost if reporter else {}
 
@@ -103,8 +107,8 @@ def create_app(
         # Admission checks the key. This shows it in the docs.
         dependencies=[Security(HTTPBearer(auto_error=False))],
     )
-    if auditor:
-        add_audit_route(routes, auditor, guard, metrics)
+    if served or rules:
+        add_audit_route(routes, served, guard, metrics)
         add_guardrail_route(routes, guard)
         add_trace_routes(routes, traces, policy.for_batches)
     if router:
@@ -113,9 +117,11 @@ def create_app(
 
     @app.get("/healthz", responses={503: {"description": "The auditor cannot give verdicts."}})
     def health() -> Response:
-        status, cause = checked.state() if checked else ("ok", "")
+        status, cause = served.now.health.state() if served else ("ok", "")
         detail = {"detail": cause} if cause else {}
-        return AsciiJson({"status": status, **detail, "version": version}, 503 if status == "down" else 200)
+        return AsciiJson(
+            {"status": status, **detail, "version": guard.version}, 503 if status == "down" else 200
+        )
 
     @app.get("/metrics")
     async def prometheus_metrics() -> Response:

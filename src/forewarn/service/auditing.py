@@ -9,7 +9,6 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from forewarn.auditor import Auditor
 from forewarn.auditor.verdicts import Status
 from forewarn.auditor.watching import checked_run, checked_step
 from forewarn.base.deadlines import Deadline
@@ -22,6 +21,7 @@ from forewarn.scorers.turns import OVERLOADED
 from forewarn.service.guard import SMALL_BYTES, Guard, off_loop_if
 from forewarn.service.metrics import Metrics
 from forewarn.service.replies import AsciiJson
+from forewarn.service.served import ServedAuditor
 
 MAX_STEPS = 20_000
 _AGENTS_KEPT = 8
@@ -63,7 +63,7 @@ class AuditReply(BaseModel):
     fallback: str | None = Field(description="Why a cascade's cheap stage judged the step alone, if it did.")
     basis: Basis = Field(description="Whether the risk is of a wrong step, or of a run that will fail.")
     uncovered: list[str] = Field(description="How this run is unlike the traffic that set the threshold.")
-    version: str = Field(description="Changes with the scorer, its prompt or the threshold.")
+    version: str | None = Field(description="Changes with the scorer, its prompt or the threshold.")
 
 
 def _briefing(run: AuditRequest, recent: deque[tuple[object, Briefing]]) -> Briefing:
@@ -79,8 +79,8 @@ def _briefing(run: AuditRequest, recent: deque[tuple[object, Briefing]]) -> Brie
     return replace(known, task=run.task)
 
 
-def add_audit_route(routes: APIRouter, auditor: Auditor, guard: Guard, metrics: Metrics) -> None:
-    version, recent = auditor.version, deque[tuple[object, Briefing]](maxlen=_AGENTS_KEPT)
+def add_audit_route(routes: APIRouter, served: ServedAuditor | None, guard: Guard, metrics: Metrics) -> None:
+    recent = deque[tuple[object, Briefing]](maxlen=_AGENTS_KEPT)
 
     def read(run: AuditRequest) -> tuple[Briefing, list[Step]]:
         return _briefing(run, recent), checked_run(run.task, list(map(checked_step, run.steps, count())))
@@ -100,10 +100,11 @@ def add_audit_route(routes: APIRouter, auditor: Auditor, guard: Guard, metrics: 
             metrics.refused("late")
         else:
             metrics.judged(verdict, time.monotonic() - deadline.started)
-        uncovered = auditor.uncovered(run.source, len(run.steps))
+        own = served and served.now.auditor
+        uncovered = own.uncovered(run.source, len(steps)) + own.changes(briefing, steps[-1:]) if own else []
         derived = {
             "alarm": verdict.alarm,
             "left_out": verdict.left_out,
             "evidence": list(map(vars, verdict.evidence)),
         }
-        return AsciiJson(vars(verdict) | derived | {"uncovered": uncovered, "version": version})
+        return AsciiJson(vars(verdict) | derived | {"uncovered": uncovered})

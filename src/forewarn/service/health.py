@@ -17,7 +17,8 @@ from forewarn.scorers.turns import OVERLOADED
 
 State = Literal["ok", "degraded", "down"]
 
-_PROBE = Briefing("Add 2 and 3.").run([Step(agent="solver", content="It is 5.")])
+# With a prompt and a tool, which a scorer would otherwise warn that it misses.
+PROBE = Briefing.checked("Add 2 and 3.", "Be exact.", ["add"]).run([Step(agent="solver", content="It is 5.")])
 _FAILURES, _QUIET_SECONDS, _STALLED_SECONDS = 3, 10, 60
 
 
@@ -63,7 +64,7 @@ class Health:
     def _probe(self) -> None:
         def asked() -> Score:
             with self._model.turn():
-                return self._model.score(_PROBE)
+                return self._model.score(PROBE)
 
         with until(Deadline(USUAL_SECONDS if self._model.stops_at_alarm else HEALTH_SECONDS + 1)):
             score = in_time(asked)
