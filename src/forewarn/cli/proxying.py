@@ -1,7 +1,7 @@
 """`forewarn proxy`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.base.errors import InputError
@@ -48,7 +48,6 @@ def proxy(
     if record and record.suffix.lower() in (".gz", ".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"a recording is plain JSON Lines; record to {record.with_suffix('.jsonl')}")
     require("proxy", "aiohttp", "fastapi", "prometheus_client", "uvicorn")
-    from forewarn.auditor import Auditor
     from forewarn.service.guard import Guard
     from forewarn.service.listening import guarded_socket, listen
     from forewarn.service.metrics import ProxyMetrics
@@ -58,15 +57,13 @@ def proxy(
     from forewarn.service.proxy.upstream import Upstream
 
     target, policy = Upstream(upstream, upstream_timeout), network.policy()
-    with guarded_socket(network.host, port, policy) as listener:
-        target.refuse_own(listener.getsockname()[1])
+
+    def build(worker: int) -> tuple[Any, str]:
         own_rules = Rules.read(rules) if rules else None
-        auditor = (
-            resolve_auditor(model.model if "://" in model.model else model.load(), model.timeout)
-            if model.model
-            else None
-        )
-        metrics = ProxyMetrics(auditor if isinstance(auditor, Auditor) else None)
+        is_remote = "://" in model.model
+        served = model.served(policy.max_pending) if model.model and not is_remote else None
+        auditor = resolve_auditor(model.model, model.timeout) if is_remote else served
+        metrics = ProxyMetrics(served)
         door = Door(model.timeout, most_calls=policy.max_pending)
         guard = Guard(auditor, own_rules, metrics, door) if is_judged else None
         recorder = Recorder(record, guard.version if guard else None) if record else None
@@ -74,4 +71,8 @@ def proxy(
             on_alarm != "log", on_unjudged == "block", retries * (on_alarm == "retry"), feedback
         )
         app = create_proxy(Proxy(target, metrics, guard, recorder, network.reporter(), enforcement), policy)
-        listen(app, listener, network.host, f"The proxy to {target.address}", auditor, is_proxy=True)
+        return app, f"The proxy to {target.address}"
+
+    with guarded_socket(network.host, port, policy) as listener:
+        target.refuse_own(listener.getsockname()[1])
+        listen(build, listener, network.host, network.workers, is_proxy=True)

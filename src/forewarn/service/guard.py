@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Any, TypeVar
@@ -12,15 +13,15 @@ from cachetools import TTLCache
 from forewarn.auditor import Auditor, Verdict
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.auditor.ruled import RuledAuditor
-from forewarn.auditor.watching import AnyAuditor, Steps
+from forewarn.auditor.watching import AnyAuditor
 from forewarn.base.background import in_thread
 from forewarn.base.deadlines import USUAL_SECONDS, Deadline
 from forewarn.checks.rules import RuleSet
 from forewarn.live.door import Door, HasLeft, Question, about_last_step, unjudged_step
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
-from forewarn.service.health import Health
 from forewarn.service.metrics import Metrics
+from forewarn.service.served import ServedAuditor
 
 Result = TypeVar("Result")
 
@@ -37,45 +38,29 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict | None:
     return max(verdicts, key=lambda verdict: _GRAVITY.index(verdict.status), default=None)
 
 
-class _InTurn:
-    """An auditor that queues for its scorer. Rules do not, so they go on working while it is overloaded."""
-
-    def __init__(self, auditor: Auditor, health: Health | None) -> None:
-        self._auditor, self._health = auditor, health
-
-    def judge(self, task: str, steps: Steps, **told: Any) -> Verdict:
-        def in_turn() -> Verdict:
-            with self._auditor.scorer.turn():
-                return self._auditor.judge(task, steps, **told)
-
-        verdict = Question(in_turn, partial(unjudged_step, len(steps) - 1)).answered()
-        # Here, so that a failure counts even if it comes after its caller has stopped waiting.
-        if self._health:
-            self._health.note(verdict)
-        return verdict
-
-
 class Guard:
     """Asks an auditor and rules through one `Door`, for `/v1/audit`, the guardrail, traces and the proxy."""
 
     def __init__(
-        self,
-        auditor: AnyAuditor | None,
-        rules: RuleSet | None,
-        metrics: Metrics,
-        door: Door,
-        health: Health | None = None,
+        self, auditor: AnyAuditor | None, rules: RuleSet | None, metrics: Metrics, door: Door
     ) -> None:
-        asked = (
-            _InTurn(auditor, health) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
-        )
+        auditor = ServedAuditor(auditor) if isinstance(auditor, Auditor) else auditor
+        asked = auditor if isinstance(auditor, ServedAuditor) else auditor and resolve_auditor(auditor)
+        self._asked, self._has_rules = asked, rules is not None
         self._rules_alone = RuledAuditor((rules or RuleSet({})).without_history())
         self.auditor = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
         self._metrics, self._door = metrics, door
-        self.is_quick = rules is None and isinstance(auditor, Auditor) and auditor.scorer.is_quick
         self.has_auditor = auditor is not None
-        self.version = getattr(auditor, "version", None)
         self._hung_up_after: TTLCache[float, float] = TTLCache(16, ttl=120)
+
+    @property
+    def is_quick(self) -> bool:
+        return not self._has_rules and isinstance(self._asked, ServedAuditor) and self._asked.is_quick
+
+    @property
+    def version(self) -> str | None:
+        """It changes when the auditor's folder is replaced."""
+        return getattr(self._asked, "version", None)
 
     @property
     def patience(self) -> float:
@@ -94,7 +79,7 @@ class Guard:
         verdict = await answer(asked, deadline, has_left)
         if has_left and deadline and not deadline.seconds and await has_left():
             self._hung_up_after[deadline.started] = time.monotonic() - deadline.started
-        return verdict
+        return verdict if verdict.version else replace(verdict, version=self.version)
 
     async def judge(
         self, before: Run, steps: Sequence[Step], size: int, gap: str = "", unread: str = "", **options: Any
