@@ -44,7 +44,9 @@ def calibrated_settings(
     cheap = auditor.scorer.fallback and Auditor(auditor.scorer.fallback)
     fallback_risks = [cheap.audit(run).risks for run in successful] if cheap else None
     risks = [prediction.risks for prediction in scored]
-    return calibrated(auditor.settings, successful, risks, far, promise, fallback_risks)
+    quick = auditor.scorer.is_quick and auditor.with_settings(silent)
+    failed = [(run, quick.audit(run).risks) for run in runs if run.failed] if quick else []
+    return calibrated(auditor.settings, successful, risks, far, promise, fallback_risks, failed)
 
 
 def calibrate(

@@ -194,7 +194,8 @@ def calibrated_auditor(fitted: Fitted, train: Sequence[Run], far: float) -> Audi
     )
     runs = [run for run in train if run.succeeded]
     risks = list(compress(fitted.held_out_risks, (run.succeeded for run in train)))
-    return Auditor(fitted.scorer, calibrated(settings, runs, risks, far, "expected"))
+    failed = [(run, own) for run, own in zip(train, fitted.held_out_risks, strict=True) if run.failed]
+    return Auditor(fitted.scorer, calibrated(settings, runs, risks, far, "expected", None, failed))
 
 
 def with_model(fitted: Fitted, train: Sequence[Run], far: float, model: Auditor) -> tuple[Auditor, str]:
