@@ -24,7 +24,7 @@ def _room(runner: CheckRunner) -> int:
 class RunnerPool:
     def __init__(self, new_runner: Callable[[Briefing], CheckRunner] = CheckRunner) -> None:
         self._new_runner = new_runner
-        self._idle, self._lock = LRUCache[bytes, CheckRunner](_CHARACTERS_KEPT, _room), threading.Lock()
+        self._idle, self._lock = LRUCache[int, CheckRunner](_CHARACTERS_KEPT, _room), threading.Lock()
 
     def findings(self, briefing: Briefing, steps: Sequence[Step], first: int) -> list[Findings | None]:
         """For the steps from `first` on. The last is not kept, since a gate may ask about another."""
@@ -35,8 +35,8 @@ class RunnerPool:
         runner, found = runner or self._new_runner(briefing), []
         for number, step in enumerate(steps[read:], read):
             if number >= first:
-                found.append(runner.check(step))
-            if number < last:
+                found.append(runner.check(step, keep=number < last))
+            elif number < last:
                 runner.keep(step)
         with self._lock:
             self._idle[keys[-1]] = runner
