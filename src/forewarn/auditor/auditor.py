@@ -11,7 +11,7 @@ from forewarn.auditor.calibration import CalibrationWarning, CoverageWarner
 from forewarn.auditor.folder import DEFAULT_THRESHOLD, Settings
 from forewarn.auditor.own_scorers import OwnScorer, as_scorer, has_method
 from forewarn.auditor.scorer_loading import Options, open_scorer
-from forewarn.auditor.traffic import NEW_PROMPT, NEW_TOOL
+from forewarn.auditor.traffic import NEW_PROMPT, NEW_TOOL, Traffic
 from forewarn.auditor.verdicts import Audit, Verdict, verdict_for
 from forewarn.auditor.watching import BaseWatch, Steps, checked_run
 from forewarn.base.files.storage import located
@@ -99,6 +99,12 @@ class Auditor:
     @property
     def needs_calibration(self) -> bool:
         return self.scorer.graded and not self.scorer.decides and self.settings.calibration is None
+
+    @cached_property
+    def traffic(self) -> Traffic | None:
+        """None if it is not calibrated, or was by a release that kept no note of its traffic."""
+        settings = self.settings
+        return settings.traffic.at(settings.threshold) if settings.calibration and settings.traffic else None
 
     @cached_property
     def version(self) -> str:
@@ -192,7 +198,7 @@ class Auditor:
 
     def changes(self, briefing: Briefing, steps: Sequence[Step]) -> list[str]:
         """The ways in which the agent that took these steps is not the one that the auditor knows."""
-        if not (self.settings.calibration and (traffic := self.settings.traffic)):
+        if not (traffic := self.traffic):
             return []
         names = dict.fromkeys(traffic.unknown_tools(steps, briefing.tools))
         tools = [f"the tool {name!a}, {NEW_TOOL}" for name in names]

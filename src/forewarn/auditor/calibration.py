@@ -224,7 +224,7 @@ def calibrated(
     )
     changes = {"threshold": threshold, "calibration": calibration, "checks": settings.current_checks}
     settings = settings.model_copy(update=changes)
-    traffic = Traffic.of(settings.with_alarms([*zip(runs, risks, strict=True), *failed]))
+    traffic = Traffic.of(settings.with_alarms([*zip(runs, risks, strict=True), *failed]), threshold)
     if settings.traffic and settings.scorer in (LEARNED, CASCADE):
         # A new threshold teaches the trees nothing about a new tool.
         traffic.tools = settings.traffic.tools

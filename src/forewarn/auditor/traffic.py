@@ -68,11 +68,12 @@ class Traffic(Record):
     """Those in the system prompts of more than one task."""
     most_new: float
     """The largest share of a system prompt that was none of those, such as a customer's details."""
+    threshold: float
     lowest_rate: float
     highest_rate: float
 
     @classmethod
-    def of(cls, alarms: Alarms) -> Self:
+    def of(cls, alarms: Alarms, threshold: float) -> Self:
         names, prompts, tasks = set[str](), set[str](), defaultdict[str, set[str]](set)
         for run, _ in alarms:
             prompts.add((briefing := Briefing.of(run)).system)
@@ -87,10 +88,16 @@ class Traffic(Record):
             tools=sorted(set(map(_tool_key, names))),
             sentences=sorted(known),
             most_new=max(_new_share(prompt, known) for prompt in prompts),
+            threshold=threshold,
             lowest_rate=max(0, rate - error) / _LEEWAY,
             # Failures add alarms, and successful runs alone do not say how many.
             highest_rate=highest if any(run.failed for run, _ in alarms) else 1,
         )
+
+    def at(self, threshold: float) -> Self:
+        """If the threshold has been moved since, only one end of the range still holds."""
+        lost = {"lowest_rate": 0} if threshold > self.threshold else {"highest_rate": 1}
+        return self if threshold == self.threshold else self.model_copy(update=lost)
 
     def unknown_tools(self, steps: Iterable[Step], offered: Sequence[Tool]) -> list[str]:
         """One for each call. A tool that the agent made up is its mistake, and no change to it."""

@@ -61,7 +61,7 @@ def audit(
         scores = metrics.score(found := predictions.audit_runs(auditor, runs, output, reasons))
     if held := auditor.settings.calibration:
         alarms = auditor.settings.with_alarms((run, own.risks) for run, own in zip(runs, found, strict=True))
-        changes = traffic.warnings(alarms) if (traffic := auditor.settings.traffic) else []
+        changes = auditor.traffic.warnings(alarms) if auditor.traffic else []
         scores["warnings"] = changes + tables.domain_warnings(scores, held.far)
     uncalibrated = auditor.needs_calibration
     notes = ["The auditor is not calibrated; see `forewarn calibrate`."] if uncalibrated else []

@@ -53,7 +53,7 @@ class ServedAuditor:
         if auditor.scorer.fallback:
             # Steps that wait for a cascade's model must leave room for those that need only its cheap stage.
             auditor.scorer.turns.most_calls = min(_SECOND_OPINIONS, max(1, self._most_calls // 2))
-        return _InService(auditor, Health(auditor), AlarmRate(auditor.settings.traffic))
+        return _InService(auditor, Health(auditor), AlarmRate(auditor.traffic))
 
     def judge(self, task: str, steps: Sequence[Any], **told: Any) -> Verdict:
         """It queues for the scorer. Rules do not, so they go on working while it is overloaded."""
@@ -66,7 +66,7 @@ class ServedAuditor:
         verdict = Question(in_turn, partial(unjudged_step, len(steps) - 1)).answered()
         # Here, so that a failure counts even if it comes after its caller has stopped waiting.
         health.note(verdict)
-        if (traffic := auditor.settings.traffic) and verdict.status != "unjudged" and _is_agents(steps):
+        if (traffic := auditor.traffic) and verdict.status != "unjudged" and _is_agents(steps):
             rate.note(task, verdict)
             self.new_prompts += traffic.is_new(told.get("system", ""))
             for tool in traffic.unknown_tools(steps[-1:], told.get("tools", ())):
