@@ -1,6 +1,7 @@
 """An auditor that applies a user's rules first, and then asks another auditor if it has one."""
 
 import logging
+from typing import Any
 
 from forewarn.auditor.verdicts import Verdict
 from forewarn.auditor.watching import AnyAuditor, Steps, checked_run
@@ -25,6 +26,7 @@ class RuledAuditor:
         source: str | None = None,
         system: str | None = None,
         tools: GivenTools | None = None,
+        **options: Any,
     ) -> Verdict:
         briefing, read = Briefing.checked(task, system, tools), list(map(as_read, checked_run(task, steps)))
         last, is_input = len(read) - 1, briefing.run(read).input_steps()[-1]
@@ -36,11 +38,11 @@ class RuledAuditor:
         actions = {self.rules.actions.get(item.kind, "alarm") for item in broken}
         # A rule that only logs or asks must not let through what the auditor would stop.
         if self.auditor and not actions & {"alarm", "block"}:
-            verdict = self.auditor.judge(task, read, source=source, **briefing.keywords)
+            verdict = self.auditor.judge(task, read, source=source, **briefing.keywords, **options)
         if broken:
             reasons = [*(item.text for item in broken), verdict.alarm and verdict.reason]
             actions |= {verdict.status, "unjudged" if failures else "continue"} - {"continue"}
-            named = tuple(sorted(actions)) if actions - {"alarm", "unjudged"} else ()
+            named = tuple(sorted(actions)) if self.rules.actions else ()
             reason, agent = "; ".join(text for text in reasons if text), read[-1].agent
             verdict = Verdict("alarm", last, 1.0, last, agent, reason, evidence=tuple(broken), actions=named)
         if failures and not verdict.alarm:

@@ -37,8 +37,9 @@ class Verdict:
     basis: Basis = "step"
     """The question that the risk answers: whether this step is the error, or whether the run will fail."""
     version: str | None = field(default=None, compare=False)
+    """That of the auditor in service, if the service or the proxy gave the verdict."""
     actions: tuple[str, ...] = ()
-    """If a broken rule names its own action, those of all that are broken. `alarm` stands for a rule or an
+    """If rules name their own actions, those of the rules that are broken. `alarm` stands for a rule or an
     auditor that names none, and `unjudged` for one that failed."""
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from forewarn.auditor.resolving import resolve_auditor
 from forewarn.base.errors import InputError
@@ -14,6 +14,9 @@ from forewarn.cli.options import option
 from forewarn.cli.withholding_options import Withholding
 from forewarn.live.door import Door
 from forewarn.live.handling import Handling
+
+# Only the worker that gave a reply knows the history behind its id, so the first takes all these calls.
+_RESPONSES = [f"{base}/responses" for base in ("", "/v1", "/openai", "/openai/v1")]
 
 
 def _check(handling: Handling, rules: Rules | None) -> None:
@@ -69,7 +72,6 @@ def proxy(
         gives_feedback=feedback,
     )
     require("proxy", "aiohttp", "fastapi", "prometheus_client", "uvicorn")
-    from forewarn.auditor import Auditor
     from forewarn.service.guard import Guard
     from forewarn.service.listening import guarded_socket, listen
     from forewarn.service.metrics import ProxyMetrics
@@ -79,17 +81,19 @@ def proxy(
     from forewarn.service.proxy.upstream import Upstream
 
     target, policy = Upstream(upstream, upstream_timeout), network.policy()
-    with guarded_socket(network.host, port, policy) as listener:
-        target.refuse_own(listener.getsockname()[1])
+
+    def build(worker: int) -> tuple[Any, str]:
         _check(handling, own_rules := Rules.read(rules) if rules else None)
-        auditor = (
-            resolve_auditor(model.model if "://" in model.model else model.load(), model.timeout)
-            if model.model
-            else None
-        )
-        metrics = ProxyMetrics(auditor if isinstance(auditor, Auditor) else None)
+        is_remote = "://" in model.model
+        served = model.served(policy.max_pending) if model.model and not is_remote else None
+        auditor = resolve_auditor(model.model, model.timeout) if is_remote else served
+        metrics = ProxyMetrics(served)
         door = Door(model.timeout, most_calls=policy.max_pending)
         guard = Guard(auditor, own_rules, metrics, door) if is_judged else None
         recorder = Recorder(record) if record else None
         app = create_proxy(Proxy(target, metrics, guard, recorder, network.reporter(), handling), policy)
-        listen(app, listener, network.host, f"The proxy to {target.address}", auditor, is_proxy=True)
+        return app, f"The proxy to {target.address}"
+
+    with guarded_socket(network.host, port, policy) as listener:
+        target.refuse_own(listener.getsockname()[1])
+        listen(build, listener, network.host, network.workers, is_proxy=True, remembering=_RESPONSES)

@@ -9,6 +9,7 @@ from forewarn.cli.common import print_parts, print_result, print_table
 from forewarn.cli.listening_options import Listening, Port
 from forewarn.cli.model_options import BaseUrl, ModelChoice, OptionalModelChoice, chooses_model, expands
 from forewarn.cli.options import AsJson, FileFormat, Limit, Overrides, option, out_option
+from forewarn.cli.withholding_options import Withholding
 from forewarn.runs import read_runs
 
 
@@ -53,31 +54,46 @@ def launch(
 
 @expands("model", OptionalModelChoice)
 @expands("network", Listening)
+@expands("withholding", Withholding)
 def serve(
     model: ModelChoice,
     network: Listening,
+    withholding: Withholding,
     overrides: Overrides = None,
     port: Port = 8000,
+    rules: Annotated[
+        Path | None, option("A Python file of your own checks, each of which is an alarm.")
+    ] = None,
     cache_gb: Annotated[float, option("The prefix cache of a model in process.", min=0)] = 2,
     router: Annotated[str | None, option("Also route, with this router config.")] = None,
     judge: Annotated[str | None, option("The router's judge, if not its config's.")] = None,
     traces: Annotated[Path, option("The router's records.")] = Path("runs/traces.jsonl"),
 ) -> None:
     """Serve an auditor to your own code, LiteLLM and OpenTelemetry. Or serve the router, or both."""
-    if not (model.model or router) or ((judge or overrides) and not router):
-        raise InputError("give --model for an auditor, --router for the router and its settings, or both")
+    if not (model.model or rules or router) or ((judge or overrides) and not router):
+        raise InputError(
+            "give --model or --rules to audit, --router for the router and its settings, or both"
+        )
+    from forewarn.checks.rules import Rules
     from forewarn.router import Router
-    from forewarn.service.app import create_app
+    from forewarn.service.app import REMEMBERING, create_app
     from forewarn.service.listening import guarded_socket, listen
 
-    policy, reporter = network.policy(), network.reporter()
+    policy, handling = network.policy(), withholding.handling()
+
+    def build(worker: int) -> tuple[Any, str]:
+        reporter, own_rules = network.reporter(), Rules.read(rules) if rules else None
+        handling.check(own_rules.actions.values() if own_rules else ())
+        served = model.served(policy.max_pending, cache_gb) if model.model else None
+        is_routing = router and not worker
+        routing = (
+            Router.load(str(router), overrides or (), judge=judge, traces=traces) if is_routing else None
+        )
+        who = f"Auditor {served.version}" if served else "The service"
+        return create_app(served, policy, routing, reporter, own_rules, handling), who
+
     with guarded_socket(network.host, port, policy) as listener:
-        auditor = model.load() if model.model else None
-        loaded_router = Router.load(router, overrides or (), judge=judge, traces=traces) if router else None
-        if auditor and (cache := auditor.scorer.prefix_cache):
-            cache.max_bytes = round(cache_gb * 1e9)
-        who = f"Auditor {auditor.version}" if auditor else "The router"
-        listen(create_app(auditor, policy, loaded_router, reporter), listener, network.host, who, auditor)
+        listen(build, listener, network.host, network.workers, remembering=REMEMBERING)
 
 
 @chooses_model
