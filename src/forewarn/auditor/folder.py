@@ -79,6 +79,8 @@ class Calibration(Record):
     domains: dict[str, Domain] = Field(default_factory=dict)
     step_budget: int | None = None
     """The limit on a run's steps that keeps the same promise, as a rival."""
+    rates: list[dict[str, Any]] = Field(default_factory=list, repr=False)
+    """For each rate that the same runs support, the threshold and those fields that depend on it."""
 
     def domain_of(self, briefing: Briefing) -> Domain | None:
         marks = marks_of(briefing) if self.domains else ()

@@ -82,8 +82,8 @@ def score(
 
 
 def calibrate(
-    sources: Sources,
     model: Annotated[Path, option("An auditor's or judge's folder, a hosted model, or file.py:Name.")],
+    sources: Annotated[list[str] | None, typer.Argument(help="Default: the last calibration's runs.")] = None,
     far: Annotated[str, option("The most successful runs that may get an alarm: 0.05 or 5%.")] = "0.05",
     file_format: FileFormat = None,
     max_step_tokens: StepTokens = None,
@@ -94,6 +94,18 @@ def calibrate(
     out: Annotated[Path | None, out_option("Where code or a hosted model keeps its threshold.")] = None,
 ) -> None:
     """Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
+    if not sources:
+        from forewarn.pipelines.calibrate import set_rate
+
+        if any(
+            (file_format, max_step_tokens, base_url, served_name, promise, out, high_routed_low != "0.01")
+        ):
+            raise InputError("without a file of runs, only --far can change; give held-out successful runs")
+        settings = set_rate(model, read_rate(far))
+        print(
+            f"Threshold {settings.threshold:.6g}: {settings.calibration and settings.calibration.statement}"
+        )
+        return
     if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
         from forewarn.router.calibration import calibrate_judge
         from forewarn.router.config import JudgeConfig
