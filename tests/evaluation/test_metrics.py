@@ -6,7 +6,7 @@ from helpers import make_run, shared
 from forewarn import Step, ToolCall
 from forewarn.evaluation.metrics import difference, mean_difference, score, summarise
 from forewarn.evaluation.predictions import Prediction, prediction_for
-from forewarn.evaluation.report import far_curve
+from forewarn.evaluation.rates import in_words, plain_counts
 from forewarn.evaluation.rivals import contenders, rival_predictions, tfidf
 from forewarn.evaluation.tables import counts_line, difference_line, domain_warnings
 from forewarn.scorers.rivals import ConstantStep, NewValue
@@ -68,11 +68,20 @@ def test_injected_and_natural_failures_are_scored_apart():
     }
 
 
-def test_the_far_curve_counts_an_early_alarm_as_a_miss():
-    runs = predictions((-1, -1, None), (-1, -1, None), (1, -1, None), (1, -1, None))
-    for run, risks in zip(runs, ([0.2], [0.6], [0.1, 0.5], [0.3, 0.9]), strict=True):
-        run.risks = risks
-    assert far_curve(runs) == [(0, 50), (50, 50)]
+def test_plain_counts_take_neither_an_early_nor_a_late_alarm_as_in_time():
+    runs = predictions(
+        (-1, -1, None), (-1, 2, 2), (1, 1, 1), (1, 0, 0), (1, 1, 3), (1, -1, None), (None, 0, 0)
+    )
+    for run in runs:
+        run.risks = [0.5]
+    assert in_words(plain_counts(runs)) == (
+        "It raises an alarm in 3 of 4 failed runs, 1 of them in time. It would stop 1 of 2 good runs."
+    )
+    runs[0].risks, runs[-1].outcome = [None], "failure"
+    assert in_words(plain_counts(runs)) == (
+        "It raises an alarm in 4 of 5 failed runs, and is in time in 1 of the 4 whose wrong step is known. "
+        "It would stop 1 of 2 good runs. It could not judge 1 runs, which count as having no alarm."
+    )
 
 
 def test_the_rivals_find_what_each_can():

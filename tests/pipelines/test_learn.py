@@ -144,7 +144,11 @@ def test_the_command_loads_no_torch(logs, tmp_path):
             [run for run in RUNS if run.succeeded] + RUNS[-3:],
             "failed runs of 10 different tasks and has 3, so record 7",
         ),
-        ([Run(id=run.id, task=run.task, steps=run.steps) for run in RUNS], "120 runs have no outcome"),
+        (
+            [Run(id=run.id, task=run.task, steps=run.steps) for run in RUNS],
+            "outcomes are missing: none of these 120",
+        ),
+        ([*library_runs(12), Run(id="x", task="t", steps=RUNS[0].steps)], "so add the outcomes of 7 more"),
     ],
 )
 def test_too_little_data_is_refused_before_any_work(cli, tmp_path, runs, cause):
@@ -154,14 +158,14 @@ def test_too_little_data_is_refused_before_any_work(cli, tmp_path, runs, cause):
 
 
 def test_the_test_takes_only_the_tasks_that_training_can_spare():
-    train, test = held_out_split(library_runs(21), 0.05)
+    train, test, _ = held_out_split(library_runs(21), 0.05)
     assert [len({run.task_key for run in runs}) for runs in (train, test)] == [19, 2]
     with pytest.raises(InputError, match="none is left to test on, so record 1 more"):
         held_out_split(library_runs(19), 0.05)
 
 
-def test_a_used_folder_and_a_misspelt_tool_are_refused(cli, logs, learned):
-    assert "already in use" in cli("learn", logs, "--out", learned, code=2).err
+def test_a_used_folder_and_a_misspelt_tool_are_refused(cli, logs, tmp_path):
+    assert "already in use" in cli("learn", logs, "--out", tmp_path, code=2).err
     assert "--writes names renew," in cli("learn", logs, "--writes", "renew", code=2).err
 
 
@@ -244,7 +248,7 @@ def test_a_cascades_folder_holds_its_model(cli, logs, tiny_model, tmp_path, monk
         assert auditor.audit(run).risks == pytest.approx(row.risks, abs=1e-6)
 
 
-def test_an_auditor_that_a_rival_matches_says_so_first(cli, learned, tmp_path):
+def test_an_auditor_that_a_rival_matches_says_so_before_any_table(cli, learned, tmp_path):
     def run(number, outcome, length):
         steps = [{"agent": "writer", "content": "a draft"}] * length
         return Run(id=f"{number}{outcome}", task=f"Essay {number}", steps=steps, outcome=outcome)
@@ -252,7 +256,7 @@ def test_an_auditor_that_a_rival_matches_says_so_first(cli, learned, tmp_path):
     kinds = (("success", 2), ("failure", 4))
     write_runs(tmp_path / "long.jsonl", [run(number, *kind) for number in range(35) for kind in kinds])
     printed = cli("learn", "long.jsonl", "--out", "out").out
-    opening = printed.splitlines()[0]
+    opening = printed.splitlines()[3]
     assert opening.startswith(
         "A cheap rival does as well as this auditor. Failures caught: Budget of steps 100"
     )

@@ -73,8 +73,19 @@ def print_scores(scores: dict[str, Any], as_json: bool, slices: Sequence[str] = 
     if as_json:
         print_json(scores)
         return
+    is_report = "plain" in scores
+    if is_report:
+        print(*tables.headline(scores), sep="\n", end="\n\n")
     for warning in scores.get("warnings", ()):
         print(printable(warning), end="\n\n")
+    for lines in (scores["notes"], scores["changes"]) if is_report else ():
+        print(*map(printable, lines), sep="\n", end="\n\n" * bool(lines))
+    if scores.get("by_rate"):
+        # So wide that a command is never folded.
+        print_table(*tables.rate_table(scores), width=10_000)
+        print(tables.ABOUT_RATES, end="\n\n")
+    if is_report:
+        print(tables.ABOUT_METRICS)
     titles = {key: title for key, title in tables.columns(scores).items() if key not in _REPORT_ONLY}
     rows = list(tables.contenders(scores).items())
     parts = [scores[key] for key in slices if len(scores[key]) > 1]
@@ -84,4 +95,6 @@ def print_scores(scores: dict[str, Any], as_json: bool, slices: Sequence[str] = 
         {title: [tables.figure(row, metric) for metric in titles] for title, row in rows},
         width=140,
     )
-    print(tables.counts_line(scores), *tables.promise_lines(scores), *scores.get("notes", ()), sep="\n")
+    meanings = [f"{title}: {tables.MEANINGS[key]}" for key, title in titles.items()]
+    ending = meanings if is_report else scores.get("notes", ())
+    print(tables.counts_line(scores), *tables.promise_lines(scores), *ending, sep="\n")

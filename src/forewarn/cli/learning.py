@@ -1,5 +1,6 @@
 """`forewarn learn`."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -24,6 +25,8 @@ from forewarn.runs.importers import stream_runs
 from forewarn.runs.references import labelled_by_reference
 from forewarn.runs.sample import sample_sources
 from forewarn.scorers.language.hosted import HOSTED
+
+_FAR = "The expected share of successful runs with an alarm. Default: that of the auditor in --out, or 5%."
 
 
 def second_scorer(folder: Path | None, base_url: str | None, served_name: str | None) -> Auditor | None:
@@ -51,8 +54,8 @@ def second_scorer(folder: Path | None, base_url: str | None, served_name: str | 
 
 def learn(
     sources: SourcesOrSample = None,
-    out: Annotated[Path, out_option("A new folder for the auditor and its report.")] = Path("runs/learned"),
-    far: Annotated[str, option("The expected share of successful runs with an alarm: 0.05 or 5%.")] = "0.05",
+    out: Annotated[Path, out_option("A folder for the auditor and its report.")] = Path("runs/learned"),
+    far: Annotated[str | None, option(_FAR)] = None,
     outcomes_only: Annotated[bool, option("Learn without step labels.", "--outcomes-only")] = False,
     rules: Annotated[Path | None, option("A Python file of your own checks.")] = None,
     writes: WritingTools = None,
@@ -67,7 +70,7 @@ def learn(
     import_module("lightgbm")
     from forewarn.pipelines import learn as pipeline
 
-    rate, own_rules = read_rate(far), Rules.read(rules) if rules else None
+    rate, own_rules = None if far is None else read_rate(far), Rules.read(rules) if rules else None
     pipeline.refuse_used(out)
     listed = listed_names(writes)
     runs = pipeline.enough_runs(
@@ -82,3 +85,5 @@ def learn(
         runs, out, rate, use_labels=not outcomes_only, rules=own_rules, writes=listed, model=second
     )
     print_scores(scores, as_json)
+    if Path(scores["model"]).parent != out:
+        sys.exit(f"failed: the new auditor is clearly worse, so it is set aside as {scores['model']}")

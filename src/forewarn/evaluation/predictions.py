@@ -108,9 +108,9 @@ def prediction_for(run: Run, step: int | None, detected_at: int | None, **detail
     )
 
 
-def first_crossing(run: Run, risks: Sequence[float | None], threshold: float) -> Prediction:
-    step = next((step for step, risk in enumerate(risks) if risk is not None and risk > threshold), None)
-    return prediction_for(run, step, step)
+def first_crossing(run: Run, by_step: Sequence[float | None], threshold: float, **details: Any) -> Prediction:
+    step = next((step for step, risk in enumerate(by_step) if risk is not None and risk > threshold), None)
+    return prediction_for(run, step, step, **details)
 
 
 def stream_predictions(path: Path) -> Iterator[Prediction]:

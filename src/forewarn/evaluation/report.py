@@ -6,9 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
@@ -24,36 +22,29 @@ from forewarn.runs.redaction import key_redactor
 _CURVES = {"loss": "loss(/.+)?", "reward": "reward|rewards/.+/mean", "KL": "kl", "validation": "eval_caught"}
 _EXAMPLES_OF_EACH = 2
 
-
-def far_curve(predictions: Sequence[Prediction]) -> list[tuple[float, float]]:
-    """FAR and the share of failed runs whose first alarm is at the decisive step, over thresholds."""
-
-    def peak(risks: Sequence[float | None]) -> float:
-        return max((risk for risk in risks if risk is not None), default=0.0)
-
-    safe = np.array([peak(p.risks) for p in predictions if p.gt_step == SAFE and p.status != "unjudged"])
-    failed = [(p.risks, p.gt_step) for p in predictions if p.gt_step is not None and p.gt_step != SAFE]
-    if not len(safe) or not failed:
-        return []
-    before, at = np.array([(peak(risks[:step]), peak(risks[step : step + 1])) for risks, step in failed]).T
-    return [
-        (
-            float(100 * (safe > threshold).mean()),
-            float(100 * ((before <= threshold) & (at > threshold)).mean()),
-        )
-        for threshold in np.unique(safe)[::-1]
-    ]
+Lines = Mapping[str, Sequence[tuple[float, float]]]
 
 
-def _chart(
-    lines: Mapping[str, Sequence[tuple[float, float]]], x_title: str, y_title: str, mark: Any = None
-) -> str:
+def rate_lines(scores: Scores) -> Lines:
+    """From the rows of the table of rates. Each point is a rate in percent, and a number of runs."""
+    rows, plain = [row for row in scores["by_rate"] if "command" in row], scores["plain"]
+    titles = {"caught": "failed runs with an alarm", "in_time": "in time", "stopped": "good runs stopped"}
+    return {
+        title: [(100 * row["far"], row[key]) for row in rows]
+        for key, title in titles.items()
+        if len(rows) > 1 and (key != "in_time" or plain["labelled"])
+    }
+
+
+def _chart(lines: Lines, x_title: str, y_title: str, mark: float | None = None) -> str:
     figure = Figure(figsize=(5, 3.2), layout="constrained")
     axes = figure.subplots()
     for name, points in lines.items():
         axes.plot(*zip(*points, strict=True), label=name, marker="." if len(points) < 40 else None)
     if mark is not None:
-        axes.axvline(mark, color="grey", linestyle="--", label="this threshold")
+        axes.axvline(mark, color="grey", linestyle="--", label="the rate that is set")
+        axes.set_ylim(bottom=0)
+        axes.locator_params(integer=True, nbins=10)
     axes.set(xlabel=x_title, ylabel=y_title)
     axes.grid(alpha=0.25)
     axes.legend(fontsize="small")
@@ -62,14 +53,8 @@ def _chart(
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
-def _charts(
-    scores: Scores, predictions: Sequence[Prediction], training: Mapping[str, list[dict]]
-) -> dict[str, str]:
+def _training_charts(training: Mapping[str, list[dict]]) -> dict[str, str]:
     charts = {}
-    if curve := far_curve(predictions):
-        charts["FAR against accuracy"] = _chart(
-            {"auditor": curve}, "FAR (%)", "caught on time (%)", scores["far"]
-        )
     for (stage, rows), (measure, pattern) in product(training.items(), _CURVES.items()):
         names = sorted({name for row in rows for name in row if re.fullmatch(pattern, name)})
         if lines := {name: [(row["step"], row[name]) for row in rows if name in row] for name in names}:
@@ -107,11 +92,13 @@ def write_report(
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
+    lines = rate_lines(scores)
     page = environment.get_template("report.html").render(
         scores=scores,
         tables=tables,
         threshold_of=lambda run: settings.threshold_of(Briefing.of(run)),
-        charts=_charts(scores, predictions, training),
+        curve=lines and _chart(lines, "rate (%)", "test runs", 100 * scores["calibration"]["far"]),
+        charts=_training_charts(training),
         examples=_examples(runs, predictions),
     )
     write_text(path, page, private=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from forewarn.auditor.calibration import is_far_above
 from forewarn.auditor.folder import Calibration
 from forewarn.evaluation.metrics import Scores
+from forewarn.evaluation.rates import in_words
 
 COLUMNS = {
     "exact_f1": "Exact-F1",
@@ -18,6 +19,29 @@ COLUMNS = {
     "alarms_on_successes": "FAR by outcome",
     "steps_saved": "Steps saved",
 }
+MEANINGS = {
+    "exact_f1": "How well alarms name the wrong step, from 0 to 100. A miss or any other alarm lowers it.",
+    "on_time_f1": "The same, if the alarm must also come at that step. It is not the share of runs caught.",
+    "far": "The false-alarm rate: the percentage of good runs that get an alarm.",
+    "step_accuracy": "Of the failed runs whose wrong step is known, the percentage where the alarm names it.",
+    "ass": "The average step shift: how many steps lie between the one that is named and the wrong one.",
+    "agent_accuracy": "Like step accuracy, for naming the agent that erred.",
+    "delay": "How many steps late an alarm comes, on average, when it names the right step.",
+    "alarms_on_failures": "The percentage of failed runs with an alarm at any step, without injected faults.",
+    "alarms_on_successes": "The percentage of successful runs that get an alarm, with or without a label.",
+    "steps_saved": "The percentage of a failed run's steps that come after the alarm, on average.",
+    "budget": "Alarms once a run has more steps than a limit, which is set for the same rate.",
+    "constant": "Alarms at the step that most often went wrong in training.",
+    "tfidf": "Learns which words of a step go with errors, and is set for the same rate.",
+    "new_value": "Alarms when an agent states a number or a name that is new to the run.",
+    "any_write": "Alarms at the first call of a tool that changes something.",
+}
+ABOUT_RATES = (
+    "The rate is the share of good runs that you let it stop. Each threshold was set without the test runs, "
+    "so the share stopped here can be higher or lower."
+)
+ABOUT_METRICS = "The research metrics, for the auditor and for cheap rules that it should beat."
+_SHOWN_RATES = (0.01, 0.02, 0.05, 0.1)
 _BY_OUTCOME = ("alarms_on_failures", "alarms_on_successes", "steps_saved")
 RIVAL_TITLES = {
     "budget": "Budget of steps",
@@ -51,6 +75,28 @@ def interval(scores: Scores, metric: str) -> str:
 def contenders(scores: Scores) -> dict[str, Scores]:
     return {"Auditor": scores} | {
         RIVAL_TITLES[name]: rival for name, rival in scores.get("rivals", {}).items()
+    }
+
+
+def headline(scores: Scores) -> list[str]:
+    terms = "The test has {runs:,} runs of {tasks:,} tasks.".format(**scores["counts"])
+    if scores["plain"]["labelled"]:
+        terms += " In time means at the very step that went wrong, when blocking can still prevent it."
+    return [in_words(scores["plain"]), terms]
+
+
+def rate_table(scores: Scores) -> tuple[list[str], dict[str, list[str]]]:
+    """The titles, and each rate's cells."""
+    counts = {"Failed runs with an alarm": "{caught:,} of {failed:,}"}
+    counts |= {"In time": "{in_time:,}"} if scores["plain"]["labelled"] else {}
+    counts |= {"Good runs stopped": "{stopped:,} of {good:,}"}
+    return [*counts, "To set it"], {
+        f"{100 * row['far']:g}%{' (set)' * row['is_set']}": [
+            *(cell.format(**row) if "command" in row else "" for cell in counts.values()),
+            row.get("command") or row["lacks"],
+        ]
+        for row in scores["by_rate"]
+        if row["is_set"] or row["far"] in _SHOWN_RATES
     }
 
 

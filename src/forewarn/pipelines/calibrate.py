@@ -6,12 +6,13 @@ from typing import Any
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.auditor import Auditable, as_auditor
-from forewarn.auditor.calibration import calibrated, calibration_runs
+from forewarn.auditor.calibration import calibration_runs
 from forewarn.auditor.folder import Promise, Settings, read_settings, update_settings
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.base.user_code import is_reference
 from forewarn.evaluation.predictions import audit_runs, read_predictions
+from forewarn.evaluation.rates import at_rate, calibrated_with_rates
 from forewarn.labelling.grouping import grouped
 from forewarn.runs import Run
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
@@ -44,7 +45,7 @@ def calibrated_settings(
     cheap = auditor.scorer.fallback and Auditor(auditor.scorer.fallback)
     fallback_risks = [cheap.audit(run).risks for run in successful] if cheap else None
     risks = [prediction.risks for prediction in scored]
-    return calibrated(auditor.settings, successful, risks, far, promise, fallback_risks)
+    return calibrated_with_rates(auditor.settings, successful, risks, far, promise, fallback_risks)
 
 
 def calibrate(
@@ -82,6 +83,21 @@ def calibrate(
         settings = Settings(scorer=HOSTED, threshold=settings.threshold, calibration=held)
     update_settings(target, earlier, settings)
     return settings
+
+
+def set_rate(folder: Path, far: float) -> Settings:
+    """Moves the threshold to one that the folder's last calibration found, with no runs."""
+    _, settings = _own_folder(folder, None)
+    if not (changed := at_rate(settings, far)):
+        rates = (
+            [f"{100 * own['far']:g}%" for own in settings.calibration.rates] if settings.calibration else []
+        )
+        raise InputError(
+            f"{folder} has no threshold for {100 * far:g}%; give a file of held-out successful runs"
+            + f", or choose from {', '.join(rates)}" * bool(rates)
+        )
+    update_settings(folder, settings, changed)
+    return changed
 
 
 def _own_folder(folder: Path, out: Path | None) -> tuple[Path, Settings]:

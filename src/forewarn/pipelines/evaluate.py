@@ -1,5 +1,6 @@
 """Evaluate an auditor: write its predictions, its metrics beside the rivals', and a report."""
 
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from forewarn.base.files.storage import read_model, write_json
 from forewarn.evaluation import rivals, tables
 from forewarn.evaluation.metrics import Scores, difference, score, summarise
 from forewarn.evaluation.predictions import Prediction, audit_runs
+from forewarn.evaluation.rates import by_rate, plain_counts
 from forewarn.evaluation.report import write_report
 from forewarn.labelling.splits import SPLITS, Splits
 from forewarn.pipelines.calibrate import calibrated_settings
@@ -81,12 +83,14 @@ def evaluate(
     reasons: bool = False,
     promise: Promise | None = None,
     notes: Sequence[str] = (),
+    changes: Sequence[str] = (),
 ) -> Scores:
     """The rivals learn from `splits`. So does the threshold, if a rate or promise is given or it has none."""
     if not test:
         raise InputError("there is no test run; give a file of runs, or --data with a test split")
     auditor = as_auditor(auditor)
     held, notes = auditor.settings.calibration, list(notes)
+    command = f"forewarn calibrate --model {shlex.quote(auditor.name)}"
     asked = far is not None or promise is not None
     far, promise = far or (held.far if held else DEFAULT_FAR), promise or auditor.settings.promise
     if not (asked or held) and auditor.scorer.decides:
@@ -94,7 +98,7 @@ def evaluate(
     elif asked or held is None:
         try:
             settings = calibrated_settings(auditor, splits["calibration"], far, out, promise)
-            auditor = auditor.with_settings(settings)
+            auditor, command = auditor.with_settings(settings), "repeat this evaluation with"
         except InputError as cause:
             if asked:
                 raise
@@ -128,6 +132,11 @@ def evaluate(
         except InputError as cause:
             notes.append(f"The {name} rival is left out: {cause}.{hint}")
     scores: Scores = score(predictions) | {
+        "plain": plain_counts(predictions),
+        "by_rate": []
+        if auditor.scorer.stops_at_alarm
+        else by_rate(auditor.settings, test, predictions, command),
+        "changes": list(changes),
         "rivals": rival_scores,
         "model": auditor.name,
         "sources": sources,

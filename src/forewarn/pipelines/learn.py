@@ -1,125 +1,205 @@
 """From runs with outcomes to a calibrated auditor and its report, with no language model to train."""
 
+import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
+
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs, tasks_needed
-from forewarn.auditor.folder import Settings, copy_model_files, write_settings
+from forewarn.auditor.folder import Settings, copy_model_files, read_settings, write_settings
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import FOLDER_LOCK, exclusive_folder, write_json
 from forewarn.base.progress import clock, log, log_counts
 from forewarn.checks.rules import Rules
 from forewarn.evaluation.metrics import Scores
+from forewarn.evaluation.rates import calibrated_with_rates, decided, in_words, plain_counts
 from forewarn.labelling.grouping import grouped
 from forewarn.labelling.splits import DEFAULT_SHARES, by_task, sampled_tasks, shuffled_tasks, split_runs
 from forewarn.pipelines.evaluate import DEFAULT_FAR, evaluate
 from forewarn.pipelines.listed_writes import ListedWrites
+from forewarn.pipelines.relearning import (
+    AUDITOR,
+    REJECTED,
+    REPLACED,
+    compared,
+    move_results,
+    next_folder,
+    tasks_seen,
+)
 from forewarn.runs import Run, write_runs
 from forewarn.runs.briefing import Briefing
+from forewarn.runs.corrections import is_corrected
 from forewarn.runs.effects import Writes
 from forewarn.runs.masking import masked
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
-from forewarn.scorers.learned.scorer import LEARNED, LearnedScorer
+from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE, LearnedScorer
 from forewarn.training.trees.blending import try_model
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import Fitted, fit_learned
 
 FAILED_TASKS_NEEDED = 10
 MOST_RUNS = 10_000
-_STARTED = ".learning"
+_MARK, _DRAFT = ".learning", ".draft"
+_STRESS, _STRESS_ROUNDS = 4, 4
 
 
 def learn(
     runs: Sequence[Run],
     out: Path,
-    far: float = DEFAULT_FAR,
+    far: float | None = None,
     *,
     use_labels: bool = True,
     rules: Rules | None = None,
     writes: Collection[str] | None = None,
     model: Auditor | None = None,
 ) -> Scores:
-    """With `model`, the auditor is a cascade in which it reads the doubtful steps, if that gains."""
-    started = time.monotonic()
+    """With `model`, the auditor is a cascade in which it reads the doubtful steps, if that gains.
+
+    An auditor in `out` gives the default `far`. It is replaced unless the new one is clearly worse.
+    """
+    started, home = time.monotonic(), out
     refuse_used(out)
-    train, test = held_out_split(list(map(masked, runs)), far, model)
+    far = _rate_in(out / AUDITOR) if far is None else far
+    train, test, moved = held_out_split(list(map(masked, runs)), far, model)
     _report_writes(train, writes)
     if rules:
         log.info(f"Checks of your own: {', '.join(rules.kinds)}")
     with exclusive_folder(out):
         refuse_used(out)
-        (out / _STARTED).touch()
+        (out / _MARK).touch()
         examples = Examples.of(train, rules, writes)
         log.info("Fitting, with each fifth of the training tasks held out in turn")
         fitted = fit_learned(examples, range(len(train)), use_labels, far)
+        trees = calibrated_auditor(fitted, train, far).settings
+        fitted = _without_false_alarms(fitted, trees)
+        auditor, notes = Auditor(fitted.scorer, trees), list(_moved_notes(fitted, trees, moved))
         if model:
             auditor, note = with_model(fitted, train, far, model)
-        else:
-            auditor = calibrated_auditor(fitted, train, far)
-        save_auditor(auditor, out / "auditor", model)
-        write_runs(out / "test.jsonl", test)
+            notes.append(note)
+        changes, old = list(_correction_notes(auditor, [*train, *test])), next_folder(out / REPLACED)
+        if (out / AUDITOR).exists():
+            is_worse, counts = compared(auditor, out / AUDITOR, test, bool(rules))
+            home = next_folder(out / REJECTED) if is_worse else out
+            kept = f"This auditor is clearly worse than {out / AUDITOR}, which stays. To replace it anyway, "
+            kept += "move it away and learn again."
+            changes += [kept if is_worse else f"This auditor replaces the one that is now in {old}.", *counts]
+        shutil.rmtree(draft := out / _DRAFT, ignore_errors=True)
+        save_auditor(auditor, draft / AUDITOR, model)
+        write_runs(draft / "test.jsonl", test)
         splits = {"train": train, "validation": [], "calibration": [], "test": test}
-        saved = Auditor(auditor.scorer, auditor.settings, str(out / "auditor"))
-        scores = evaluate(saved, test, splits, out, reasons=True, notes=[note] if model else [])
-        (out / _STARTED).unlink()
-    log.info(f"Done in {clock(time.monotonic() - started)}. The report is {out / 'report.html'}")
+        saved = Auditor(auditor.scorer, auditor.settings, str(home / AUDITOR))
+        scores = evaluate(saved, test, splits, draft, reasons=True, notes=notes, changes=changes)
+        move_results(draft, home, old)
+        shutil.rmtree(draft)
+    log.info(f"Done in {clock(time.monotonic() - started)}. The report is {home / 'report.html'}")
     return scores
 
 
+def _rate_in(folder: Path) -> float:
+    with suppress(InputError):
+        if folder.is_dir() and (settings := read_settings(str(folder))) and (held := settings.calibration):
+            log.info(f"The false-alarm rate is {100 * held.far:g}%, as in {folder}; --far changes it")
+            return held.far
+    return DEFAULT_FAR
+
+
+def _without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
+    """One run among thousands teaches little, so a step that a person cleared gains weight till it passes."""
+    examples, stress = fitted.examples, np.ones(len(fitted.examples.run))
+    cleared = {place: run for place, run in enumerate(examples.runs) if run.succeeded and is_corrected(run)}
+    for _ in range(_STRESS_ROUNDS):
+        auditor, wrong = Auditor(fitted.scorer), np.zeros(len(stress), bool)
+        for place, run in cleared.items():
+            above = np.array(auditor.audit(run).risks, float) > settings.threshold_of(Briefing.of(run))
+            wrong[examples.run == place] = above[examples.step[examples.run == place]]
+        if not (wrong.any() and fitted.stressing):
+            break
+        stress[wrong] *= _STRESS
+        fitted = replace(fitted, scorer=fitted.stressing(stress))
+    return fitted
+
+
+def _moved_notes(fitted: Fitted, settings: Settings, moved: Collection[str]) -> Iterator[str]:
+    """People correct an auditor where it errs, so the test that is left without those tasks is too easy."""
+    if is_moved := [run.task_key in moved for run in fitted.examples.runs] * bool(moved):
+        runs, risks = (list(compress(own, is_moved)) for own in (fitted.examples.runs, fitted.held_out_risks))
+        yield (
+            f"A person corrected runs of {len(moved):,} test tasks, so those train instead, which flatters "
+            "the counts. For a fair figure, add their runs. "
+        ) + in_words(plain_counts(decided(runs, risks, settings)), "Fitted without them, it")
+
+
+def _correction_notes(auditor: Auditor, runs: Sequence[Run]) -> Iterator[str]:
+    unwarned = Auditor(auditor.scorer)
+    if corrected := list(filter(is_corrected, runs)):
+        rows = decided(corrected, [unwarned.audit(run).risks for run in corrected], auditor.settings)
+        wrong = [row.conv_id for row in rows if row.alarm != row.failed]
+        yield f"It agrees with {len(rows) - len(wrong):,} of {len(rows):,} runs that a person corrected."
+        if wrong:
+            yield f"It is still wrong about {', '.join(wrong[:5])}{' and others' * (len(wrong) > 5)}."
+
+
 def enough_runs(runs: Iterable[Run]) -> list[Run]:
-    """A sample of about `MOST_RUNS` at most, since time and memory grow with the runs."""
-    unknown, nothing = list[Run](), Run(id="unknown", task="", steps=[])
+    """A sample of about `MOST_RUNS` at most, since time and memory grow with the runs. Corrections stay."""
+    aside, nothing = list[Run](), Run(id="unknown", task="", steps=[])
 
     def known() -> Iterator[Run]:
         for run in runs:
-            if run.can_teach:
+            if run.can_teach and not is_corrected(run):
                 yield run
             else:
-                # An empty stand-in, since these runs are only counted.
-                unknown.append(nothing)
+                # Those that cannot teach are only counted, so an empty one stands in.
+                aside.append(run if run.can_teach else nothing)
 
     kept, count = sampled_tasks(known(), MOST_RUNS)
     if count > len(kept):
         log.warning(
             f"warning: of {count:,} runs with an outcome, {len(kept):,} are used, of tasks drawn at random"
         )
-    return kept + unknown
+    return kept + aside
 
 
 def refuse_used(out: Path) -> None:
-    """Raises unless the folder is new or empty, or `learn` was interrupted in it."""
+    """Raises unless the folder is new or empty, or is `learn`'s own."""
     if out.is_file():
         raise InputError(f"{out} is a file; give a folder for --out")
-    if (
-        out.is_dir()
-        and not (out / _STARTED).is_file()
-        and {path.name for path in out.iterdir()} - {FOLDER_LOCK}
-    ):
-        raise InputError(f"{out} is already in use; choose an empty folder for --out")
+    is_own = (out / _MARK).is_file() or (out / AUDITOR / WEIGHTS_FILE).is_file()
+    if out.is_dir() and not is_own and {path.name for path in out.iterdir()} - {FOLDER_LOCK}:
+        raise InputError(f"{out} is already in use, and not by `learn`; choose an empty folder for --out")
 
 
 def held_out_split(
     runs: Sequence[Run], far: float, model: Auditor | None = None
-) -> tuple[list[Run], list[Run]]:
-    """A fifth of the tasks is for the test, or as many of those as training can spare."""
+) -> tuple[list[Run], list[Run], list[str]]:
+    """A fifth of the tasks is for the test, or as many of those as training can spare.
+
+    The third list has the tasks that left the test because a person corrected one of their runs.
+    """
     usable = grouped(labelled_by_outcome(run) for run in runs if run.can_teach)
     splits = split_runs(usable, {"test": DEFAULT_SHARES["test"]})
     train = [run for name in ("train", "validation", "calibration") for run in splits[name]]
     needs = {"successful": tasks_needed(far, "expected"), "failed": FAILED_TASKS_NEEDED}
     pinned = any(run.split == "test" for run in usable)
     _refuse_too_few(train if pinned else usable, needs, far, len(runs) - len(usable))
-    test, seen = by_task(splits["test"]), _tasks_seen(model, usable)
+    test, seen = by_task(splits["test"]), tasks_seen(model, usable)
     for key in [] if pinned else shuffled_tasks(test)[::-1]:
         short = _missing(train, needs)
         if any(_kind(run) in short for run in test[key]) or key in seen:
             train += test.pop(key)
     if not test:
         raise InputError("training needs all of these tasks and none is left to test on, so record 1 more")
+    # False alarms first. Half of the test stays, since the viewer may have labelled every run.
+    corrected = [run for own in test.values() for run in own if is_corrected(run) and not pinned]
+    moved = list(by_task(sorted(corrected, key=lambda run: run.failed)))[: len(test) // 2]
+    train += [run for key in moved for run in test.pop(key)]
     if model:
         advice = "a cascade is calibrated on tasks that its model never trained on, so give more of those"
         calibration_runs([run for run in train if run.task_key not in seen], far, advice, "expected")
@@ -132,13 +212,7 @@ def held_out_split(
             "runs left out because their task is in the test split": len(splits.get("overlap", [])),
         }
     )
-    return train, held_out
-
-
-def _tasks_seen(model: Auditor | None, runs: Sequence[Run]) -> set[str]:
-    """The tasks of which the model trained on at least one run."""
-    trained = set(model.settings.training_tasks if model else ())
-    return {run.task_key for run in runs if run.task_hash in trained}
+    return train, held_out, moved
 
 
 def _kind(run: Run) -> str:
@@ -153,17 +227,24 @@ def _missing(runs: Sequence[Run], needs: dict[str, int]) -> dict[str, int]:
 def _refuse_too_few(runs: Sequence[Run], needs: dict[str, int], far: float, unknown: int) -> None:
     if not (short := _missing(runs, needs)):
         return
+    how = (
+        "list them with `forewarn data sheet FILE`, fill in pass or fail, "
+        "and join the sheet with `forewarn data import FILE --labels SHEET`"
+    )
+    if unknown and not runs:
+        raise InputError(
+            f"outcomes are missing: none of these {unknown:,} runs says whether it failed; {how}"
+        )
+    more = "add the outcomes of" if unknown else "record"
     causes = [
         f"it needs {kind} runs of {needs[kind]} different tasks "
-        f"and has {needs[kind] - count}, so record {count} more"
+        f"and has {needs[kind] - count}, so {more} {count} more"
         for kind, count in short.items()
     ]
     if "successful" in short and (have := needs["successful"] - short["successful"]) >= 3:
         causes.append(f"--far {-(-100 // (have + 1))}% would need no more successes")
     if unknown:
-        causes.append(
-            f"{unknown} runs have no outcome or no step, and `forewarn data import --labels` adds outcomes"
-        )
+        causes.append(f"{unknown:,} runs have no outcome or no step, so {how}")
     if len(runs) > 5 * len(by_task(runs)):
         causes.append("runs with the same `group`, or else much the same request, count as one task")
     raise InputError(f"too little data to learn at a false-alarm rate of {100 * far:g}%: {'; '.join(causes)}")
@@ -194,12 +275,12 @@ def calibrated_auditor(fitted: Fitted, train: Sequence[Run], far: float) -> Audi
     )
     runs = [run for run in train if run.succeeded]
     risks = list(compress(fitted.held_out_risks, (run.succeeded for run in train)))
-    return Auditor(fitted.scorer, calibrated(settings, runs, risks, far, "expected"))
+    return Auditor(fitted.scorer, calibrated_with_rates(settings, runs, risks, far, "expected"))
 
 
 def with_model(fitted: Fitted, train: Sequence[Run], far: float, model: Auditor) -> tuple[Auditor, str]:
     """The cascade if the model clearly gains, or else the learned auditor, and a note that says which."""
-    plain, seen = calibrated_auditor(fitted, train, far), _tasks_seen(model, train)
+    plain, seen = calibrated_auditor(fitted, train, far), tasks_seen(model, train)
     by_run = zip(train, fitted.held_out_risks, strict=True)
     cheap = {run.id: own for run, own in by_run if run.task_key not in seen}
     runs = [run for run in train if run.succeeded and run.id in cheap]
@@ -211,7 +292,7 @@ def with_model(fitted: Fitted, train: Sequence[Run], far: float, model: Auditor)
         return plain, f"The model is left out, as it adds nothing clear to the trees. {trial.figures}"
     tasks = sorted({*plain.settings.training_tasks, *model.settings.training_tasks})
     settings = plain.settings.model_copy(update={"scorer": CASCADE, "training_tasks": tasks})
-    settings = calibrated(
+    settings = calibrated_with_rates(
         settings, runs, [trial.risks[run.id] for run in runs], far, "expected", fallback_risks
     )
     cascade = CascadeScorer(fitted.scorer, model.scorer, trial.blend)

@@ -26,6 +26,7 @@ from forewarn.base.files.records import (
 from forewarn.base.files.storage import located, skippable
 from forewarn.base.user_code import is_reference
 from forewarn.runs.additions import GrowingRuns, is_addition, may_grow
+from forewarn.runs.corrections import USED_TWICE, each_once
 from forewarn.runs.importers import (
     aftraj,
     agentrx,
@@ -152,15 +153,15 @@ def stream_runs(
             f"no format {file_format!r}; choose from {', '.join(IMPORTERS)}, or give file.py:function"
         )
     ids, ignored = set[str](), set[str]()
-    for where, found in _Reader(chosen, on_bad).runs(sources):
+    runs = ((where, _masked(run)) for where, run in _Reader(chosen, on_bad).runs(sources))
+    names = [shown(Path(source)) for source in sources]
+    for where, found in each_once(runs, names, on_bad) if len(names) > 1 else runs:
         run = None
         with skippable(where, on_bad):
-            if (plain := masked(found)) is not found:
-                warnings.warn(_MASKED, LabelWarning, stacklevel=1)
-            if plain.id in ids:
-                raise InputError(f"{where}: the id {plain.id!r} is used twice; give each run its own")
-            ids.add(plain.id)
-            run = amend(plain)
+            if found.id in ids:
+                raise InputError(USED_TWICE.format(where, found.id))
+            ids.add(found.id)
+            run = amend(found)
         if run is None:
             continue
         run = _with_reference_label(run)
@@ -177,6 +178,12 @@ def stream_runs(
             LabelWarning,
             stacklevel=3,
         )
+
+
+def _masked(run: Run) -> Run:
+    if (plain := masked(run)) is not run:
+        warnings.warn(_MASKED, LabelWarning, stacklevel=1)
+    return plain
 
 
 def _with_reference_label(run: Run) -> Run:

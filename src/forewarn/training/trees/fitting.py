@@ -72,6 +72,8 @@ class Fitted:
     """Each failed run's labelled or likeliest decisive step, by the run's id."""
     examples: Examples
     use_labels: bool
+    stressing: Callable[[np.ndarray], LearnedScorer] | None = None
+    """Fits the same members again, with each row's weight multiplied."""
 
 
 def tasks_by_outcome(runs: Sequence[Run]) -> list[int]:
@@ -95,12 +97,17 @@ def fit_learned(
     fitting.cross_fit(np.array([folds.get(key(run), -1) for run in examples.runs]))
     ensemble = fitting.best_ensemble(far)
     mixes = fitting.best_mixes(ensemble, far)
+
+    def scorer(stress: np.ndarray | float) -> LearnedScorer:
+        return LearnedScorer(fitting.weights(mixes, stress), examples.rules)
+
     return Fitted(
-        LearnedScorer(fitting.weights(mixes), examples.rules),
+        scorer(1),
         examples.by_step(fitting.risks(mixes), chosen),
         fitting.blame.likeliest(fitting.risks({"step": Mix.evenly(ensemble)})),
         examples,
         use_labels,
+        scorer,
     )
 
 
@@ -164,9 +171,9 @@ class _Fitting:
         caught, by_budget = (self._by_task(mixes, self.blame.sure_worth, far) for mixes in (best, budget))
         return best if (caught >= by_budget).all() or is_clear(caught - by_budget) else budget
 
-    def weights(self, mixes: Mixes) -> Weights:
+    def weights(self, mixes: Mixes, stress: np.ndarray | float) -> Weights:
         examples, rows = self._examples, self._rows & (self.blame.weight > 0)
-        members = self._fit(self._rows, {name for mix in mixes.values() for name in mix.shares})
+        members = self._fit(self._rows, {name for mix in mixes.values() for name in mix.shares}, stress)
         used = np.unique(np.concatenate([member.columns for member in members]))
         for member in members:
             member.columns = np.searchsorted(used, member.columns).tolist()
@@ -198,15 +205,15 @@ class _Fitting:
         sound = self._examples.values[rows & self.blame.succeeded]
         return {kind for kind, column in self._rules.items() if sound[:, column].nnz}
 
-    def _fit(self, rows: np.ndarray, names: Collection[str]) -> list[Member]:
+    def _fit(self, rows: np.ndarray, names: Collection[str], stress: np.ndarray | float = 1) -> list[Member]:
         examples, blame = self._examples, self.blame
         budget = Member(name=_BUDGET, columns=[examples.features.index(STEPS)], slopes=[1], usual_terms=[0])
         # So that the longest run in training has a risk of about a half.
         budget.bias = -float(np.arcsinh(examples.step[self._rows].max() + 1))
         members = [budget] * (_BUDGET in names)
         for recipes, targets, weights in (
-            (_STEP, blame.blamed, blame.weight),
-            (_RUN, ~blame.succeeded, blame.outcome_weight),
+            (_STEP, blame.blamed, stress * blame.weight),
+            (_RUN, ~blame.succeeded, stress * blame.outcome_weight),
         ):
             own = rows & (weights > 0)
             values, common = examples.values[own], examples.common_features(own)

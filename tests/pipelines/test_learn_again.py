@@ -1,0 +1,120 @@
+import json
+import shlex
+import shutil
+
+import pytest
+from library import library_run, library_runs
+
+from forewarn import Auditor, Label, read_runs, write_runs
+from forewarn.evaluation.predictions import predict
+from forewarn.evaluation.rates import plain_counts
+from forewarn.evaluation.report import rate_lines
+from forewarn.pipelines import learn as pipeline
+from forewarn.runs.sample import SAMPLE_FILE
+
+pytestmark = pytest.mark.filterwarnings("ignore::forewarn.auditor.CalibrationWarning")
+
+RUNS = library_runs(70)
+
+
+def cleared(run):
+    label = Label(step=-1, labelled_by="a person, in the viewer")
+    return run.model_copy(update={"label": label, "outcome": "success"})
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    pipeline.learn(RUNS, folder := tmp_path_factory.mktemp("first"))
+    return folder
+
+
+@pytest.fixture
+def out(first, tmp_path):
+    write_runs(tmp_path / "logs.jsonl", RUNS)
+    return shutil.copytree(first, tmp_path / "my out")
+
+
+def test_a_false_alarm_on_a_test_run_is_gone_and_still_counted(cli, first, out):
+    run = next(run for run in read_runs(out / "test.jsonl") if run.id.endswith("-2"))
+    assert Auditor.load(out / "auditor").audit(run).alarm
+    write_runs(out.parent / "corrected.jsonl", [cleared(run)])
+    (out / "notes.txt").write_text("mine")
+    printed = cli("learn", "logs.jsonl", "corrected.jsonl", "--out", out).out
+    assert not Auditor.load(out / "auditor").audit(run).alarm
+    assert run.task not in {own.task for own in read_runs(out / "test.jsonl")}
+    assert printed.startswith("It raises an alarm in 39 of 39 failed runs")
+    for line in (
+        "Fitted without them, it raises an alarm in 2 of 2 failed runs, 2 of them in time. It would stop 1 of 2",
+        "It agrees with 1 of 1 runs that a person corrected.",
+        "Neither auditor saw 13 of the test tasks",
+        "The old one, set to 5%, raises an alarm in 39 of 39 failed runs",
+    ):
+        assert line in printed and line in (out / "report.html").read_text()
+    assert contents(out / "replaced/1") == contents(first) and (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_clearly_worse_auditor_is_set_aside_until_the_old_one_is_moved(cli, first, out):
+    tested = {run.task for run in read_runs(out / "test.jsonl")}
+    swapped = {"label": None, "outcome": "success", "meta": {}}
+    spoilt = [
+        run if run.task in tested or run.id[-1] in "03" else run.model_copy(update=swapped) for run in RUNS
+    ]
+    write_runs(out.parent / "spoilt.jsonl", spoilt)
+    done = cli("learn", "spoilt.jsonl", "--out", out, code=1)
+    assert "clearly worse" in done.out and "my out/rejected/1/auditor' --far 2%" in done.out
+    assert {name: own for name, own in contents(out).items() if name.parts[0] != "rejected"} == contents(
+        first
+    )
+    rejected = Auditor.load(out / "rejected/1/auditor").version
+    (out / "auditor").rename(out.parent / "old")
+    cli("learn", "spoilt.jsonl", "--out", out)
+    assert Auditor.load(out / "auditor").version == rejected
+
+
+def test_a_failure_on_the_way_leaves_the_old_results_and_damage_does_not_stop_the_next(
+    first, out, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("forewarn.pipelines.evaluate.write_report", lambda *_: 1 / 0)
+        pipeline.learn(RUNS, out, 0.2)
+    shutil.move(out / ".draft", draft := out.parent / "draft")
+    assert contents(out) == contents(first)
+    shutil.move(draft, out / ".draft")
+    (out / "auditor/learned.json").write_text("{")
+    assert "does not load" in pipeline.learn(RUNS, out)["changes"][1]
+    assert Auditor.load(out / "auditor").version == Auditor.load(first / "auditor").version
+
+
+def test_each_rates_command_gives_its_counts_and_learning_again_keeps_the_rate(cli, tmp_path):
+    write_runs(tmp_path / "logs.jsonl", read_runs(SAMPLE_FILE)[:400])
+    scores = json.loads(cli("learn", "logs.jsonl", "--out", "my out", "--json").out)
+    rows, test = [row for row in scores["by_rate"] if "command" in row], read_runs("my out/test.jsonl")
+    assert len({row["caught"] for row in rows}) > 1 and scores["plain"].items() <= rows[-6].items()
+    assert rate_lines(scores)["in time"] == [(100 * row["far"], row["in_time"]) for row in rows]
+    for row in (*rows[::3], rows[-1]):
+        cli(*shlex.split(row["command"])[1:])
+        auditor = Auditor.load("my out/auditor")
+        assert plain_counts([predict(auditor, run) for run in test]).items() <= row.items()
+    assert "choose from" in cli("calibrate", "--model", "my out/auditor", "--far", "7.5%", code=2).err
+    assert "10% (set)" in cli("learn", "logs.jsonl", "--out", "my out").out
+
+
+def test_a_rate_that_the_tasks_cannot_support_has_no_command(first):
+    row = json.loads((first / "metrics.json").read_text())["by_rate"][0]
+    assert "command" not in row and row["lacks"].startswith("It needs good runs of 99 tasks")
+
+
+def test_half_of_the_test_stays_when_a_person_labelled_everything():
+    runs = [cleared(run) if run.succeeded else run for run in RUNS]
+    train, test, moved = pipeline.held_out_split(runs, 0.05)
+    assert (len(moved), len(test), len(train)) == (7, 28, 252)
+
+
+def test_sampling_drops_no_correction(monkeypatch):
+    monkeypatch.setattr(pipeline, "MOST_RUNS", 8)
+    corrections = [cleared(library_run(number)) for number in range(100, 110)]
+    assert pipeline.enough_runs([*corrections, *RUNS])[8:] == corrections
