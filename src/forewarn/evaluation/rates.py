@@ -5,43 +5,43 @@ from contextlib import suppress
 from typing import Any
 
 from forewarn.auditor.calibration import Risks, calibrated, tasks_needed
-from forewarn.auditor.folder import Calibration, Promise, Settings
+from forewarn.auditor.folder import Settings
 from forewarn.base.errors import InputError
 from forewarn.evaluation.predictions import Prediction, first_crossing
 from forewarn.runs import SAFE, Run
 from forewarn.runs.briefing import Briefing
 
 RATES = tuple(percent / 100 for percent in range(1, 11))
+_BY_RATE: Any = {
+    "threshold": True,
+    "calibration": {"far", "tasks_above", "fallback_threshold", "domains", "step_budget"},
+    "traffic": {"lowest_rate", "highest_rate"},
+}
 
 
 def calibrated_with_rates(
-    settings: Settings,
-    runs: Sequence[Run],
-    risks: Risks,
-    far: float,
-    promise: Promise,
-    fallback_risks: Risks | None = None,
+    settings: Settings, runs: Sequence[Run], risks: Risks, far: float, *more: Any
 ) -> Settings:
     """Like `calibrated`. It also keeps what each other rate would change, so that `at_rate` needs no runs."""
-    asked, found = calibrated(settings, runs, risks, far, promise, fallback_risks), []
-    for rate in sorted({far, *RATES}):
+    found = {far: calibrated(settings, runs, risks, far, *more)}
+    for rate in set(RATES) - {far}:
         with suppress(InputError):
-            own = calibrated(settings, runs, risks, rate, promise, fallback_risks)
-            found.append(own.model_dump()["calibration"] | {"threshold": own.threshold})
-    varied = {name for own in found for name in own if own[name] != found[0][name]} | {"far", "threshold"}
-    assert asked.calibration
-    asked.calibration.rates = [{name: own[name] for name in own if name in varied} for own in found]
-    return asked
+            found[rate] = calibrated(settings, runs, risks, rate, *more)
+    if held := found[far].calibration:
+        held.rates = [found[rate].model_dump(include=_BY_RATE) for rate in sorted(found)]
+    return found[far]
 
 
 def at_rate(settings: Settings, far: float) -> Settings | None:
     """The settings that the same calibration gave for another rate, if it could keep that one."""
-    held = settings.calibration
-    if not (held and (own := next((dict(own) for own in held.rates if own["far"] == far), None))):
-        return None
-    threshold = own.pop("threshold")
-    changed = Calibration.model_validate(held.model_dump() | own)
-    return settings.model_copy(update={"threshold": threshold, "calibration": changed})
+    for own in settings.calibration.rates if settings.calibration else ():
+        if own["calibration"]["far"] == far:
+            parts = {name: getattr(settings, name) for name in ("calibration", "traffic")}
+            changed = {
+                name: part.model_validate(part.model_dump() | own[name]) for name, part in parts.items()
+            }
+            return settings.model_copy(update=own | changed)
+    return None
 
 
 def decided(runs: Sequence[Run], risks: Risks, settings: Settings) -> list[Prediction]:

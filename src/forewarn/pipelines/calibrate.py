@@ -45,7 +45,9 @@ def calibrated_settings(
     cheap = auditor.scorer.fallback and Auditor(auditor.scorer.fallback)
     fallback_risks = [cheap.audit(run).risks for run in successful] if cheap else None
     risks = [prediction.risks for prediction in scored]
-    return calibrated_with_rates(auditor.settings, successful, risks, far, promise, fallback_risks)
+    quick = auditor.scorer.is_quick and auditor.with_settings(silent)
+    failed = [(run, quick.audit(run).risks) for run in runs if run.failed] if quick else []
+    return calibrated_with_rates(auditor.settings, successful, risks, far, promise, fallback_risks, failed)
 
 
 def calibrate(
@@ -89,12 +91,11 @@ def set_rate(folder: Path, far: float) -> Settings:
     """Moves the threshold to one that the folder's last calibration found, with no runs."""
     _, settings = _own_folder(folder, None)
     if not (changed := at_rate(settings, far)):
-        rates = (
-            [f"{100 * own['far']:g}%" for own in settings.calibration.rates] if settings.calibration else []
-        )
+        stored = settings.calibration.rates if settings.calibration else []
+        rates = ", ".join(f"{100 * own['calibration']['far']:g}%" for own in stored)
         raise InputError(
             f"{folder} has no threshold for {100 * far:g}%; give a file of held-out successful runs"
-            + f", or choose from {', '.join(rates)}" * bool(rates)
+            + (rates and f", or choose from {rates}")
         )
     update_settings(folder, settings, changed)
     return changed
