@@ -6,12 +6,13 @@ from typing import Any
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.auditor import Auditable, as_auditor
-from forewarn.auditor.calibration import calibrated, calibration_runs
+from forewarn.auditor.calibration import calibration_runs
 from forewarn.auditor.folder import Promise, Settings, read_settings, update_settings
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.base.user_code import is_reference
 from forewarn.evaluation.predictions import audit_runs, read_predictions
+from forewarn.evaluation.rates import at_rate, calibrated_with_rates
 from forewarn.labelling.grouping import grouped
 from forewarn.runs import Run
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
@@ -46,7 +47,7 @@ def calibrated_settings(
     risks = [prediction.risks for prediction in scored]
     quick = auditor.scorer.is_quick and auditor.with_settings(silent)
     failed = [(run, quick.audit(run).risks) for run in runs if run.failed] if quick else []
-    return calibrated(auditor.settings, successful, risks, far, promise, fallback_risks, failed)
+    return calibrated_with_rates(auditor.settings, successful, risks, far, promise, fallback_risks, failed)
 
 
 def calibrate(
@@ -84,6 +85,20 @@ def calibrate(
         settings = Settings(scorer=HOSTED, threshold=settings.threshold, calibration=held)
     update_settings(target, earlier, settings)
     return settings
+
+
+def set_rate(folder: Path, far: float) -> Settings:
+    """Moves the threshold to one that the folder's last calibration found, with no runs."""
+    _, settings = _own_folder(folder, None)
+    if not (changed := at_rate(settings, far)):
+        stored = settings.calibration.rates if settings.calibration else []
+        rates = ", ".join(f"{100 * own['calibration']['far']:g}%" for own in stored)
+        raise InputError(
+            f"{folder} has no threshold for {100 * far:g}%; give a file of held-out successful runs"
+            + (rates and f", or choose from {rates}")
+        )
+    update_settings(folder, settings, changed)
+    return changed
 
 
 def _own_folder(folder: Path, out: Path | None) -> tuple[Path, Settings]:
