@@ -15,9 +15,6 @@ from forewarn.cli.withholding_options import Withholding
 from forewarn.live.door import Door
 from forewarn.live.handling import Handling
 
-# Only the worker that gave a reply knows the history behind its id, so the first takes all these calls.
-_RESPONSES = [f"{base}/responses" for base in ("", "/v1", "/openai", "/openai/v1")]
-
 
 def _check(handling: Handling, rules: Rules | None) -> None:
     """Refuses an option that neither `--on-alarm` nor a rule's own action would ever use."""
@@ -96,4 +93,4 @@ def proxy(
 
     with guarded_socket(network.host, port, policy) as listener:
         target.refuse_own(listener.getsockname()[1])
-        listen(build, listener, network.host, network.workers, is_proxy=True, remembering=_RESPONSES)
+        listen(build, listener, network.host, network.workers, is_proxy=True)

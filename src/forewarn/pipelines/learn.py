@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.storage import FOLDER_LOCK, exclusive_folder, write_json
 from forewarn.base.progress import clock, log, log_counts
 from forewarn.checks.rules import Rules
+from forewarn.checks.runner import check_run
 from forewarn.evaluation.metrics import Scores
 from forewarn.evaluation.rates import calibrated_with_rates, decided, in_words, plain_counts
 from forewarn.labelling.grouping import grouped
@@ -37,10 +38,11 @@ from forewarn.runs.briefing import Briefing
 from forewarn.runs.corrections import is_corrected
 from forewarn.runs.effects import Writes
 from forewarn.runs.masking import masked
+from forewarn.runs.reports import is_review, review_of, reviewed_runs
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
-from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE, LearnedScorer
+from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE, LearnedScorer, situation
 from forewarn.training.trees.blending import try_model
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import Fitted, fit_learned
@@ -68,23 +70,31 @@ def learn(
     started, home = time.monotonic(), out
     refuse_used(out)
     far = _rate_in(out / AUDITOR) if far is None else far
-    train, test, moved = held_out_split(list(map(masked, runs)), far, model)
+    runs = list(map(masked, runs))
+    reviews = [own for run in runs for own in reviewed_runs(run) if use_labels]
+    train, test, moved = held_out_split([*runs, *reviews], far, model)
+    # People review the steps that had an alarm, so those would make the threshold far too high.
+    reviews, train = list(filter(is_review, train)), list(filterfalse(is_review, train))
     _report_writes(train, writes)
     if rules:
         log.info(f"Checks of your own: {', '.join(rules.kinds)}")
     with exclusive_folder(out):
         refuse_used(out)
         (out / _MARK).touch()
-        examples = Examples.of(train, rules, writes)
+        examples = Examples.of([*train, *reviews], rules, writes)
         log.info("Fitting, with each fifth of the training tasks held out in turn")
         fitted = fit_learned(examples, range(len(train)), use_labels, far)
         trees = calibrated_auditor(fitted, train, far).settings
+        trees.training_tasks = sorted({*trees.training_tasks, *(run.task_hash for run in reviews)})
         fitted = _without_false_alarms(fitted, trees)
         auditor, notes = Auditor(fitted.scorer, trees), list(_moved_notes(fitted, trees, moved))
         if model:
             auditor, note = with_model(fitted, train, far, model)
             notes.append(note)
-        changes, old = list(_correction_notes(auditor, [*train, *test])), next_folder(out / REPLACED)
+        changes, old = (
+            list(_correction_notes(auditor, [*train, *reviews, *test])),
+            next_folder(out / REPLACED),
+        )
         if (out / AUDITOR).exists():
             is_worse, counts = compared(auditor, out / AUDITOR, test, bool(rules))
             home = next_folder(out / REJECTED) if is_worse else out
@@ -113,24 +123,38 @@ def _rate_in(folder: Path) -> float:
 
 def _without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
     """One run among thousands teaches little, so a step that a person cleared gains weight till it passes."""
-    examples, stress = fitted.examples, np.ones(len(fitted.examples.run))
-    cleared = {place: run for place, run in enumerate(examples.runs) if run.succeeded and is_corrected(run)}
-    for _ in range(_STRESS_ROUNDS):
-        auditor, wrong = Auditor(fitted.scorer), np.zeros(len(stress), bool)
+    examples, runs = fitted.examples, fitted.examples.runs
+    rows = list(zip(examples.run, examples.step, strict=True))
+    stress = np.array(
+        [not is_review(runs[run]) or bool(review_of(runs[run].steps[at])) for run, at in rows], float
+    )
+    cleared = {place: run for place, run in enumerate(runs) if run.succeeded and is_corrected(run)}
+    assert fitted.stressing
+    scorer = fitted.stressing(stress) if any(map(is_review, runs)) else fitted.scorer
+    for rounds_left in range(_STRESS_ROUNDS, -1, -1):
+        auditor, wrong = Auditor(scorer), np.zeros(len(stress), bool)
         for place, run in cleared.items():
             above = np.array(auditor.audit(run).risks, float) > settings.threshold_of(Briefing.of(run))
             wrong[examples.run == place] = above[examples.step[examples.run == place]]
-        if not (wrong.any() and fitted.stressing):
+        if not ((wrong := wrong & (stress > 0)).any() and rounds_left):
             break
         stress[wrong] *= _STRESS
-        fitted = replace(fitted, scorer=fitted.stressing(stress))
-    return fitted
+        scorer = fitted.stressing(stress)
+    # The trees may be unable to tell such a step from real errors, and then it is remembered as it is.
+    keys = set[str]()
+    for run, at in compress(rows, wrong):
+        if found := list(check_run(runs[run], examples.rules, examples.writes))[at]:
+            keys.add(situation(runs[run].steps[at], found))
+    weights = scorer.weights.model_copy(update={"cleared": sorted(keys)})
+    return replace(fitted, scorer=LearnedScorer(weights, examples.rules))
 
 
 def _moved_notes(fitted: Fitted, settings: Settings, moved: Collection[str]) -> Iterator[str]:
     """People correct an auditor where it errs, so the test that is left without those tasks is too easy."""
-    if is_moved := [run.task_key in moved for run in fitted.examples.runs] * bool(moved):
-        runs, risks = (list(compress(own, is_moved)) for own in (fitted.examples.runs, fitted.held_out_risks))
+    if is_moved := [run.task_key in moved for run in fitted.examples.training] * bool(moved):
+        runs, risks = (
+            list(compress(own, is_moved)) for own in (fitted.examples.training, fitted.held_out_risks)
+        )
         yield (
             f"A person corrected runs of {len(moved):,} test tasks, so those train instead, which flatters "
             "the counts. For a fair figure, add their runs. "
@@ -153,11 +177,12 @@ def enough_runs(runs: Iterable[Run]) -> list[Run]:
 
     def known() -> Iterator[Run]:
         for run in runs:
-            if run.can_teach and not is_corrected(run):
+            is_reviewed = any(reviewed_runs(run))
+            if run.can_teach and not (is_corrected(run) or is_reviewed):
                 yield run
             else:
                 # Those that cannot teach are only counted, so an empty one stands in.
-                aside.append(run if run.can_teach else nothing)
+                aside.append(run if run.can_teach or is_reviewed else nothing)
 
     kept, count = sampled_tasks(known(), MOST_RUNS)
     if count > len(kept):
@@ -184,6 +209,8 @@ def held_out_split(
     The third list has the tasks that left the test because a person corrected one of their runs.
     """
     usable = grouped(labelled_by_outcome(run) for run in runs if run.can_teach)
+    reviews, usable = list(filter(is_review, usable)), list(filterfalse(is_review, usable))
+    runs = list(filterfalse(is_review, runs))
     splits = split_runs(usable, {"test": DEFAULT_SHARES["test"]})
     train = [run for name in ("train", "validation", "calibration") for run in splits[name]]
     needs = {"successful": tasks_needed(far, "expected"), "failed": FAILED_TASKS_NEEDED}
@@ -197,7 +224,8 @@ def held_out_split(
     if not test:
         raise InputError("training needs all of these tasks and none is left to test on, so record 1 more")
     # False alarms first. Half of the test stays, since the viewer may have labelled every run.
-    corrected = [run for own in test.values() for run in own if is_corrected(run) and not pinned]
+    corrected = [run for own in (reviews, *test.values()) for run in own if is_corrected(run) and not pinned]
+    corrected = [run for run in corrected if run.task_key in test]
     moved = list(by_task(sorted(corrected, key=lambda run: run.failed)))[: len(test) // 2]
     train += [run for key in moved for run in test.pop(key)]
     if model:
@@ -210,9 +238,13 @@ def held_out_split(
             f"runs of {len(test)} tasks held out to test": len(held_out),
             "runs left out for having no outcome or no step": len(runs) - len(usable),
             "runs left out because their task is in the test split": len(splits.get("overlap", [])),
+            "reviews of single steps that train": len(
+                taught := [run for run in reviews if run.task_key not in test]
+            ),
+            "reviews left out because their task is in the test split": len(reviews) - len(taught),
         }
     )
-    return train, held_out, moved
+    return [*train, *taught], held_out, moved
 
 
 def _kind(run: Run) -> str:

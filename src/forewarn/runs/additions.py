@@ -16,6 +16,7 @@ from forewarn.base.errors import InputError, RecordError
 from forewarn.base.files.records import OnBad, refuse, stream_records
 from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import located, lock_beside, skippable, write_models
+from forewarn.runs.corrections import BY_A_PERSON
 from forewarn.runs.pieces import REPORTS, SHARED_IDS, Pieces, ids_of, merged_meta
 from forewarn.runs.reports import REPLY_ID, Outcome, Report
 from forewarn.runs.schema import SAFE, Run, Versioned
@@ -88,7 +89,7 @@ def _with_reports(run: Run) -> Run:
     (reports := run.meta.get(REPORTS, [])).sort(key=lambda given: given["time"])
     for given in reports:
         report = Report.model_validate(given)
-        run = report.apply(run, given["id"], "a report to the proxy", given["time"])
+        run = report.apply(run, given["id"], f"{BY_A_PERSON}, through the proxy", given["time"])
         if run.label and run.outcome == ("failure" if run.label.step == SAFE else "success"):
             run = run.model_copy(update={"label" if report.outcome else "outcome": None})
     return run

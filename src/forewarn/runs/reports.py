@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from forewarn.base.errors import RecordError
+from forewarn.runs.corrections import BY_A_PERSON
 from forewarn.runs.schema import SAFE, Label, Run, Step
 
 Outcome = Literal["success", "failure"]
@@ -15,6 +16,7 @@ Review = Literal["sound", "wrong"]
 REPLY_ID, REVIEW = "reply_id", "review"
 """Fields of a step: the provider's id of its reply, and what a person said of it."""
 
+_REVIEWER = f"{BY_A_PERSON}, of one step"
 _SUCCESS = "success succeeded successful pass passed true yes y ok correct 1 1.0 1,0".split()
 _FAILURE = "failure failed fail false no n wrong incorrect 0 0.0 0,0".split()
 _FALSE_ALARM = re.compile(r"false[ _-]?alarm", re.IGNORECASE)
@@ -129,20 +131,22 @@ def _with_review(run: Run, places: set[int], review: Review) -> Run:
 def reviewed_runs(run: Run) -> Iterator[Run]:
     """What people have said of single steps, as runs to learn from. A withheld draft ends a run of its own.
 
-    In those that are SAFE, only the steps that have a review are known to be sound.
+    Only the steps that have a review teach anything, since the others may be sound or not.
     """
-    is_safe = run.true_step == SAFE and run.label and run.label.labelled_by == "a person, in the viewer"
-    steps = [reviewed(step, "sound") for step in run.steps] if is_safe else run.steps
-    ends = [at for at, step in enumerate(steps) if is_sound(step) and at != run.fault_step]
-    branches = [steps[: ends[-1] + 1]] if ends else []
+    ends = [at for at, step in enumerate(run.steps) if review_of(step) == "sound" and at != run.fault_step]
+    branches = [run.steps[: ends[-1] + 1]] if ends else []
     for draft in _drafts(run):
         if draft["step"].get(REVIEW):
             branches.append([*run.steps[: draft["position"]], Step.model_validate(draft["step"])])
     for number, own in enumerate(branches):
-        label = Label(step=SAFE if is_sound(own[-1]) else len(own) - 1, labelled_by="a person's review")
-        fields = {"id": f"{run.id}#review-{number}", "steps": own, "label": label, "outcome": None}
-        yield run.model_copy(update=fields | {"split": "train", "meta": run.meta | {REVIEW: True}})
+        label = Label(step=SAFE if review_of(own[-1]) == "sound" else len(own) - 1, labelled_by=_REVIEWER)
+        fields = {"id": f"{run.id}#review-{number}", "steps": own, "label": label}
+        yield run.model_copy(update=fields | {"outcome": None, "split": None})
 
 
-def is_sound(step: Step) -> bool:
-    return (step.model_extra or {}).get(REVIEW) == "sound"
+def is_review(run: Run) -> bool:
+    return bool(run.label and run.label.labelled_by == _REVIEWER)
+
+
+def review_of(step: Step) -> object:
+    return (step.model_extra or {}).get(REVIEW)

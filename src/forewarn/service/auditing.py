@@ -62,6 +62,7 @@ class AuditReply(BaseModel):
     evidence: list[Evidence] = Field(description="What the scorer found in the judged step.")
     fallback: str | None = Field(description="Why a cascade's cheap stage judged the step alone, if it did.")
     basis: Basis = Field(description="Whether the risk is of a wrong step, or of a run that will fail.")
+    actions: list[str] = Field(description="What the broken rules call for, if rules name their own actions.")
     uncovered: list[str] = Field(description="How this run is unlike the traffic that set the threshold.")
     version: str | None = Field(description="Changes with the scorer, its prompt or the threshold.")
 

@@ -66,6 +66,8 @@ class Weights(Versioned):
     firm_rules: list[str] = Field(default_factory=list)
     writes: list[str] | None = None
     usual: UsualBriefing = Field(default_factory=UsualBriefing)
+    cleared: list[str] = Field(default_factory=list)
+    """The `situation` of each false alarm that a person reported, and that the trees would still give."""
     rules_hash: str | None = None
     trees_hash: str = ""
     """LightGBM reads damaged trees without complaint, or crashes on them."""
@@ -83,6 +85,12 @@ def feature_name(trait: str) -> str:
 
 def feature_values(found: Findings) -> dict[str, float]:
     return found.measures | {feature_name(name): 1.0 for name in found.traits if name not in found.withheld}
+
+
+def situation(step: Step, found: Findings) -> str:
+    """The same only for the same words and calls, in which the checks find just the same."""
+    values = sorted((name, round(value, 4)) for name, value in feature_values(found).items())
+    return text_key(ascii((step.content, [call.as_text() for call in step.tool_calls], values)))
 
 
 def risk_of(margin: np.ndarray) -> np.ndarray:
@@ -122,7 +130,7 @@ class LearnedScorer(Scorer):
 
     @cached_property
     def version(self) -> str:
-        parts = self.weights.model_dump(exclude={"trees_hash"})
+        parts = self.weights.model_dump(exclude={"trees_hash", *["cleared"] * (not self.weights.cleared)})
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
     def runner(self, briefing: Briefing) -> CheckRunner:
@@ -134,7 +142,7 @@ class LearnedScorer(Scorer):
 
     def score(self, run: Run) -> Score:
         (found,) = self._runners.findings(Briefing.of(run), run.steps, len(run.steps) - 1)
-        return self.weighed(found)
+        return self.weighed(found, run.steps[-1])
 
     def start(self, briefing: Briefing) -> "LearnedReading":
         return LearnedReading(self, self.runner(briefing))
@@ -144,9 +152,9 @@ class LearnedScorer(Scorer):
         margins = {name: member.margins(rows) for name, member in self._members.items()}
         return {basis: mix.of(margins) for basis, mix in self._mixes.items()}
 
-    def weighed(self, found: Findings | None) -> Score:
+    def weighed(self, found: Findings | None, step: Step) -> Score:
         """A step is as risky as its worst call. A user's or a tool's is nobody's mistake."""
-        if found is None:
+        if found is None or (self.weights.cleared and situation(step, found) in self.weights.cleared):
             return Score(0.0)
         parts = [found, *found.by_call]
         rows = np.zeros((len(parts), len(self.weights.features)), dtype=np.float32)
@@ -202,4 +210,4 @@ class LearnedReading:
     runner: CheckRunner
 
     def score(self, step: Step, keep: bool) -> Score:
-        return self.scorer.weighed(self.runner.check(step, keep))
+        return self.scorer.weighed(self.runner.check(step, keep), step)

@@ -73,7 +73,7 @@ class Fitted:
     examples: Examples
     use_labels: bool
     stressing: Callable[[np.ndarray], LearnedScorer] | None = None
-    """Fits the same members again, with each row's weight multiplied."""
+    """Fits the same members again, with each row's weight multiplied. A row with 0 is left out."""
 
 
 def tasks_by_outcome(runs: Sequence[Run]) -> list[int]:
@@ -98,11 +98,11 @@ def fit_learned(
     ensemble = fitting.best_ensemble(far)
     mixes = fitting.best_mixes(ensemble, far)
 
-    def scorer(stress: np.ndarray | float) -> LearnedScorer:
+    def scorer(stress: np.ndarray) -> LearnedScorer:
         return LearnedScorer(fitting.weights(mixes, stress), examples.rules)
 
     return Fitted(
-        scorer(1),
+        scorer(examples.rows_of(chosen) * 1.0),
         examples.by_step(fitting.risks(mixes), chosen),
         fitting.blame.likeliest(fitting.risks({"step": Mix.evenly(ensemble)})),
         examples,
@@ -171,9 +171,9 @@ class _Fitting:
         caught, by_budget = (self._by_task(mixes, self.blame.sure_worth, far) for mixes in (best, budget))
         return best if (caught >= by_budget).all() or is_clear(caught - by_budget) else budget
 
-    def weights(self, mixes: Mixes, stress: np.ndarray | float) -> Weights:
-        examples, rows = self._examples, self._rows & (self.blame.weight > 0)
-        members = self._fit(self._rows, {name for mix in mixes.values() for name in mix.shares}, stress)
+    def weights(self, mixes: Mixes, stress: np.ndarray) -> Weights:
+        examples, rows = self._examples, stress * self.blame.weight > 0
+        members = self._fit(stress > 0, {name for mix in mixes.values() for name in mix.shares}, stress)
         used = np.unique(np.concatenate([member.columns for member in members]))
         for member in members:
             member.columns = np.searchsorted(used, member.columns).tolist()
