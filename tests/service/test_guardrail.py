@@ -5,6 +5,7 @@ from fastapi.testclient import TestClient
 from helpers import KeywordAuditor
 from stand_in import RIGHT, TASK, WRONG
 
+from forewarn.live.handling import NOTICE
 from forewarn.service.admission import Policy
 from forewarn.service.app import create_app
 
@@ -42,7 +43,7 @@ def ask(auditor):
 def test_a_reply_is_judged_with_the_history_of_its_own_call(ask, auditor):
     assert [ask("request", name).json() for name in "ab"] == [{"action": "NONE"}] * 2
     assert ask("response", "a", RIGHT).json() == {"action": "NONE"}
-    assert ask("response", "b", WRONG).json()["blocked_reason"].endswith("a bad value")
+    assert ask("response", "b", WRONG).json() == {"action": "BLOCKED", "blocked_reason": NOTICE}
     assert [task for task, _ in auditor.shown] == [f"{TASK} a", f"{TASK} b"]
 
 

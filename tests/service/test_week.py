@@ -20,7 +20,7 @@ from forewarn.live.handling import NOTICE
 
 
 def script(task, fault):
-    """At the kiosk a loan's id comes from the card, so it is right although the conversation never gave it."""
+    """At the kiosk a loan's id comes from the card, so it is right although no message gave it."""
     return library_run(task, "invents" if fault == "kiosk" else fault)
 
 

@@ -42,7 +42,7 @@ from forewarn.runs.reports import is_review, review_of, reviewed_runs
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
-from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE, LearnedScorer, situation
+from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE, LearnedScorer, risk_of, situation
 from forewarn.training.trees.blending import try_model
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import Fitted, fit_learned
@@ -50,7 +50,7 @@ from forewarn.training.trees.fitting import Fitted, fit_learned
 FAILED_TASKS_NEEDED = 10
 MOST_RUNS = 10_000
 _MARK, _DRAFT = ".learning", ".draft"
-_STRESS, _STRESS_ROUNDS = 4, 4
+_STRESS, _STRESS_ROUNDS, _KEPT_SHARE = 4, 4, 0.98
 
 
 def learn(
@@ -131,6 +131,7 @@ def _without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
     cleared = {place: run for place, run in enumerate(runs) if run.succeeded and is_corrected(run)}
     assert fitted.stressing
     scorer = fitted.stressing(stress) if any(map(is_review, runs)) else fitted.scorer
+    least = _KEPT_SHARE * _caught(examples, scorer, settings) if cleared else 0
     for rounds_left in range(_STRESS_ROUNDS, -1, -1):
         auditor, wrong = Auditor(scorer), np.zeros(len(stress), bool)
         for place, run in cleared.items():
@@ -139,7 +140,10 @@ def _without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
         if not ((wrong := wrong & (stress > 0)).any() and rounds_left):
             break
         stress[wrong] *= _STRESS
-        scorer = fitted.stressing(stress)
+        # Weight on a step that looks just like real errors would let those through too.
+        if _caught(examples, stressed := fitted.stressing(stress), settings) < least:
+            break
+        scorer = stressed
     # The trees may be unable to tell such a step from real errors, and then it is remembered as it is.
     keys = set[str]()
     for run, at in compress(rows, wrong):
@@ -147,6 +151,12 @@ def _without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
             keys.add(situation(runs[run].steps[at], found))
     weights = scorer.weights.model_copy(update={"cleared": sorted(keys)})
     return replace(fitted, scorer=LearnedScorer(weights, examples.rules))
+
+
+def _caught(examples: Examples, scorer: LearnedScorer, settings: Settings) -> int:
+    """How many of the failed runs that it was fitted on get an alarm."""
+    alarms = risk_of(examples.margins(scorer)) > settings.threshold
+    return sum(examples.runs[place].failed for place in np.unique(examples.run[alarms]))
 
 
 def _moved_notes(fitted: Fitted, settings: Settings, moved: Collection[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from forewarn.checks.runner import check_run
 from forewarn.checks.shape import word_of
 from forewarn.runs import Run
 from forewarn.runs.references import accepted_calls
-from forewarn.scorers.learned.scorer import feature_values
+from forewarn.scorers.learned.scorer import LearnedScorer, feature_values
 
 MEASURE, TRAIT, WORD = range(3)
 _FEWEST_TASKS = np.array([1, 4, 8])
@@ -113,6 +113,12 @@ class Examples:
         enough = np.flatnonzero((spread >= _FEWEST_TASKS[self.kinds]) & self._is_impersonal)
         ranked = enough[np.lexsort((-spread[enough], self.kinds[enough] != MEASURE))]
         return np.sort(ranked[:_MOST_FEATURES])
+
+    def margins(self, scorer: LearnedScorer) -> np.ndarray:
+        """For each row, from a scorer that was fitted on these."""
+        places = {name: place for place, name in enumerate(self.features)}
+        rows = self.values[:, [places[name] for name in scorer.weights.features]]
+        return np.max(list(scorer.margins(rows).values()), axis=0)
 
     def rows_of(self, runs: Sequence[int]) -> np.ndarray:
         return np.isin(self.run, list(runs))

@@ -54,10 +54,7 @@ class Teacher:
     def _margins(self) -> np.ndarray:
         """For each row. Held-out ones are from other trees in each fold, so no student could match them."""
         examples = self._examples
-        scorer = fit_learned(examples, range(len(self.runs)), every_step=True).scorer
-        places = {name: place for place, name in enumerate(examples.features)}
-        rows = examples.values[:, [places[name] for name in scorer.weights.features]]
-        return np.max(list(scorer.margins(rows).values()), axis=0)
+        return examples.margins(fit_learned(examples, range(len(self.runs)), every_step=True).scorer)
 
     @cached_property
     def risks(self) -> dict[str, list[float]]:
