@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from itertools import cycle, groupby, islice
+from itertools import cycle, groupby, islice, product
 from pathlib import Path
 from typing import Annotated, Any
 from unittest.mock import patch
@@ -43,9 +43,10 @@ Figures = dict[str, Any]
 Server = tuple[str, psutil.Process]
 
 _TIMED, _WARM_UP, _START_SECONDS = 1000, 20, 180
-_LONG_STEPS, _LONG_TIMED, _SHORT_TIMED = 2000, 40, 300
+_LONG_STEPS, _LONG_TIMED, _SHORT_TIMED = 2000, 40, 200
 _KEY = "sk-forewarn-benchmark"
 _HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {_KEY}"}
+_BLOCKING = "this blocking"
 _COMPARED = ("median_added_ms", "processor_ms")
 
 
@@ -236,7 +237,7 @@ async def _in_turn(
 async def _compare(
     models: Sequence[str], runs: Sequence[Run], beside: Path, litellm: str | None, folder: Path
 ) -> dict[str, Figures]:
-    """Both proxies judge and record. They only log, so that each is sent the replies that it gave."""
+    """Every proxy judges and records. One also blocks, and so has the agent wait for each verdict."""
     everything = list(turns_of([_long_run(runs), *runs[:_SHORT_TIMED]]))
     long = [turn for turn in everything if not turn.run][-_LONG_TIMED:]
     short = (turn for turn in everything if turn.run)
@@ -247,10 +248,13 @@ async def _compare(
     async with AsyncExitStack() as stack:
         direct = await stack.enter_async_context(Replayer(everything).serving())
         client = await stack.enter_async_context(aiohttp.ClientSession(headers=_HEADERS))
-        for name, model, paths in zip(
-            ("this", "other"), models, ({}, {"PYTHONPATH": str(beside / "src")}), strict=True
+        for name, model, paths, action in (
+            ("this", models[0], {}, "log"),
+            (_BLOCKING, models[0], {}, "block"),
+            ("other", models[1], {"PYTHONPATH": str(beside / "src")}, "log"),
         ):
-            options = ["--model", model, "--upstream", direct, "--record", str(folder / f"{name}.jsonl")]
+            options = ["--model", model, "--upstream", direct, "--on-alarm", action]
+            options += ["--record", str(folder / f"{name}.jsonl")]
             with patch.dict(os.environ, paths):
                 port, process = stack.enter_context(listening("proxy", *options))
             servers[name] = f"http://127.0.0.1:{port}/v1", process
@@ -264,9 +268,9 @@ async def _compare(
         ):
             measured = await _in_turn(client, direct, servers, turns, pace)
             results |= {f"{title}, {name}": figures for name, figures in measured.items()}
-            for name in list(servers)[1:]:
-                shares = {key: round(measured["this"][key] / measured[name][key], 2) for key in _COMPARED}
-                results[f"{title}, this as a share of {name}"] = shares
+            for own, name in product(list(servers)[:2], list(servers)[2:]):
+                shares = {key: round(measured[own][key] / measured[name][key], 2) for key in _COMPARED}
+                results[f"{title}, {own} as a share of {name}"] = shares
     return results
 
 

@@ -28,7 +28,6 @@ _HELD = re.compile(r"(?i)://[^\s/:@]*+:([^\s/]+)@|(?:password|pwd|key|token)=([^
 _PLACEHOLDER = re.compile(r"<.*>|\$\{.*\}|\[\w+\]|[~.]?(/[a-z0-9_.-]{1,24})+|\d{,11}|[a-z_ -]{,11}")
 _MARKED_WORD = re.compile(rb"\\[nrt]|\\u\w{4}|%\w\w|[\w\xff]+")
 _SHORTEST, _LONGEST, _ESCAPED, _PART = 8, 4096, 256, 12
-_is_secret_name = lru_cache(4096)(_NAME.match)
 
 
 def _blotted(text: str) -> str:
@@ -46,9 +45,16 @@ def secret_in(name: str, value: str) -> str:
     return value if not is_slight and (is_sure or "\0" * 6 in _blotted(value)) else ""
 
 
+@lru_cache(4)
+def _secret_names(names: tuple[str | bytes, ...]) -> list[str]:
+    return list(filter(_NAME.match, map(os.fsdecode, names)))
+
+
 def known_secrets() -> tuple[str, ...]:
     """The longest first, since one may contain another."""
-    own = (secret_in(name, os.environ.get(name, "")) for name in filter(_is_secret_name, os.environ))
+    # Decoding every name, as `os.environ` would, costs more than most of the searches that follow.
+    names = _secret_names(tuple(getattr(os.environ, "_data", os.environ)))
+    own = (secret_in(name, os.environ.get(name, "")) for name in names)
     return tuple(sorted(filter(None, (*own, *callers_secrets.get())), key=len, reverse=True))
 
 

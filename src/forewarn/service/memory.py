@@ -67,7 +67,7 @@ class Memory:
         """`before` is what `recall` made of the history."""
         if not steps:
             return
-        whole = Run.model_construct(id=before.id, task=before.task, steps=[*before.steps, *steps])
+        whole = Run.model_construct(id=before.id, task=before.task, steps=[*before.steps, *steps], meta={})
         if before is history.run:
             name, size = _name(keys_after(whole.task, whole.steps, history.keys)[-1], steps[-1]), history.size
         else:

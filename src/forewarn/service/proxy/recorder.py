@@ -19,6 +19,7 @@ from forewarn.base.files.journals import appendable, count_writers, mend, writer
 from forewarn.base.files.plain import json_of
 from forewarn.base.files.storage import as_line
 from forewarn.base.progress import log
+from forewarn.base.secrets import may_hold_secret
 from forewarn.live.attempts import Attempt, as_meta
 from forewarn.runs import Run, Step
 from forewarn.runs.additions import (
@@ -46,6 +47,7 @@ AN_ID = re.compile(
 """What a proxy may have given a run, or a provider a reply."""
 _RESUMED_BYTES, _NAMES_KEPT = 64_000_000, 50_000
 _WRITE_SECONDS, _RETRY_SECONDS = 1, 2
+_INDEXED = {"id", "source", "steps", ADDS_TO, "shared", "becomes"}
 _TOLD = ("system", "tools")
 
 
@@ -232,8 +234,9 @@ class Recorder:
         Path(self._writing.lock_file).unlink(missing_ok=True)
 
     def _queue(self, line: Run | Addition) -> bool:
-        if is_queued := self.backlog.add(as_line(masked(line))):
-            _index(line.model_dump(exclude_defaults=True), self._names)
+        text = as_line(line)
+        if is_queued := self.backlog.add(as_line(masked(line)) if may_hold_secret(text) else text):
+            _index(line.model_dump(include=_INDEXED, exclude_defaults=True), self._names)
         return is_queued
 
     async def _written(self) -> None:

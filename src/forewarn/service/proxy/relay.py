@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
@@ -45,6 +45,7 @@ _REASON_BYTES, _PLAIN = 500, " !\"#$&'()*,/:;<=>?@[]"
 # The feedback made the request too long, or unfit for this server. That is not the client's error.
 _NOTE_REFUSED = (400, 413, 422)
 _ALREADY_SAID = "Only its opening text has reached the user, so do not say that again."
+_MOST_BEHIND = 4
 _SECRET_NAME = re.compile(r"(?<!idempotency-)key|token|secret", re.IGNORECASE)
 
 
@@ -82,6 +83,8 @@ class Exchange:
         self._api, self._items, self._gap = api({}), list[object](), "the request cannot be read as JSON"
         self._before = self._whole = Run(id="request", task="", steps=[], source=PROXY_SOURCE)
         self._history: History | None = None
+        self._latest: tuple[Json | None, list[list[Step]] | None] = None, None
+        """The reply that was last read, with the steps of its choices."""
         self._size, self._withheld = len(body), list[Attempt]()
         self._reports, self._follows, self._unsent = 0, None, ""
         self._headers, query = Headers(scope=scope), parse_qsl(scope["query_string"].decode("latin-1"))
@@ -140,8 +143,10 @@ class Exchange:
             delivery = Stream(*parts, proxy.enforces) if is_stream else Whole(*parts)
             reply = await delivery.read(response)
         self._size += delivery.size
-        if proxy.guard and not (proxy.enforces or proxy.guard.is_quick):
-            # Only observing, so the agent does not wait for a slow auditor.
+        # A quick auditor's queue has no other limit, so under load the agents do wait for it.
+        is_behind = proxy.guard and proxy.guard.is_quick and len(proxy.background) >= _MOST_BEHIND
+        if proxy.guard and not (proxy.enforces or is_behind):
+            # Only observing, so the agent does not wait for the verdict.
             await self._keep(place, delivery, reply, [])
             proxy.background.add(task := asyncio.create_task(self._observe(place, reply, delivery.unread)))
             task.add_done_callback(proxy.background.discard)
@@ -258,10 +263,14 @@ class Exchange:
         return judged[0], worst, steps
 
     def _choices(self, reply: Json) -> list[list[Step]] | None:
-        try:
-            return [reply_steps(messages, self._before) for messages in self._api.choices(reply)] or None
-        except MALFORMED:
-            return None
+        if self._latest[0] is not reply:
+            self._latest = reply, None
+            with suppress(*MALFORMED):
+                self._latest = (
+                    reply,
+                    [reply_steps(own, self._before) for own in self._api.choices(reply)] or None,
+                )
+        return self._latest[1]
 
     async def _keep(
         self,
