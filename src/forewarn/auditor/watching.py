@@ -40,11 +40,12 @@ def checked_run(task: str, steps: Steps) -> list[Step]:
     return [*map(as_step, earlier, count()), checked_step(last, len(earlier))]
 
 
-def checked_step(given: GivenStep, number: int) -> Step:
-    with located(f"step {number}"):
-        step = Step.model_validate(given)
+def checked_step(step: GivenStep, number: int) -> Step:
+    if not isinstance(step, Step):
+        with located(f"step {number}"):
+            step = Step.model_validate(step)
     # Text under a misspelt key would be judged as an empty step, and pass.
-    if (unread := step.unread_fields) and not step.model_fields_set & _TEXT_FIELDS:
+    if not step.model_fields_set & _TEXT_FIELDS and (unread := step.unread_fields):
         raise InputError(
             f"step {number} has no content, tool_calls or thought; is its text under {', '.join(unread[:5])}?"
         )

@@ -129,6 +129,7 @@ def load(
     runs: Annotated[list[str], option("A file or folder of runs for the teams to take. May be repeated.")],
     teams: Annotated[int, option("How many teams each take a step a second.", min=1, max=10_000)] = 200,
     seconds: Annotated[float, option("How long the load lasts.", min=1)] = 120,
+    workers: Annotated[int, option("The service's processes.", min=1, max=256)] = 1,
     overload: Annotated[bool, option("Have the teams ask eight times the capacity.", "--overload")] = False,
     base_url: BaseUrl = None,
     as_json: AsJson = False,
@@ -136,8 +137,10 @@ def load(
     """Start `forewarn serve`, and measure it under many teams and under huge steps."""
     from forewarn.service.load import load_bench
 
-    options = ["--model", model, *(["--base-url", base_url] if base_url else [])]
-    print_result(load_bench(options, read_runs(*runs), teams, seconds, overload), as_json, print_parts)
+    options = ["--model", model, "--workers", str(workers), *(["--base-url", base_url] if base_url else [])]
+    print_result(
+        load_bench(options, read_runs(*runs), teams, seconds, overload, workers), as_json, print_parts
+    )
 
 
 def _print_sides(result: dict[str, Any]) -> None:

@@ -72,11 +72,8 @@ def create_app(
     policy = policy or Policy()
     if not isinstance(auditor, ServedAuditor | None):
         auditor = ServedAuditor(as_auditor(auditor), policy.max_pending)
-    served, metrics, threads = (
-        auditor,
-        Metrics(auditor),
-        ThreadPoolExecutor(policy.max_pending, "forewarn-audit"),
-    )
+    served, metrics = auditor, Metrics(auditor)
+    threads = ThreadPoolExecutor(policy.max_pending, "forewarn-audit")
     guard = Guard(served, rules, metrics, Door(most_calls=policy.max_pending, start=threads.submit))
     traces = LiveTraces(guard, metrics, reporter)
     metrics.lost = reporter.lost if reporter else {}

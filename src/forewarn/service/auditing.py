@@ -1,8 +1,6 @@
 """`/v1/audit`, which judges the last step of a run."""
 
 import time
-from collections import deque
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -13,7 +11,7 @@ from forewarn.auditor.verdicts import Status
 from forewarn.auditor.watching import checked_run, checked_step
 from forewarn.base.deadlines import Deadline
 from forewarn.checks import Evidence
-from forewarn.live.door import about_last_step
+from forewarn.live.door import HasLeft, about_last_step
 from forewarn.runs import Step
 from forewarn.runs.briefing import Briefing
 from forewarn.scorers.base import Basis
@@ -24,7 +22,6 @@ from forewarn.service.replies import AsciiJson
 from forewarn.service.served import ServedAuditor
 
 MAX_STEPS = 20_000
-_AGENTS_KEPT = 8
 _EXAMPLE: Any = {
     "task": "Find the best rated lamp under $120.",
     "steps": [{"agent": "planner", "content": "Search for a lamp under $185."}],
@@ -62,37 +59,45 @@ class AuditReply(BaseModel):
     evidence: list[Evidence] = Field(description="What the scorer found in the judged step.")
     fallback: str | None = Field(description="Why a cascade's cheap stage judged the step alone, if it did.")
     basis: Basis = Field(description="Whether the risk is of a wrong step, or of a run that will fail.")
+    actions: list[str] = Field(description="The actions that the broken rules name, if any rule names one.")
     uncovered: list[str] = Field(description="How this run is unlike the traffic that set the threshold.")
     version: str | None = Field(description="Changes with the scorer, its prompt or the threshold.")
 
 
-def _briefing(run: AuditRequest, recent: deque[tuple[object, Briefing]]) -> Briefing:
-    """Every call of an agent brings the same tools, and comparing them is much quicker than reading them."""
-    meta = run.meta if isinstance(run.meta, dict) else {}
-    told = (run.tools, run.system, meta.get("tools"), meta.get("system"))
-    known = next((briefing for given, briefing in recent.copy() if given == told), None)
-    if known is None:
-        stored, stated = Briefing.stored("", meta), Briefing.checked("", run.system, run.tools)
-        system = stored.system if run.system is None else stated.system
-        known = Briefing("", system, stored.tools if run.tools is None else stated.tools)
-        recent.appendleft((told, known))
-    return replace(known, task=run.task)
+def _read(run: AuditRequest) -> tuple[Briefing, list[Step]]:
+    meta, stated = (
+        run.meta if isinstance(run.meta, dict) else {},
+        Briefing.checked(run.task, run.system, run.tools),
+    )
+    stored = Briefing.stored(run.task, meta) if meta else stated
+    system, tools = (
+        (stored if run.system is None else stated).system,
+        (stored if run.tools is None else stated).tools,
+    )
+    return Briefing(run.task, system, tools), checked_run(
+        run.task, list(map(checked_step, run.steps, count()))
+    )
+
+
+def has_left(request: Request) -> HasLeft:
+    started = time.monotonic()
+
+    async def asked() -> bool:
+        # Asking costs a tenth of a quick verdict, and nobody hangs up at once.
+        return time.monotonic() > started + 0.05 and await request.is_disconnected()
+
+    return asked
 
 
 def add_audit_route(routes: APIRouter, served: ServedAuditor | None, guard: Guard, metrics: Metrics) -> None:
-    recent = deque[tuple[object, Briefing]](maxlen=_AGENTS_KEPT)
-
-    def read(run: AuditRequest) -> tuple[Briefing, list[Step]]:
-        return _briefing(run, recent), checked_run(run.task, list(map(checked_step, run.steps, count())))
-
     @routes.post("/v1/audit", response_model=AuditReply)
     async def audit(run: AuditRequest, request: Request) -> Response:
         """Judge the last step of a run so far. A scorer that fails gives `unjudged`, with the cause."""
         deadline = Deadline(guard.patience, False) if run.timeout is None else Deadline(max(0, run.timeout))
         size = len(await request.body())
-        briefing, steps = await off_loop_if(size > SMALL_BYTES, read, run)
+        briefing, steps = await off_loop_if(size > SMALL_BYTES, _read, run)
         question = about_last_step(guard.auditor, briefing, steps, reasons=run.reasons)
-        verdict = await guard.ask(question, size, request.is_disconnected, deadline)
+        verdict = await guard.ask(question, size, has_left(request), deadline)
         if verdict.status == "unjudged" and (verdict.reason or "").startswith(OVERLOADED):
             metrics.refused("deadline")
             return AsciiJson({"detail": verdict.reason}, 429, {"X-Should-Retry": "false"})

@@ -42,7 +42,7 @@ class _Service:
     """The service under test, and the sample runs that it is sent."""
 
     def __init__(self, port: int, process: psutil.Process, runs: Sequence[Run]) -> None:
-        self._port, self.process, self._numbers = port, process, itertools.count()
+        self._port, self.family, self._numbers = port, [process, *process.children()], itertools.count()
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []
         # Written beforehand, since real callers are on other machines.
         self._runs = [
@@ -140,9 +140,9 @@ def _summary(calls: Sequence[Call], end: float, seconds: float) -> dict[str, Any
     }
 
 
-def _overload(service: _Service, teams: int, seconds: float) -> dict[str, Any]:
+def _overload(service: _Service, teams: int, seconds: float, workers: int) -> dict[str, Any]:
     log.info("Finding the capacity")
-    full = _waiting_teams(service, _TEAMS_AT_CAPACITY, seconds / 2)
+    full = _waiting_teams(service, _TEAMS_AT_CAPACITY * workers, seconds / 2)
     if not (capacity := full["verdicts_a_second"]):
         raise InputError("no step was judged in that time; check the auditor, or raise --seconds")
     log.info(f"{_OVERLOAD} times {capacity} steps a second")
@@ -177,8 +177,8 @@ def _large(service: _Service, run: Run) -> dict[str, Any]:
             json.dumps({"task": run.task, "steps": steps, "reasons": False}).encode()
             for steps in ([step], [step, later])
         ]
-        before, done = service.process.memory_info().rss, threading.Event()
-        peak = in_thread(_peak_memory, service.process, done)
+        before, done = _memory(service.family), threading.Event()
+        peak = in_thread(_peak_memory, service.family, done)
         others = in_thread(_calls_until, service, small, done)
         calls = list(map(service.call, bodies))
         done.set()
@@ -192,10 +192,14 @@ def _large(service: _Service, run: Run) -> dict[str, Any]:
     return results
 
 
-def _peak_memory(process: psutil.Process, done: threading.Event) -> int:
-    peak = process.memory_info().rss
+def _memory(family: Sequence[psutil.Process]) -> int:
+    return sum(own.memory_info().rss for own in family)
+
+
+def _peak_memory(family: Sequence[psutil.Process], done: threading.Event) -> int:
+    peak = _memory(family)
     while not done.wait(0.005):
-        peak = max(peak, process.memory_info().rss)
+        peak = max(peak, _memory(family))
     return peak
 
 
@@ -207,7 +211,7 @@ def _calls_until(service: _Service, body: bytes, done: threading.Event) -> list[
 
 
 def load_bench(
-    options: Sequence[str], runs: Sequence[Run], teams: int, seconds: float, overload: bool
+    options: Sequence[str], runs: Sequence[Run], teams: int, seconds: float, overload: bool, workers: int = 1
 ) -> dict[str, dict[str, Any]]:
     """`options` go to `forewarn serve`."""
     if not (runs := [run for run in runs if run.steps]):
@@ -217,5 +221,5 @@ def load_bench(
         _waiting_teams(service, 1, min(seconds, 3))
         large = _large(service, runs[0])
         if overload:
-            return _overload(service, teams, seconds) | large
+            return _overload(service, teams, seconds, workers) | large
         return {"a step a second": _steady_teams(service, teams, teams, seconds)} | large

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fastapi import APIRouter, Request, Response
@@ -37,6 +37,8 @@ class _Trace:
     is_new: bool = False
     is_settled: bool = False
     has_root: bool = False
+    since: int = 0
+    """The spans that had ended by this time add nothing to the run that the later ones give."""
     read: set[int] = field(default_factory=set)
     """A hash of the run up to each step that has a verdict."""
     said: dict[tuple[str, int], object] = field(default_factory=dict)
@@ -51,7 +53,15 @@ def _words(step: Step) -> tuple[str, ...]:
     return (step.content, *(call.as_text() for call in step.tool_calls))
 
 
-def _own_steps(name: str, spans: Sequence[Span], is_whole: bool) -> tuple[Run, list[int]]:
+def _keys(run: Run) -> list[int]:
+    return prefix_keys(Briefing.of(run), list(map(as_read, run.steps)))
+
+
+def _since(spans: Iterable[Span], moment: int) -> list[Span]:
+    return [span for span in spans if span.start >= moment or span.end > moment]
+
+
+def _own_steps(name: str, spans: Sequence[Span], is_whole: bool) -> tuple[Run, list[int], int]:
     """The steps that an agent took in this trace. A prompt also repeats those of earlier ones.
 
     A model's span holds all that its reply rests on. Any other may make sense only once its trace is whole.
@@ -62,12 +72,16 @@ def _own_steps(name: str, spans: Sequence[Span], is_whole: bool) -> tuple[Run, l
         made = {(found.span.id, _words(turn.step)) for found in ready for turn in found.outputs}
         tools = {found.span.id for found in ready if found.call}
         run, _ = run_of(name, activities)
+        # Each prompt usually repeats the whole run, so reading every span at every step would be cubic.
+        latest = max((found.span.start for found in activities if found.kind == "model"), default=0)
+        may_fold = not is_whole and 0 < len(later := _since(spans, latest)) < len(spans)
+        is_folded = may_fold and _keys(run_of(name, activities_of(later))[0]) == _keys(run)
     own = []
     for index, (step, is_input) in enumerate(zip(run.steps, run.input_steps(), strict=True)):
         span = getattr(step, "span_id", None)
         if not is_input and (run.task or is_whole) and (span in tools or (span, _words(step)) in made):
             own.append(index)
-    return run, own
+    return run, own, latest * is_folded
 
 
 class LiveTraces:
@@ -85,6 +99,7 @@ class LiveTraces:
         for span in (span for span in spans if _is_agents(span)):
             trace = self._traces[span.trace] = self._traces.pop(span.trace, _Trace())
             add_span(trace.spans, span)
+            trace.since *= span.start >= trace.since
             trace.size += (share := _SPAN_BYTES + size // len(spans))
             trace.heard, trace.is_new, trace.is_settled = time.monotonic(), True, False
             trace.has_root |= not (span.parent or span.logged)
@@ -118,13 +133,15 @@ class LiveTraces:
 
     async def _audit(self, name: str, trace: _Trace, is_whole: bool) -> None:
         try:
-            run, own = await asyncio.to_thread(_own_steps, name, list(trace.spans.values()), is_whole)
+            spans = _since(trace.spans.values(), 0 if is_whole else trace.since)
+            run, own, since = await asyncio.to_thread(_own_steps, name, spans, is_whole)
         except (InputError, RecursionError) as error:
             log.warning(described(self._guard.unjudged(0, str(error))))
             return
+        trace.since = since if since and not trace.is_new else trace.since
         if is_whole and not own:
             self._note_silence(name)
-        keys, taken = prefix_keys(Briefing.of(run), list(map(as_read, run.steps))), Counter[str]()
+        keys, taken = _keys(run), Counter[str]()
         for index in own:
             span = trace.spans[dict(run.steps[index])["span_id"]]
             taken[span.id] += 1
