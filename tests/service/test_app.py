@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from servers import dead_address, service, wait_until
+from servers import dead_address, service, serving, wait_until
 
 from forewarn import RemoteAuditor
 from forewarn.auditor import CalibrationWarning
+from forewarn.checks.rules import as_rules
 from forewarn.models import ModelFailure
 from forewarn.service.admission import Policy
+from forewarn.service.app import create_app
 
 STEPS = [{"agent": "planner", "content": "fine"}, {"agent": "worker", "content": "BAD"}]
 
@@ -38,6 +40,14 @@ def test_verdicts_health_metrics_and_docs(scripted_auditor):
         schemas = httpx.get(f"{url}/openapi.json").json()["components"]["schemas"]
         assert schemas["AuditReply"]["properties"].keys() == alarm.keys()
         assert httpx.get(f"{url}/docs").status_code == 200
+
+
+def test_rules_come_first_and_the_auditor_judges_the_rest(scripted_auditor):
+    rules = as_rules(lambda step, run: "no refunds" if "refund" in step.content else None)
+    with serving(create_app(scripted_auditor, rules=rules)) as url:
+        replies = [post(url, [{"agent": "a", "content": text}]).json() for text in ("refund", "BAD", "fine")]
+    assert [reply["reason"] for reply in replies] == ["no refunds", "agent0 used a bad value", None]
+    assert {reply["version"] for reply in replies} == {scripted_auditor.version}
 
 
 def test_health_follows_the_model(scripted_auditor):

@@ -109,6 +109,13 @@ def test_a_damaged_folder_is_refused_once_and_taken_when_it_is_mended(
     assert served.judge("t", STEPS).alarm and not before.alarm
 
 
+def test_a_scorer_that_never_could_judge_the_test_step_is_still_replaced(tmp_path, follow):
+    served, look = follow(folder := own_scorer(tmp_path / "auditor", "{'t': 0.2}[run.task]"))
+    own_scorer(folder, "{'t': 0.9}[run.task]")
+    look()
+    assert served.judge("t", STEPS).risk == 0.9
+
+
 def test_new_weights_wait_for_their_settings(tmp_path, follow):
     served, look = follow(folder := own_scorer(tmp_path / "auditor"))
     shutil.copy(own_scorer(tmp_path / "new", "0.9") / "mine.py", folder)

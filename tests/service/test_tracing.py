@@ -93,6 +93,32 @@ def test_spans_that_come_late_and_twice_give_one_verdict_on_each_reply(recorded,
     assert len(reports) == 3 and alarms(reports) == [ids(wrong.context)]
 
 
+def chat_span(number, agent, messages):
+    """Its last message is the reply."""
+    values = {"input.messages": json.dumps(messages[:-1]), "output.messages": json.dumps(messages[-1:])}
+    values |= {"operation.name": "chat", "agent.name": agent}
+    attributes = [{"key": f"gen_ai.{key}", "value": {"stringValue": text}} for key, text in values.items()]
+    times = {"startTimeUnixNano": str(2 * number), "endTimeUnixNano": str(2 * number + 1)}
+    return times | {"traceId": "a" * 32, "spanId": f"{number:016x}", "name": "chat", "attributes": attributes}
+
+
+@pytest.mark.parametrize("agents", [["one"], ["one", "two"]])
+def test_earlier_spans_are_set_aside_only_if_the_latest_prompt_holds_them(agents, monkeypatch):
+    read, activities_of = [], live.activities_of
+    monkeypatch.setattr(live, "activities_of", lambda spans: read.append(len(spans)) or activities_of(spans))
+    monkeypatch.setattr(live, "_LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(live, "_QUIET_SECONDS_AFTER_ROOT", 60)
+    chats = {agent: [] for agent in agents}
+    with receiving() as (url, reports):
+        for number, agent in enumerate(agents * (6 // len(agents)), 1):
+            chats[agent] += [{"role": role, "content": f"{role} {number}"} for role in ("user", "assistant")]
+            batch = {"resourceSpans": [{"scopeSpans": [{"spans": [chat_span(number, agent, chats[agent])]}]}]}
+            httpx.post(f"{url}/v1/traces", json=batch).raise_for_status()
+            wait_until(lambda count=number: len(reports) == count)
+        assert max(read) == (2 if agents == ["one"] else 6)
+    assert read[-1] == 6 and [report.verdict.judged_step for report in reports] == [0, 2, 4, 6, 8, 10]
+
+
 def test_replies_that_a_prompt_only_repeats_are_not_judged_again(recorded):
     last = [span for span in recorded[0] if span.attributes.get("openinference.span.kind") == "LLM"][-1]
     with receiving() as (url, reports):

@@ -61,9 +61,7 @@ def serve(
     withholding: Withholding,
     overrides: Overrides = None,
     port: Port = 8000,
-    rules: Annotated[
-        Path | None, option("A Python file of your own checks, each of which is an alarm.")
-    ] = None,
+    rules: Annotated[Path | None, option("A Python file of your own checks, each an alarm.")] = None,
     cache_gb: Annotated[float, option("The prefix cache of a model in process.", min=0)] = 2,
     router: Annotated[str | None, option("Also route, with this router config.")] = None,
     judge: Annotated[str | None, option("The router's judge, if not its config's.")] = None,
@@ -71,9 +69,7 @@ def serve(
 ) -> None:
     """Serve an auditor to your own code, LiteLLM and OpenTelemetry. Or serve the router, or both."""
     if not (model.model or rules or router) or ((judge or overrides) and not router):
-        raise InputError(
-            "give --model or --rules to audit, --router for the router and its settings, or both"
-        )
+        raise InputError("give --model or --rules, or --router for the router and its settings, or both")
     from forewarn.checks.rules import Rules
     from forewarn.router import Router
     from forewarn.service.app import REMEMBERING, create_app
@@ -85,10 +81,8 @@ def serve(
         reporter, own_rules = network.reporter(), Rules.read(rules) if rules else None
         handling.check(own_rules.actions.values() if own_rules else ())
         served = model.served(policy.max_pending, cache_gb) if model.model else None
-        is_routing = router and not worker
-        routing = (
-            Router.load(str(router), overrides or (), judge=judge, traces=traces) if is_routing else None
-        )
+        config = None if worker else router
+        routing = Router.load(config, overrides or (), judge=judge, traces=traces) if config else None
         who = f"Auditor {served.version}" if served else "The service"
         return create_app(served, policy, routing, reporter, own_rules, handling), who
 

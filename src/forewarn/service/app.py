@@ -117,10 +117,8 @@ def create_app(
     @app.get("/healthz", responses={503: {"description": "The auditor cannot give verdicts."}})
     def health() -> Response:
         status, cause = served.now.health.state() if served else ("ok", "")
-        detail = {"detail": cause} if cause else {}
-        return AsciiJson(
-            {"status": status, **detail, "version": guard.version}, 503 if status == "down" else 200
-        )
+        fields = {"status": status, "version": guard.version} | ({"detail": cause} if cause else {})
+        return AsciiJson(fields, 503 if status == "down" else 200)
 
     @app.get("/metrics")
     async def prometheus_metrics() -> Response:

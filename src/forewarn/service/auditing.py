@@ -65,21 +65,14 @@ class AuditReply(BaseModel):
 
 
 def _read(run: AuditRequest) -> tuple[Briefing, list[Step]]:
-    meta, stated = (
-        run.meta if isinstance(run.meta, dict) else {},
-        Briefing.checked(run.task, run.system, run.tools),
-    )
-    stored = Briefing.stored(run.task, meta) if meta else stated
-    system, tools = (
-        (stored if run.system is None else stated).system,
-        (stored if run.tools is None else stated).tools,
-    )
-    return Briefing(run.task, system, tools), checked_run(
-        run.task, list(map(checked_step, run.steps, count()))
-    )
+    stated = Briefing.checked(run.task, run.system, run.tools)
+    stored = Briefing.stored(run.task, run.meta) if isinstance(run.meta, dict) else stated
+    system = stored.system if run.system is None else stated.system
+    briefing = Briefing(run.task, system, stored.tools if run.tools is None else stated.tools)
+    return briefing, checked_run(run.task, list(map(checked_step, run.steps, count())))
 
 
-def has_left(request: Request) -> HasLeft:
+def _has_left(request: Request) -> HasLeft:
     started = time.monotonic()
 
     async def asked() -> bool:
@@ -97,7 +90,7 @@ def add_audit_route(routes: APIRouter, served: ServedAuditor | None, guard: Guar
         size = len(await request.body())
         briefing, steps = await off_loop_if(size > SMALL_BYTES, _read, run)
         question = about_last_step(guard.auditor, briefing, steps, reasons=run.reasons)
-        verdict = await guard.ask(question, size, has_left(request), deadline)
+        verdict = await guard.ask(question, size, _has_left(request), deadline)
         if verdict.status == "unjudged" and (verdict.reason or "").startswith(OVERLOADED):
             metrics.refused("deadline")
             return AsciiJson({"detail": verdict.reason}, 429, {"X-Should-Retry": "false"})

@@ -86,6 +86,10 @@ def _server(app: ASGIApp, is_proxy: bool, loop: str = "auto") -> uvicorn.Server:
 class _Inbox(socket.socket):
     """Stands in for a worker's listener. On a shared one, the first to wake takes all waiting connections."""
 
+    @classmethod
+    def of(cls, link: Connection) -> socket.socket:
+        return cls(fileno=socket.dup(link.fileno()))
+
     def listen(self, backlog: int = 0) -> None:
         pass
 
@@ -127,7 +131,7 @@ def _supervise(
         orphaned.add_done_callback(lambda _: setattr(server, "should_exit", True))
         private[number].listen(_BACKLOG)
         link.send(who)
-        server.run([_Inbox(fileno=socket.dup(link.fileno())), private[number]])
+        server.run([_Inbox.of(link), private[number]])
 
     with ExitStack() as stopping:
         # Ctrl-C reaches every process, and must not end a worker with a traceback.
@@ -143,14 +147,12 @@ def _supervise(
             stopping.callback(stop)
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        with suppress(EOFError, BrokenPipeError):
+        with suppress(EOFError, ConnectionError):
             for link in links:
                 if isinstance(who := link.recv(), Exception):
                     raise who
             announce(who)
-            inboxes = cycle(
-                [stopping.enter_context(socket.socket(fileno=socket.dup(it.fileno()))) for it in links]
-            )
+            inboxes = cycle([stopping.enter_context(_Inbox.of(link)) for link in links])
             while wait([listener, *(worker.sentinel for worker in workers)]) == [listener]:
                 with suppress(ConnectionAbortedError), listener.accept()[0] as caller:
                     socket.send_fds(next(inboxes), [b"1"], [caller.fileno()])

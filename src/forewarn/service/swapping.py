@@ -42,7 +42,7 @@ class Follower:
     ) -> None:
         self._folder, self._load, self._served = folder, load, served
         self._loaded = self._seen = self._refused = loaded
-        self._refused_at, self._cause = 0.0, ""
+        self._retry_at, self._cause = 0.0, ""
 
     def follow(self) -> None:
         while True:
@@ -55,9 +55,7 @@ class Follower:
         if self._seen != before or self._seen.get(settings) in (None, self._loaded.get(settings)):
             return
         # Its engine may since have been restarted on the new weights.
-        is_due = (
-            self._served.now.auditor.scorer.server and time.monotonic() > self._refused_at + _RETRY_SECONDS
-        )
+        is_due = self._served.now.auditor.scorer.server and time.monotonic() > self._retry_at
         if self._seen == self._refused and not is_due:
             return
         try:
@@ -67,7 +65,7 @@ class Follower:
             if (self._seen, cause) != (self._refused, self._cause):
                 self._served.swaps["refused"] += 1
                 log.warning(f"warning: auditor {self._served.version} stays in service: {cause}")
-            self._refused, self._refused_at, self._cause = self._seen, time.monotonic(), cause
+            self._refused, self._retry_at, self._cause = self._seen, time.monotonic() + _RETRY_SECONDS, cause
         if gc.get_freeze_count():
             # The auditor that is no longer needed was frozen with the rest at the start.
             gc.unfreeze()
@@ -81,7 +79,9 @@ class Follower:
         if new.risk_version == old.risk_version:
             # Only the threshold is new, so the runs in the old scorer's cache need not be read again.
             return old.with_settings(new.settings)
-        if (score := guarded(new.scorer.score, PROBE)).risk is None:
+        # A user's scorer may be made for their own kind of step, and then the old one cannot judge it either.
+        score = guarded(new.scorer.score, PROBE)
+        if score.risk is None and guarded(old.scorer.score, PROBE).risk is not None:
             raise InputError(f"the one in {self._folder} cannot judge a test step ({score.reason})")
         return new
 
@@ -96,9 +96,5 @@ class Follower:
         served.swap(new)
         self._loaded = self._seen
         log.info(f"Auditor {new.version} is in service, in place of {old.version}")
-        while (
-            old.scorer is not new.scorer
-            and old.scorer.turns.is_busy
-            and old.scorer.turns.stalled_seconds < 60
-        ):
+        while old.scorer is not new.scorer and 0 < old.scorer.turns.stalled_seconds < _RETRY_SECONDS:
             time.sleep(LOOK_SECONDS)
