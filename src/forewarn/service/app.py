@@ -72,11 +72,8 @@ def create_app(
     policy = policy or Policy()
     if not isinstance(auditor, ServedAuditor | None):
         auditor = ServedAuditor(as_auditor(auditor), policy.max_pending)
-    served, metrics, threads = (
-        auditor,
-        Metrics(auditor),
-        ThreadPoolExecutor(policy.max_pending, "forewarn-audit"),
-    )
+    served, metrics = auditor, Metrics(auditor)
+    threads = ThreadPoolExecutor(policy.max_pending, "forewarn-audit")
     guard = Guard(served, rules, metrics, Door(most_calls=policy.max_pending, start=threads.submit))
     traces = LiveTraces(guard, metrics, reporter)
     metrics.lost = reporter.lost if reporter else {}
@@ -120,10 +117,8 @@ def create_app(
     @app.get("/healthz", responses={503: {"description": "The auditor cannot give verdicts."}})
     def health() -> Response:
         status, cause = served.now.health.state() if served else ("ok", "")
-        detail = {"detail": cause} if cause else {}
-        return AsciiJson(
-            {"status": status, **detail, "version": guard.version}, 503 if status == "down" else 200
-        )
+        fields = {"status": status, "version": guard.version} | ({"detail": cause} if cause else {})
+        return AsciiJson(fields, 503 if status == "down" else 200)
 
     @app.get("/metrics")
     async def prometheus_metrics() -> Response:
