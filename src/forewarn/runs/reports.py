@@ -131,10 +131,8 @@ def reviewed_runs(run: Run) -> Iterator[Run]:
 
     In those that are SAFE, only the steps that have a review are known to be sound.
     """
-    is_safe = run.true_step == SAFE and run.label and run.label.labelled_by == "a person, in the viewer"
-    steps = [reviewed(step, "sound") for step in run.steps] if is_safe else run.steps
-    ends = [at for at, step in enumerate(steps) if is_sound(step) and at != run.fault_step]
-    branches = [steps[: ends[-1] + 1]] if ends else []
+    ends = [at for at, step in enumerate(run.steps) if is_sound(step) and at != run.fault_step]
+    branches = [run.steps[: ends[-1] + 1]] if ends else []
     for draft in _drafts(run):
         if draft["step"].get(REVIEW):
             branches.append([*run.steps[: draft["position"]], Step.model_validate(draft["step"])])
