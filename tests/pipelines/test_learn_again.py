@@ -3,13 +3,14 @@ import shlex
 import shutil
 
 import pytest
-from library import library_run, library_runs
+from library import SYSTEM, TOOLS, call, library_run, library_runs, result
 
 from forewarn import Auditor, Label, read_runs, write_runs
 from forewarn.evaluation.predictions import predict
 from forewarn.evaluation.rates import plain_counts
 from forewarn.evaluation.report import rate_lines
 from forewarn.pipelines import learn as pipeline
+from forewarn.runs.reports import reviewed
 from forewarn.runs.sample import SAMPLE_FILE
 
 pytestmark = pytest.mark.filterwarnings("ignore::forewarn.auditor.CalibrationWarning")
@@ -38,9 +39,26 @@ def out(first, tmp_path):
     return shutil.copytree(first, tmp_path / "my out")
 
 
-def test_a_false_alarm_on_a_test_run_is_gone_and_still_counted(cli, first, out):
-    run = next(run for run in read_runs(out / "test.jsonl") if run.id.endswith("-2"))
+def unusual(task):
+    """It renews a loan that the reader did not name, but after a lookup that no other run makes."""
+    run = library_run(task, "mixes up", 9)
+    steps = [
+        *run.steps[:2],
+        call("askSupervisor", "c"),
+        result("askSupervisor", "Fine.", "c"),
+        *run.steps[2:],
+    ]
+    return run.model_copy(update={"steps": steps, "meta": {"system": SYSTEM, "tools": TOOLS}})
+
+
+def a_test_task(out):
+    return int(read_runs(out / "test.jsonl")[0].id.split("-")[1])
+
+
+def test_a_false_alarm_on_a_test_task_is_gone_and_still_counted(cli, first, out):
+    run = unusual(a_test_task(out)).model_copy(update={"outcome": "failure"})
     assert Auditor.load(out / "auditor").audit(run).alarm
+    write_runs(out.parent / "logs.jsonl", [*RUNS, run])
     write_runs(out.parent / "corrected.jsonl", [cleared(run)])
     (out / "notes.txt").write_text("mine")
     printed = cli("learn", "logs.jsonl", "corrected.jsonl", "--out", out).out
@@ -48,13 +66,31 @@ def test_a_false_alarm_on_a_test_run_is_gone_and_still_counted(cli, first, out):
     assert run.task not in {own.task for own in read_runs(out / "test.jsonl")}
     assert printed.startswith("It raises an alarm in 39 of 39 failed runs")
     for line in (
-        "Fitted without them, it raises an alarm in 2 of 2 failed runs, 2 of them in time. It would stop 1 of 2",
-        "It agrees with 1 of 1 runs that a person corrected.",
+        "them, it raises an alarm in 3 of 3 failed runs, 3 of them in time. It would stop 1 of 2 good",
+        "It agrees with 1 of the 1 corrections.",
         "Neither auditor saw 13 of the test tasks",
         "The old one, set to 5%, raises an alarm in 39 of 39 failed runs",
     ):
         assert line in printed and line in (out / "report.html").read_text()
     assert contents(out / "replaced/1") == contents(first) and (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_false_alarm_with_no_outcome_teaches_but_neither_calibrates_nor_tests(out):
+    old = Auditor.load(out / "auditor")
+    run = unusual(777)
+    step = old.audit(run).alarm.judged_step
+    run.steps[step] = reviewed(run.steps[step], "sound")
+    scores = pipeline.learn(pipeline.enough_runs([*RUNS, run]), out)
+    new = Auditor.load(out / "auditor")
+    assert not new.judge(run.task, run.steps[: step + 1], system=SYSTEM, tools=TOOLS).alarm
+    assert (scores["plain"]["caught"], scores["plain"]["good"], new.settings.calibration.runs) == (42, 14, 56)
+
+
+def test_clearing_a_run_that_is_just_like_real_errors_does_not_blind_the_auditor(out):
+    run = library_run(777, "mixes up")
+    scores = pipeline.learn([*RUNS, cleared(run)], out)
+    assert f"still wrong about {run.id}" in scores["changes"][1]
+    assert scores["plain"]["caught"] >= 0.9 * scores["plain"]["failed"]
 
 
 def test_a_clearly_worse_auditor_is_set_aside_until_the_old_one_is_moved(cli, first, out):

@@ -8,6 +8,7 @@ from typing import Annotated
 from forewarn.auditor import Auditor
 from forewarn.auditor.folder import read_settings
 from forewarn.base.errors import InputError
+from forewarn.base.progress import log
 from forewarn.checks.rules import Rules
 from forewarn.cli.common import listed_names, print_scores
 from forewarn.cli.model_options import BaseUrl, ServedName
@@ -86,4 +87,5 @@ def learn(
     )
     print_scores(scores, as_json)
     if Path(scores["model"]).parent != out:
-        sys.exit(f"failed: the new auditor is clearly worse, so it is set aside as {scores['model']}")
+        log.error(f"failed: the new auditor is clearly worse, so it is set aside as {scores['model']}")
+        sys.exit(1)

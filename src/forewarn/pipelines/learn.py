@@ -4,11 +4,8 @@ import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from itertools import compress
+from itertools import compress, filterfalse
 from pathlib import Path
-
-import numpy as np
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs, tasks_needed
@@ -34,21 +31,22 @@ from forewarn.pipelines.relearning import (
 )
 from forewarn.runs import Run, write_runs
 from forewarn.runs.briefing import Briefing
-from forewarn.runs.corrections import is_corrected
+from forewarn.runs.corrections import is_corrected, is_lesson
 from forewarn.runs.effects import Writes
 from forewarn.runs.masking import masked
+from forewarn.runs.reports import reviewed_runs
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.cascade import BLEND_FILE, CASCADE, MODEL_FOLDER, CascadeScorer
 from forewarn.scorers.language.hosted import HOSTED, HostedScorer
 from forewarn.scorers.learned.scorer import LEARNED, WEIGHTS_FILE, LearnedScorer
 from forewarn.training.trees.blending import try_model
+from forewarn.training.trees.correcting import disputed_alarms, without_false_alarms
 from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import Fitted, fit_learned
 
 FAILED_TASKS_NEEDED = 10
 MOST_RUNS = 10_000
 _MARK, _DRAFT = ".learning", ".draft"
-_STRESS, _STRESS_ROUNDS = 4, 4
 
 
 def learn(
@@ -68,7 +66,9 @@ def learn(
     started, home = time.monotonic(), out
     refuse_used(out)
     far = _rate_in(out / AUDITOR) if far is None else far
-    train, test, moved = held_out_split(list(map(masked, runs)), far, model)
+    runs = list(map(masked, runs))
+    runs += [lesson.model_copy(update={"split": None}) for run in runs for lesson in reviewed_runs(run)]
+    train, test, moved = held_out_split(runs, far, model)
     _report_writes(train, writes)
     if rules:
         log.info(f"Checks of your own: {', '.join(rules.kinds)}")
@@ -79,12 +79,12 @@ def learn(
         log.info("Fitting, with each fifth of the training tasks held out in turn")
         fitted = fit_learned(examples, range(len(train)), use_labels, far)
         trees = calibrated_auditor(fitted, train, far).settings
-        fitted = _without_false_alarms(fitted, trees)
+        fitted = without_false_alarms(fitted, trees)
         auditor, notes = Auditor(fitted.scorer, trees), list(_moved_notes(fitted, trees, moved))
         if model:
             auditor, note = with_model(fitted, train, far, model)
             notes.append(note)
-        changes, old = list(_correction_notes(auditor, [*train, *test])), next_folder(out / REPLACED)
+        changes, old = list(_correction_notes(auditor, runs)), next_folder(out / REPLACED)
         if (out / AUDITOR).exists():
             is_worse, counts = compared(auditor, out / AUDITOR, test, bool(rules))
             home = next_folder(out / REJECTED) if is_worse else out
@@ -94,7 +94,12 @@ def learn(
         shutil.rmtree(draft := out / _DRAFT, ignore_errors=True)
         save_auditor(auditor, draft / AUDITOR, model)
         write_runs(draft / "test.jsonl", test)
-        splits = {"train": train, "validation": [], "calibration": [], "test": test}
+        splits = {
+            "train": list(filterfalse(is_lesson, train)),
+            "validation": [],
+            "calibration": [],
+            "test": test,
+        }
         saved = Auditor(auditor.scorer, auditor.settings, str(home / AUDITOR))
         scores = evaluate(saved, test, splits, draft, reasons=True, notes=notes, changes=changes)
         move_results(draft, home, old)
@@ -111,40 +116,27 @@ def _rate_in(folder: Path) -> float:
     return DEFAULT_FAR
 
 
-def _without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
-    """One run among thousands teaches little, so a step that a person cleared gains weight till it passes."""
-    examples, stress = fitted.examples, np.ones(len(fitted.examples.run))
-    cleared = {place: run for place, run in enumerate(examples.runs) if run.succeeded and is_corrected(run)}
-    for _ in range(_STRESS_ROUNDS):
-        auditor, wrong = Auditor(fitted.scorer), np.zeros(len(stress), bool)
-        for place, run in cleared.items():
-            above = np.array(auditor.audit(run).risks, float) > settings.threshold_of(Briefing.of(run))
-            wrong[examples.run == place] = above[examples.step[examples.run == place]]
-        if not (wrong.any() and fitted.stressing):
-            break
-        stress[wrong] *= _STRESS
-        fitted = replace(fitted, scorer=fitted.stressing(stress))
-    return fitted
-
-
 def _moved_notes(fitted: Fitted, settings: Settings, moved: Collection[str]) -> Iterator[str]:
     """People correct an auditor where it errs, so the test that is left without those tasks is too easy."""
-    if is_moved := [run.task_key in moved for run in fitted.examples.runs] * bool(moved):
+    if moved:
+        is_moved = [run.task_key in moved and not is_lesson(run) for run in fitted.examples.runs]
         runs, risks = (list(compress(own, is_moved)) for own in (fitted.examples.runs, fitted.held_out_risks))
         yield (
-            f"A person corrected runs of {len(moved):,} test tasks, so those train instead, which flatters "
-            "the counts. For a fair figure, add their runs. "
+            f"Test tasks that train instead, since a person corrected a run of theirs: {len(moved):,}. "
+            "That flatters the counts, so add their runs for a fair figure. "
         ) + in_words(plain_counts(decided(runs, risks, settings)), "Fitted without them, it")
 
 
 def _correction_notes(auditor: Auditor, runs: Sequence[Run]) -> Iterator[str]:
-    unwarned = Auditor(auditor.scorer)
     if corrected := list(filter(is_corrected, runs)):
-        rows = decided(corrected, [unwarned.audit(run).risks for run in corrected], auditor.settings)
-        wrong = [row.conv_id for row in rows if row.alarm != row.failed]
-        yield f"It agrees with {len(rows) - len(wrong):,} of {len(rows):,} runs that a person corrected."
+        alarms = (bool(disputed_alarms(auditor.scorer, auditor.settings, run)) for run in corrected)
+        wrong = [run.id for run, alarm in zip(corrected, alarms, strict=True) if alarm != run.failed]
+        yield f"It agrees with {len(corrected) - len(wrong):,} of the {len(corrected):,} corrections."
         if wrong:
-            yield f"It is still wrong about {', '.join(wrong[:5])}{' and others' * (len(wrong) > 5)}."
+            yield (
+                f"It is still wrong about {', '.join(wrong[:5])}{' and others' * (len(wrong) > 5)}. Correct "
+                "more runs of that kind, or add a check that tells them from the rest (--rules)."
+            )
 
 
 def enough_runs(runs: Iterable[Run]) -> list[Run]:
@@ -153,11 +145,13 @@ def enough_runs(runs: Iterable[Run]) -> list[Run]:
 
     def known() -> Iterator[Run]:
         for run in runs:
-            if run.can_teach and not is_corrected(run):
+            if is_corrected(run) or any(reviewed_runs(run)):
+                aside.append(run)
+            elif run.can_teach:
                 yield run
             else:
-                # Those that cannot teach are only counted, so an empty one stands in.
-                aside.append(run if run.can_teach else nothing)
+                # An empty stand-in, since these runs are only counted.
+                aside.append(nothing)
 
     kept, count = sampled_tasks(known(), MOST_RUNS)
     if count > len(kept):
@@ -183,12 +177,13 @@ def held_out_split(
 
     The third list has the tasks that left the test because a person corrected one of their runs.
     """
-    usable = grouped(labelled_by_outcome(run) for run in runs if run.can_teach)
+    known = grouped(labelled_by_outcome(run) for run in runs if run.can_teach)
+    usable, unknown = list(filterfalse(is_lesson, known)), len(runs) - len(known)
     splits = split_runs(usable, {"test": DEFAULT_SHARES["test"]})
     train = [run for name in ("train", "validation", "calibration") for run in splits[name]]
     needs = {"successful": tasks_needed(far, "expected"), "failed": FAILED_TASKS_NEEDED}
     pinned = any(run.split == "test" for run in usable)
-    _refuse_too_few(train if pinned else usable, needs, far, len(runs) - len(usable))
+    _refuse_too_few(train if pinned else usable, needs, far, unknown)
     test, seen = by_task(splits["test"]), tasks_seen(model, usable)
     for key in [] if pinned else shuffled_tasks(test)[::-1]:
         short = _missing(train, needs)
@@ -197,22 +192,24 @@ def held_out_split(
     if not test:
         raise InputError("training needs all of these tasks and none is left to test on, so record 1 more")
     # False alarms first. Half of the test stays, since the viewer may have labelled every run.
-    corrected = [run for own in test.values() for run in own if is_corrected(run) and not pinned]
+    corrected = [run for run in known if is_corrected(run) and run.task_key in test and not pinned]
     moved = list(by_task(sorted(corrected, key=lambda run: run.failed)))[: len(test) // 2]
     train += [run for key in moved for run in test.pop(key)]
     if model:
         advice = "a cascade is calibrated on tasks that its model never trained on, so give more of those"
         calibration_runs([run for run in train if run.task_key not in seen], far, advice, "expected")
+    lessons = [run for run in known if is_lesson(run) and run.task_key not in test]
     held_out = [run for group in test.values() for run in group]
     log_counts(
         {
             f"runs of {len(by_task(train))} tasks that train and calibrate": len(train),
+            "reviews of single steps, which only train": len(lessons),
             f"runs of {len(test)} tasks held out to test": len(held_out),
-            "runs left out for having no outcome or no step": len(runs) - len(usable),
+            "runs left out for having no outcome or no step": unknown,
             "runs left out because their task is in the test split": len(splits.get("overlap", [])),
         }
     )
-    return train, held_out, moved
+    return train + lessons, held_out, moved
 
 
 def _kind(run: Run) -> str:
@@ -273,9 +270,9 @@ def calibrated_auditor(fitted: Fitted, train: Sequence[Run], far: float) -> Audi
         trained_on=sorted({run.source or "unknown" for run in train}),
         training_tasks=sorted({key for run in train for key in (run.task_hash, run.group_hash) if key}),
     )
-    runs = [run for run in train if run.succeeded]
-    risks = list(compress(fitted.held_out_risks, (run.succeeded for run in train)))
-    failed = [(run, own) for run, own in zip(train, fitted.held_out_risks, strict=True) if run.failed]
+    whole = [pair for pair in zip(train, fitted.held_out_risks, strict=True) if not is_lesson(pair[0])]
+    runs, risks = zip(*(pair for pair in whole if pair[0].succeeded), strict=True)
+    failed = [pair for pair in whole if pair[0].failed]
     return Auditor(fitted.scorer, calibrated_with_rates(settings, runs, risks, far, "expected", None, failed))
 
 
@@ -283,7 +280,7 @@ def with_model(fitted: Fitted, train: Sequence[Run], far: float, model: Auditor)
     """The cascade if the model clearly gains, or else the learned auditor, and a note that says which."""
     plain, seen = calibrated_auditor(fitted, train, far), tasks_seen(model, train)
     by_run = zip(train, fitted.held_out_risks, strict=True)
-    cheap = {run.id: own for run, own in by_run if run.task_key not in seen}
+    cheap = {run.id: own for run, own in by_run if run.task_key not in seen and not is_lesson(run)}
     runs = [run for run in train if run.succeeded and run.id in cheap]
     fallback_risks = [cheap[run.id] for run in runs]
     held = calibrated(plain.settings, runs, fallback_risks, far, "expected").calibration

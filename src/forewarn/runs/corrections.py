@@ -7,6 +7,7 @@ from forewarn.base.files.records import OnBad
 from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import skippable
 from forewarn.base.progress import log
+from forewarn.runs.reports import REVIEW, reviewed_runs
 from forewarn.runs.schema import FOUND_GROUP, Run
 
 BY_A_PERSON = "a person"
@@ -17,6 +18,11 @@ _VERDICT = ("label", "outcome")
 
 def is_corrected(run: Run) -> bool:
     return bool(run.label and (run.label.labelled_by or "").startswith(BY_A_PERSON))
+
+
+def is_lesson(run: Run) -> bool:
+    """Whether `reviewed_runs` cut it from another. It has no outcome, so it neither calibrates nor tests."""
+    return is_corrected(run) and REVIEW in run.meta
 
 
 def each_once(
@@ -58,7 +64,7 @@ def _is_same(one: Run, other: Run) -> bool:
 
 
 def _joined(earlier: Run, later: Run) -> Run:
-    whole = max(earlier, later, key=lambda run: len(run.steps))
+    whole = max(earlier, later, key=lambda run: (len(run.steps), len(list(reviewed_runs(run)))))
 
     def authority(run: Run) -> tuple[bool, ...]:
         # That a run was sound so far does not overrule its failing afterwards.

@@ -7,6 +7,8 @@ teach only the last step, which has seen everything but comes too late.
 import numpy as np
 
 from forewarn.auditor.calibration import threshold_for
+from forewarn.runs.corrections import is_lesson
+from forewarn.runs.reports import is_sound
 from forewarn.training.trees.examples import Examples
 
 # A first alarm on a failed run is worth 1, and this much more at the labelled step or a suspected one.
@@ -38,12 +40,17 @@ class Blame:
         ones = np.ones(len(rows))
         lateness = (self._total_before(ones) + 1) ** 3
         self.outcome_weight = lateness / self._run_total(lateness) * self._run_total(ones) ** 0.5
+        # Of a run that is cut at a false alarm, only the steps that a person cleared are known.
+        self._is_lesson = np.array(list(map(is_lesson, runs)))[examples.run]
+        for row in np.flatnonzero(self._is_lesson & self.succeeded):
+            if not is_sound(runs[examples.run[row]].steps[examples.step[row]]):
+                self.weight[row] = self.outcome_weight[row] = 0
 
     def threshold(self, risks: np.ndarray, far: float) -> float:
         """As calibration will set it, or as near to `far` as the tasks allow."""
         peaks = np.full(len(self._examples.runs), -np.inf)
         np.maximum.at(peaks, self._examples.run, risks)
-        sound = np.unique(self._examples.run[self._rows & self.succeeded])
+        sound = np.unique(self._examples.run[self._rows & self.succeeded & ~self._is_lesson])
         runs = [self._examples.runs[index] for index in sound]
         far = min(max(far, 1 / len({run.task_key for run in runs})), 0.99)
         return threshold_for(runs, peaks[sound, None].tolist(), far, "expected")

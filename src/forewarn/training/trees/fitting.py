@@ -202,7 +202,7 @@ class _Fitting:
         )
 
     def _excused_rules(self, rows: np.ndarray) -> set[str]:
-        sound = self._examples.values[rows & self.blame.succeeded]
+        sound = self._examples.values[rows & self.blame.succeeded & (self.blame.weight > 0)]
         return {kind for kind, column in self._rules.items() if sound[:, column].nnz}
 
     def _fit(self, rows: np.ndarray, names: Collection[str], stress: np.ndarray | float = 1) -> list[Member]:
