@@ -15,7 +15,8 @@ from forewarn.training.trees.examples import Examples
 from forewarn.training.trees.fitting import Fitted
 
 _STRESS, _ROUNDS = 4, 5
-_CATCHES_KEPT = 0.95
+_MOST_LOST, _MOST_ADDED = 0.05, 0.005
+"""The share of the catches that may go, and the share of the runs that may gain a false alarm."""
 
 
 def disputed_alarms(scorer: Scorer, settings: Settings, run: Run) -> list[int]:
@@ -27,9 +28,8 @@ def disputed_alarms(scorer: Scorer, settings: Settings, run: Run) -> list[int]:
 
 def without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
     """A cleared step gains weight until it passes, unless real errors like it would pass too."""
-    examples, stress = fitted.examples, np.ones(len(fitted.examples.run))
+    examples, first, stress = fitted.examples, fitted.scorer, np.ones(len(fitted.examples.run))
     cleared = {place: run for place, run in enumerate(examples.runs) if run.succeeded and is_corrected(run)}
-    first = fitted.scorer
     for _ in range(_ROUNDS):
         wrong = np.zeros(len(stress), bool)
         for place, run in cleared.items():
@@ -39,14 +39,17 @@ def without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
             break
         stress[wrong] *= _STRESS
         scorer = fitted.stressing(stress)
-        if _catches(scorer, examples, settings) < _CATCHES_KEPT * _catches(first, examples, settings):
+        (caught, stopped), (before, usual) = (_alarmed(own, examples, settings) for own in (scorer, first))
+        # The threshold was set without this stress, so it holds only while other runs fare as they did.
+        if caught < before * (1 - _MOST_LOST) or stopped > usual + _MOST_ADDED * len(examples.runs):
             break
         fitted = replace(fitted, scorer=scorer)
     return fitted
 
 
-def _catches(scorer: LearnedScorer, examples: Examples, settings: Settings) -> int:
+def _alarmed(scorer: LearnedScorer, examples: Examples, settings: Settings) -> tuple[int, int]:
+    """How many of the failed training runs get an alarm, and how many of the others."""
     places = {name: place for place, name in enumerate(examples.features)}
     margins = scorer.margins(examples.values[:, [places[name] for name in scorer.weights.features]])
-    alarmed = examples.run[risk_of(np.max(list(margins.values()), axis=0)) > settings.threshold]
-    return sum(examples.runs[place].failed for place in set(alarmed))
+    alarmed = set(examples.run[risk_of(np.max(list(margins.values()), axis=0)) > settings.threshold])
+    return (caught := sum(examples.runs[place].failed for place in alarmed)), len(alarmed) - caught
