@@ -1,6 +1,7 @@
 """A scan as one page that needs no script and no network."""
 
 from collections.abc import Callable, Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,8 @@ def write_report(path: Path, summary: Json, run_at: Callable[[int], Run]) -> Non
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
-    fields = redactor.masked({"scan": shown, "runs": runs})
+    # Not the whole paths, which tell whose machine it was.
+    sources = [Path(source).name for source in summary["sources"]]
+    fields = redactor.masked({"scan": shown, "runs": runs, "sources": sources, "date": str(date.today())})
     template = environment.get_template("report.html")
     write_text(path, template.render(fields, most_characters=_CHARACTERS, failures=FAILURES), private=True)
