@@ -62,7 +62,7 @@ def test_a_wrong_delete_never_reaches_the_tool(gateway, agent, stream):
     kinds, cause = (
         (RuntimeError, "response.failed")
         if is_cut
-        else ((openai.APIError, anthropic.APIError), "a bad value")
+        else ((openai.APIError, anthropic.APIError), "complete this step")
     )
     with pytest.raises(kinds, match=cause):
         agent(url, notes, stream)

@@ -92,6 +92,17 @@ def test_chats_that_open_alike_keep_their_own_outcomes(paths, client, seed):
     ]
 
 
+def test_runs_of_one_task_are_told_apart_by_their_calls_ids(paths, client):
+    draw, talks = random.Random(0), [Talk(client) for _ in range(8)]
+    with proxies("good", paths[:2], rules=None) as urls:
+        for talk in draw.sample(talks * 3, 24):
+            talk.turn(draw.choice(urls))
+    replies = [
+        [step.reply_id for step in run.steps if step.agent == "assistant"] for run in read_runs(*paths[:2])
+    ]
+    assert sorted(replies) == sorted(talk.ids[1::2] for talk in talks)
+
+
 def test_a_client_that_trims_its_history_has_one_run(paths, client):
     with proxies(lambda _: Reply(calls=[("list_notes", {})]), paths[:2], rules=None) as urls:
         talk = Talk(client)

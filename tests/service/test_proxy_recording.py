@@ -279,8 +279,10 @@ def test_record_learn_and_enforce(cli, path):
             for fault, is_blocked in ((0, False), (1, True)):
                 turn = list(turns_of([runs[30 * fault]]))[1]
                 replies.append(turn.reply)
-                text = httpx.post(f"{url}/v1/chat/completions", json=turn.request).text
-                assert ("which is in no message or result" in text) == is_blocked
+                headers = httpx.post(f"{url}/v1/chat/completions", json=turn.request).headers
+                assert (
+                    "which is in no message or result" in headers.get("x-forewarn-reason", "")
+                ) == is_blocked
     write_runs("few.jsonl", runs[::10])
     options = ["--model", "learned/auditor", "--runs", "few.jsonl", "--streams", 3, "--seconds", 1, "--json"]
     result = json.loads(cli("eval/proxy_speed.py", *options).out)

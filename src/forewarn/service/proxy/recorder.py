@@ -37,7 +37,7 @@ from forewarn.runs.pieces import RESUME, SHARED_IDS
 from forewarn.runs.reports import REPLY_ID, Report
 from forewarn.service.histories import History
 from forewarn.service.proxy.backlog import Backlog
-from forewarn.service.proxy.tips import Tip, Tips
+from forewarn.service.proxy.tips import Tip, Tips, id_form
 
 Names = MutableMapping[str, frozenset[str]]
 
@@ -173,7 +173,7 @@ class Recorder:
         start, keys = place.number(place.known), keys_after(before.task, steps, history.keys)[-1]
         for number, note in map(place.notes, verdicts):
             new[number - start]["verdict"] = note
-        tip = Tip(place.run, start + len(new), keys, history.told, reply_id)
+        tip = Tip(place.run, start + len(new), keys, history.told, reply_id, id_form(steps))
         meta: dict[str, Any] = {RESUME: {"steps": tip.size, "keys": tip.keys, "told": tip.told}}
         moved = [item.model_copy(update={"position": place.number(item.position)}) for item in withheld]
         meta |= as_meta(moved) if moved else {}

@@ -1,9 +1,12 @@
 """Where each recorded conversation has got to, so that its next request is added to the same run."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from forewarn.runs import Step
+from forewarn.runs.keys import has_unique_id
 from forewarn.service.histories import History
 
 _MOST_TIPS = 20_000
@@ -20,6 +23,13 @@ class Tip:
     told: str
     """A hash of the latest system prompt and tools."""
     reply_id: str | None = None
+    id_form: object = None
+
+
+def id_form(steps: Sequence[Step]) -> object:
+    """How the latest call's id is made, if it is unique."""
+    call = next((call for step in reversed(steps) for call in step.tool_calls), None)
+    return (len(call.id), call.id[:4]) if call and call.id and has_unique_id(call) else None
 
 
 class Tips:
@@ -40,10 +50,13 @@ class Tips:
         """The tips furthest into a request's history, and how many of its steps they cover."""
         told, inputs, has_gap = history.told, cache(history.run.input_steps), False
         for count in range(len(history.keys), 0, -1):
-            exact, _, *by_call = own = history.keys[count - 1]
+            exact, words, *by_call = own = history.keys[count - 1]
             # Past a reply that was not recorded, the same words may be anyone's. Only a call's id tells.
             for key in own if not has_gap else (exact, *by_call):
                 alike = [tip for tip in self._by_key.get(key, ()) if not has_gap or len(tip.keys) > 2]
+                # A client may make up its own ids, but another of the provider's is of another proxy's reply.
+                if alike and key == words != exact and (form := id_form(history.run.steps[:count])):
+                    alike = [tip for tip in alike if tip.id_form != form]
                 if alike := [tip for tip in alike if not reply_id or tip.reply_id in (None, reply_id)]:
                     named = [tip for tip in alike if reply_id and tip.reply_id == reply_id]
                     return named or [tip for tip in alike if tip.told == told] or alike, count

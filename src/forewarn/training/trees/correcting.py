@@ -28,7 +28,7 @@ def disputed_alarms(scorer: Scorer, settings: Settings, run: Run) -> list[int]:
 
 
 def without_false_alarms(fitted: Fitted, settings: Settings) -> Fitted:
-    """A cleared step gains weight until it passes. If real errors would pass too, it is remembered as it is."""
+    """A cleared step gains weight until it passes. If real errors would pass too, it is remembered."""
     examples, first, stress = fitted.examples, fitted.scorer, np.ones(len(fitted.examples.run))
     cleared = {place: run for place, run in enumerate(examples.runs) if run.succeeded and is_corrected(run)}
     for _ in range(_ROUNDS):
