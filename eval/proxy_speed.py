@@ -46,7 +46,7 @@ _TIMED, _WARM_UP, _START_SECONDS = 1000, 20, 180
 _LONG_STEPS, _LONG_TIMED, _SHORT_TIMED = 2000, 40, 200
 _KEY = "sk-forewarn-benchmark"
 _HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {_KEY}"}
-_BLOCKING = "this blocking"
+_ACTIONS = ("log", "block")
 _COMPARED = ("median_added_ms", "processor_ms")
 
 
@@ -237,7 +237,7 @@ async def _in_turn(
 async def _compare(
     models: Sequence[str], runs: Sequence[Run], beside: Path, litellm: str | None, folder: Path
 ) -> dict[str, Figures]:
-    """Every proxy judges and records. One also blocks, and so has the agent wait for each verdict."""
+    """Every proxy judges and records. Under `block`, the agent also waits for each verdict."""
     everything = list(turns_of([_long_run(runs), *runs[:_SHORT_TIMED]]))
     long = [turn for turn in everything if not turn.run][-_LONG_TIMED:]
     short = (turn for turn in everything if turn.run)
@@ -248,11 +248,9 @@ async def _compare(
     async with AsyncExitStack() as stack:
         direct = await stack.enter_async_context(Replayer(everything).serving())
         client = await stack.enter_async_context(aiohttp.ClientSession(headers=_HEADERS))
-        for name, model, paths, action in (
-            ("this", models[0], {}, "log"),
-            (_BLOCKING, models[0], {}, "block"),
-            ("other", models[1], {"PYTHONPATH": str(beside / "src")}, "log"),
-        ):
+        for action, is_other in product(_ACTIONS, (False, True)):
+            name, model = f"{'other' if is_other else 'this'} {action}", models[is_other]
+            paths = {"PYTHONPATH": str(beside / "src")} if is_other else {}
             options = ["--model", model, "--upstream", direct, "--on-alarm", action]
             options += ["--record", str(folder / f"{name}.jsonl")]
             with patch.dict(os.environ, paths):
@@ -268,7 +266,8 @@ async def _compare(
         ):
             measured = await _in_turn(client, direct, servers, turns, pace)
             results |= {f"{title}, {name}": figures for name, figures in measured.items()}
-            for own, name in product(list(servers)[:2], list(servers)[2:]):
+            pairs = [(f"this {own}", name) for own in _ACTIONS for name in (f"other {own}", "LiteLLM")]
+            for own, name in (pair for pair in pairs if pair[1] in servers):
                 shares = {key: round(measured[own][key] / measured[name][key], 2) for key in _COMPARED}
                 results[f"{title}, {own} as a share of {name}"] = shares
     return results
