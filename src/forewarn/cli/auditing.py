@@ -1,12 +1,14 @@
 """Commands that use an auditor: audit, score, calibrate and eval."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from forewarn.auditor.calibration import checked_promise
+from forewarn.auditor.calibration import CalibrationWarning, checked_promise
 from forewarn.auditor.folder import is_judge, settings_file
+from forewarn.auditor.traffic import NEW_PROMPT, NEW_TOOL
 from forewarn.base.errors import InputError
 from forewarn.base.files.storage import exclusive_folder
 from forewarn.cli.common import end_if_breached, print_scores, refuse_overwrite
@@ -53,9 +55,14 @@ def audit(
     refuse_overwrite([output], sources)
     runs = read_runs(*sources, file_format=file_format)
     auditor = model.load()
-    scores = metrics.score(predictions.audit_runs(auditor, runs, output, reasons))
+    with warnings.catch_warnings():
+        # They are gathered below, where the runs that an earlier audit finished count too.
+        warnings.filterwarnings("ignore", f".*({NEW_TOOL}|{NEW_PROMPT})", CalibrationWarning)
+        scores = metrics.score(found := predictions.audit_runs(auditor, runs, output, reasons))
     if held := auditor.settings.calibration:
-        scores["warnings"] = tables.domain_warnings(scores, held.far)
+        alarms = auditor.settings.with_alarms((run, own.risks) for run, own in zip(runs, found, strict=True))
+        changes = auditor.traffic.warnings(alarms) if auditor.traffic else []
+        scores["warnings"] = changes + tables.domain_warnings(scores, held.far)
     uncalibrated = auditor.needs_calibration
     notes = ["The auditor is not calibrated; see `forewarn calibrate`."] if uncalibrated else []
     print_scores(
@@ -82,8 +89,8 @@ def score(
 
 
 def calibrate(
-    sources: Sources,
     model: Annotated[Path, option("An auditor's or judge's folder, a hosted model, or file.py:Name.")],
+    sources: Annotated[list[str] | None, typer.Argument(help="Default: the last calibration's runs.")] = None,
     far: Annotated[str, option("The most successful runs that may get an alarm: 0.05 or 5%.")] = "0.05",
     file_format: FileFormat = None,
     max_step_tokens: StepTokens = None,
@@ -94,6 +101,18 @@ def calibrate(
     out: Annotated[Path | None, out_option("Where code or a hosted model keeps its threshold.")] = None,
 ) -> None:
     """Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
+    if not sources:
+        from forewarn.pipelines.calibrate import set_rate
+
+        if any(
+            (file_format, max_step_tokens, base_url, served_name, promise, out, high_routed_low != "0.01")
+        ):
+            raise InputError("without a file of runs, only --far can change; give held-out successful runs")
+        settings = set_rate(model, read_rate(far))
+        print(
+            f"Threshold {settings.threshold:.6g}: {settings.calibration and settings.calibration.statement}"
+        )
+        return
     if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
         from forewarn.router.calibration import calibrate_judge
         from forewarn.router.config import JudgeConfig

@@ -26,6 +26,7 @@ from forewarn.base.files.records import (
 from forewarn.base.files.storage import located, skippable
 from forewarn.base.user_code import is_reference
 from forewarn.runs.additions import GrowingRuns, is_addition, may_grow
+from forewarn.runs.corrections import USED_TWICE, each_once
 from forewarn.runs.importers import (
     aftraj,
     agentrx,
@@ -152,15 +153,15 @@ def stream_runs(
             f"no format {file_format!r}; choose from {', '.join(IMPORTERS)}, or give file.py:function"
         )
     ids, ignored = set[str](), set[str]()
-    for where, found in _Reader(chosen, on_bad).runs(sources):
+    runs = ((where, _masked(run)) for where, run in _Reader(chosen, on_bad).runs(sources))
+    names = [shown(Path(source)) for source in sources]
+    for where, found in each_once(runs, names, on_bad) if len(names) > 1 else runs:
         run = None
         with skippable(where, on_bad):
-            if (plain := masked(found)) is not found:
-                warnings.warn(_MASKED, LabelWarning, stacklevel=1)
-            if plain.id in ids:
-                raise InputError(f"{where}: the id {plain.id!r} is used twice; give each run its own")
-            ids.add(plain.id)
-            run = amend(plain)
+            if found.id in ids:
+                raise InputError(USED_TWICE.format(where, found.id))
+            ids.add(found.id)
+            run = amend(found)
         if run is None:
             continue
         run = _with_reference_label(run)
@@ -177,6 +178,12 @@ def stream_runs(
             LabelWarning,
             stacklevel=3,
         )
+
+
+def _masked(run: Run) -> Run:
+    if (plain := masked(run)) is not run:
+        warnings.warn(_MASKED, LabelWarning, stacklevel=1)
+    return plain
 
 
 def _with_reference_label(run: Run) -> Run:
@@ -210,6 +217,7 @@ class _Reader:
     def __init__(self, importer: Importer | None, on_bad: OnBad) -> None:
         self._chosen, self._on_bad = importer, on_bad
         self._traces, self._records = Traces(), 0
+        self._recorded: GrowingRuns | None = None
         self._sessions: dict[tuple[Callable[..., Any], str], tuple[str, Origin, list[Record]]] = {}
 
     def runs(self, sources: tuple[Source, ...]) -> Iterator[tuple[str, Run]]:
@@ -231,11 +239,17 @@ class _Reader:
                 raise InputError(f"{source}: {_NO_RUNS}")
         if sources and not self._records:
             raise InputError(f"{sources[0]}: {_NO_RUNS}")
+        if recorded := self._recorded:
+            # Several proxies may each have recorded a part of one conversation.
+            for where, run in recorded.runs(self._on_bad):
+                recorded.notes.update(losses([run], None))
+                yield where, run
+            _report(recorded.notes)
         yield from self._traces.runs(self._on_bad)
         _report(self._traces.notes)
 
     def _file(self, origin: Origin) -> Iterator[tuple[str, Run]]:
-        importer, requests, recorded = self._chosen, None, None
+        importer, requests = self._chosen, None
         for where, record in self._records_of(origin):
             runs: Run | list[Run] | None = None
             with skippable(where, self._on_bad):
@@ -249,7 +263,8 @@ class _Reader:
                     or _unknown(record, where)
                 )
                 if importer is IMPORTERS["forewarn"] and (may_grow(record) or is_addition(record)):
-                    (recorded := recorded or GrowingRuns(origin.notes)).add(where, record)
+                    self._recorded = self._recorded or GrowingRuns()
+                    self._recorded.add(where, record)
                 elif not importer.convert:
                     self._traces.add(list(importer.spans(record)), shown(origin.path))
                 elif importer.session and (key := importer.session(record, origin)) is not None:
@@ -263,8 +278,6 @@ class _Reader:
             origin.number += 1
             yield from _noted(where, runs, origin, None if importer is IMPORTERS["forewarn"] else record)
         yield from requests.runs(self._on_bad) if requests else ()
-        for where, run in recorded.runs(self._on_bad) if recorded else ():
-            yield from _noted(where, run, origin, None)
 
     def _ended_sessions(self) -> Iterator[tuple[str, Run]]:
         sessions, self._sessions = self._sessions, {}
