@@ -14,7 +14,7 @@ from helpers import make_run
 from servers import service, wait_until
 
 from forewarn import Auditor, RemoteAuditor
-from forewarn.auditor.folder import Settings, read_settings, write_settings
+from forewarn.auditor.folder import Settings, read_settings, untrained_settings, write_settings
 from forewarn.service import swapping
 from forewarn.service.processes import listening
 from forewarn.service.served import ServedAuditor
@@ -162,3 +162,16 @@ def test_a_new_threshold_keeps_the_scorer_and_its_cache_and_a_new_scorer_frees_t
     finally:
         gc.unfreeze()
     assert scorer() is None and not served.is_quick
+
+
+def test_a_language_model_is_swapped_and_its_counts_of_tokens_go_on(tmp_path, follow, tiny_model):
+    folder = shutil.copytree(tiny_model, tmp_path / "auditor")
+    write_settings(folder, settings := untrained_settings(str(folder), "stream"))
+    served, look = follow(folder)
+    first, counted = served.judge("t", STEPS, reasons=False), served.tokens()
+    write_settings(folder, settings.model_copy(update={"prompt_version": 1}))
+    look()
+    assert served.tokens() == counted and served.swaps["done"] == 1
+    second = served.judge("t", STEPS, reasons=False)
+    assert second.version != first.version and second.risk is not None
+    assert served.tokens()["uncached"] > counted["uncached"] > 0
