@@ -6,10 +6,11 @@ import pytest
 from library import SYSTEM, TOOLS, call, library_run, library_runs, result
 
 from forewarn import Auditor, Label, read_runs, write_runs
-from forewarn.evaluation.predictions import predict
+from forewarn.evaluation.predictions import Prediction, predict
 from forewarn.evaluation.rates import plain_counts
 from forewarn.evaluation.report import rate_lines
 from forewarn.pipelines import learn as pipeline
+from forewarn.pipelines.relearning import _is_clearly_worse
 from forewarn.runs.reports import reviewed
 from forewarn.runs.sample import SAMPLE_FILE
 
@@ -148,6 +149,27 @@ def test_half_of_the_test_stays_when_a_person_labelled_everything():
     runs = [cleared(run) if run.succeeded else run for run in RUNS]
     train, test, moved = pipeline.held_out_split(runs, 0.05)
     assert (len(moved), len(test), len(train)) == (7, 28, 252)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_worse"),
+    [
+        ((184, 0), (175, 0), False),
+        ((184, 0), (150, 0), True),
+        ((200, 90), (150, 5), False),
+        ((150, 5), (150, 30), True),
+        ((100, 5), (190, 30), False),
+    ],
+)
+def test_worse_means_a_large_and_sure_loss_that_buys_nothing(old, new, is_worse):
+    def rows(caught, stopped):
+        alarms = [(0, at < caught) for at in range(200)] + [(-1, at < stopped) for at in range(100)]
+        return [
+            Prediction(conv_id=str(at), domain="d", gt_step=step, pred_step=alarm - 1, detection_step=None)
+            for at, (step, alarm) in enumerate(alarms)
+        ]
+
+    assert _is_clearly_worse(rows(*new), rows(*old), 0.05) == is_worse
 
 
 def test_sampling_drops_no_correction(monkeypatch):

@@ -16,7 +16,7 @@ def read(tmp_path):
         paths = [tmp_path / ("runs" + ".jsonl" * (number + 1)) for number in range(len(changes))]
         for path, change in zip(paths, changes, strict=True):
             write_runs(path, [RUN.model_copy(update=change), *[OTHER] * (path == paths[0])])
-        run, other = read_runs(*paths)
+        run, other = sorted(read_runs(*paths), key=lambda own: own.id)
         assert other == OTHER
         return run
 
@@ -63,3 +63,10 @@ def test_one_file_still_cannot_hold_a_run_twice(tmp_path):
     write_runs(tmp_path / "b.jsonl", [RUN, RUN])
     with pytest.raises(InputError, match=r"b\.jsonl, line 2: .* used twice"):
         read_runs(tmp_path / "a.jsonl", tmp_path / "b.jsonl")
+
+
+def test_a_correction_of_a_proxys_recording_is_read_with_it(read):
+    recorded = {"source": "live/proxy"}
+    assert read(recorded | FAILED, recorded | CLEARED).succeeded
+    with pytest.raises(InputError, match="is a different run"):
+        read(recorded, recorded | {"task": "Other."})

@@ -69,11 +69,11 @@ def in_words(counts: dict[str, int], subject: str = "It") -> str:
     timely = ", {in_time:,} of them in time" if counts["labelled"] else ""
     if 0 < counts["labelled"] < counts["failed"]:
         timely = ", and is in time in {in_time:,} of the {labelled:,} whose wrong step is known"
+    caught = f"{subject} raises an alarm in {{caught:,}} of {{failed:,}} failed runs{timely}. It"
     return (
-        f"{subject} raises an alarm in {{caught:,}} of {{failed:,}} failed runs{timely}. "
-        "It would stop {stopped:,} of {good:,} good runs."
-        + " It could not judge {unjudged:,} runs, which count as having no alarm."
-        * bool(counts["unjudged"])
+        (caught if counts["failed"] else subject)
+        + " would stop {stopped:,} of {good:,} good runs."
+        + " It could not judge {unjudged:,} runs, which count as having no alarm." * bool(counts["unjudged"])
     ).format(**counts)
 
 

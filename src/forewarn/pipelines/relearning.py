@@ -16,6 +16,8 @@ from forewarn.scorers.learned.scorer import RULES_FILE
 
 AUDITOR, REPLACED, REJECTED = "auditor", "replaced", "rejected"
 _RESULTS = (AUDITOR, "test.jsonl", "predictions.jsonl", "metrics.json", "report.html")
+# Correcting false alarms costs a few catches, and its gain is on tasks that the comparison leaves out.
+_CATCHES_KEPT = 0.9
 
 
 def tasks_seen(auditor: Auditor | None, runs: Sequence[Run]) -> set[str]:
@@ -55,8 +57,9 @@ def _is_clearly_worse(new: Sequence[Prediction], old: Sequence[Prediction], far:
     gains, after, before = difference(new, old)["intervals"], summarise(new), summarise(old)
     least, most = gains.get("alarms_on_failures", (0, 0))
     stops, stopped = (scores["alarms_on_successes"] or 0 for scores in (after, before))
+    caught, caught_before = (scores["alarms_on_failures"] or 0 for scores in (after, before))
     # An auditor that stops everything, as after a change of agent, also catches everything.
-    if most < 0 and stopped <= max(200 * far, stops):
+    if most < 0 and caught < _CATCHES_KEPT * caught_before and stopped <= max(200 * far, stops):
         return True
     stops_more = gains.get("alarms_on_successes", (0, 0))[0] > 0
     return stops_more and least <= 0 and is_far_above(stops / 100, after["counts"]["safe_tasks"], far)
