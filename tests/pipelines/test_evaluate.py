@@ -53,5 +53,5 @@ def test_the_report_is_one_file_in_which_text_stays_text(tokenizer, tmp_path):
     scores = evaluate(auditor, runs, {name: [] for name in SPLITS}, tmp_path, reasons=True)
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and 'src="http' not in page
-    assert "FAR against accuracy" in page and "1 unjudged" in page and "not calibrated" in page
+    assert "no other rates to show" in page and "1 unjudged" in page and "not calibrated" in page
     assert json.loads((tmp_path / "metrics.json").read_text())["exact_f1"] == scores["exact_f1"] == 100
