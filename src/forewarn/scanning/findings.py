@@ -68,7 +68,9 @@ _SUSPECTS = 3
 _QUOTATION, _NAME = re.compile(r'"[^"]*"'), re.compile(r"[^\s,]+")
 
 
-def title_of(check: str, tool: str) -> str:
+def title_of(check: str, tool: str, *others: str) -> str:
+    if others:
+        tool = f"{tool or _REPLY} or {f'{len(others)} others' if others[1:] else others[0] or _REPLY}"
     if check.startswith(RULE):
         return f"{tool or _REPLY} breaking the {check}"
     if not tool and check in _WITH_NO_TOOL:

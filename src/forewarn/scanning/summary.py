@@ -3,23 +3,30 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 
 from forewarn.checks.rules import RULE
 from forewarn.scanning.comparison import Json, compare
-from forewarn.scanning.findings import Finding, ScannedRun
-from forewarn.scanning.shares import Share, Table
+from forewarn.scanning.findings import Finding, ScannedRun, title_of
+from forewarn.scanning.shares import Rows, Share, Table
 
 SCAN_FORMAT = 1
 ANY_RULE, ANY_FINDING = "any rule", "any finding"
 _OUTCOMES = {"failure": "failed", "success": "succeeded", None: "unknown"}
 _EXAMPLES, _SUSPECTED_RUNS, _SHOWN_KINDS = 3, 10, 25
+# Two checks may well meet in a run or two by chance.
+_FEWEST_SHARED_RUNS = 5
 
 
 def _percent(share: Share | None) -> dict[str, float] | None:
     return share.in_percent() if share else None
+
+
+def _rank(kind: Json) -> tuple[float, int, str]:
+    return -(kind["difference"] or kind["share"])["value"], -kind["runs"], kind["kind"]
 
 
 class _Examples:
@@ -79,10 +86,7 @@ class Scan:
         table = self._table
         failed, succeeded = table["failure"], table["success"]
         is_ranked = bool(failed.any() and succeeded.any())
-        kinds = sorted(
-            map(self._kind, self._kinds),
-            key=lambda kind: (-(kind["difference"] or kind["share"])["value"], -kind["runs"], kind["kind"]),
-        )
+        kinds = sorted(map(self._kind, self._kinds), key=_rank)
         notes = [f"{what}: {count:,}." for what, count in self._notes.most_common(5) if count]
         if groups and (left_out := int(table["by", None].sum())):
             notes.append(f"Runs that lack the field, and so are left out of the comparison: {left_out:,}.")
@@ -95,6 +99,7 @@ class Scan:
             "ranked_by": "failures" if is_ranked else "frequency",
             "ranking": _ranking(is_ranked, bool(failed.any()), bool(succeeded.any())),
             "kinds": kinds,
+            "merged_kinds": self._merged(kinds),
             "checks": {check: 100 * float(np.mean(table["check", check])) for check in sorted(self._checks)},
             "rules": list(map(self._rule, self._stopped)),
             "groups": self.compared(groups) if groups else [],
@@ -105,9 +110,32 @@ class Scan:
     def compared(self, groups: Sequence[str]) -> list[Json]:
         return compare(self._table, groups, {kind: self._table["kind", kind] for kind in self._kinds})
 
-    def _figures(self, mark: tuple[str, str]) -> Json:
+    def _merged(self, kinds: Sequence[Json]) -> list[Json]:
+        """One row for each check, whatever the tool. Checks that find the very same runs share a row."""
+        alike = defaultdict[bytes | str, list[Json]](list)
+        for kind in kinds:
+            runs = self._table["check", kind["check"]]
+            alike[runs.tobytes() if runs.sum() >= _FEWEST_SHARED_RUNS else kind["check"]].append(kind)
+        return sorted(map(self._row, alike.values()), key=_rank)
+
+    def _row(self, parts: Sequence[Json]) -> Json:
+        tools = defaultdict[str, list[str]](list)
+        for part in parts:
+            tools[part["check"]].append(part["tool"])
+        # In turns, so that each part has an example before any has two.
+        turns = chain.from_iterable(zip_longest(*(part["examples"] for part in parts)))
+        examples = {example["place"]: example for example in turns if example}
+        return self._figures(self._table["check", parts[0]["check"]]) | {
+            "kind": ", and ".join(title_of(check, *own) for check, own in tools.items()),
+            "check": parts[0]["check"],
+            "findings": sum(part["findings"] for part in parts),
+            "parts": [{name: part[name] for name in ("kind", "runs", "difference")} for part in parts],
+            "examples": list(examples.values())[: _EXAMPLES + 1],
+        }
+
+    def _figures(self, rows: Rows) -> Json:
         table = self._table
-        rows, failed, succeeded = table[mark], table["failure"], table["success"]
+        failed, succeeded = table["failure"], table["success"]
         in_failed, in_succeeded = table.share(rows, failed), table.share(rows, succeeded)
         difference = in_failed - in_succeeded if in_failed and in_succeeded else None
         return {
@@ -124,12 +152,16 @@ class Scan:
     def _kind(self, kind: str) -> Json:
         first, examples = self._kinds[kind], self._examples["kind", kind].listed(_EXAMPLES + 1)
         named = {"kind": kind, "check": first.check, "tool": first.tool, "findings": self._counts[kind]}
-        return named | self._figures(("kind", kind)) | {"examples": examples}
+        return named | self._figures(self._table["kind", kind]) | {"examples": examples}
 
     def _rule(self, rule: str) -> Json:
         stopped = {name: self._stopped[rule][name] for name in _OUTCOMES.values()}
         examples = self._examples["check", rule].listed(2 * _EXAMPLES)
-        return {"rule": rule} | self._figures(("check", rule)) | {"stopped": stopped, "examples": examples}
+        return (
+            {"rule": rule}
+            | self._figures(self._table["check", rule])
+            | {"stopped": stopped, "examples": examples}
+        )
 
 
 def with_chief_kinds(summary: Json) -> Json:
