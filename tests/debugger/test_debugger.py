@@ -148,7 +148,56 @@ def test_a_control_that_succeeds_as_often_gives_no_label():
     team = chain(lambda said, told, seed: "right" if seed else "unlucky")
     found = Debugger().debug(team, team.record("Solve it", answer="SECRET"), [Edit(step=0, kind="redo")])
     (experiment,) = found.hypotheses[0].experiments
-    assert (experiment.verdict, found.label) == ("validated", None) and "flaky" in experiment.conclusion
+    assert (experiment.verdict, found.label) == ("inconclusive", None) and "flaky" in experiment.conclusion
+
+
+def experiment_on(team, edit):
+    found = Debugger().debug(team, team.record("Solve it", answer="SECRET"), [edit])
+    return found, found.hypotheses[0].experiments[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "ending"),
+    [
+        ("wrong", "refuted", "the edit breaks a run that succeeded"),
+        ("fine", "inconclusive", "needed no repair"),
+    ],
+)
+def test_an_edit_of_a_successful_run_is_no_finding_about_a_cause(text, verdict, ending):
+    team = Chain(lambda: [lambda *_: "right"], lambda run: run.steps[-1].content != "wrong")
+    _, tried = experiment_on(team, Edit(step=0, kind="replace", message=Step(agent="a", content=text)))
+    assert tried.verdict == verdict and tried.conclusion.endswith(ending)
+
+
+def test_a_run_that_succeeded_by_luck_is_never_labelled_a_failure():
+    team = chain(lambda said, told, seed: said[-1] if seed else "right")
+    found, tried = experiment_on(team, Edit(step=1, kind="replace", message=Step(agent="a", content="right")))
+    assert [branch.outcome for branch in tried.controls] == ["failure"] * 3 and found.label is None
+
+
+@pytest.mark.parametrize(("needs_telling", "verdict"), [(True, "validated"), (False, "inconclusive")])
+def test_an_instruction_must_beat_asking_again_but_either_labels_the_step(needs_telling, verdict):
+    agents = [lambda said, told, seed: "right" if (told if needs_telling else seed) else "wrong"]
+    team = Chain(lambda: agents, lambda run: run.steps[-1].content == "right")
+    found, tried = experiment_on(team, Edit(step=0, kind="instruction", instruction="banana"))
+    assert (tried.verdict, found.label.step, len(tried.unaided)) == (verdict, 0, 6)
+    assert ("just asking again, where 6 of 6 succeed" in tried.conclusion) != needs_telling
+
+
+def test_progress_that_asking_again_makes_too_is_not_the_instructions():
+    team = Chain(lambda: [lambda said, told, seed: "better" if seed else "wrong"], lambda run: False)
+    team.milestones = lambda _: {"a start": lambda run: run.steps[0].content == "better"}
+    edits = [Edit(step=0, kind="redo"), Edit(step=0, kind="instruction", instruction="banana")]
+    assert [experiment_on(team, edit)[1].verdict for edit in edits] == ["partially validated", "inconclusive"]
+
+
+def test_repeats_are_counted_and_an_edit_that_changes_nothing_is_not_the_agents_fault():
+    agents = [lambda said, told, seed: "right" if seed.endswith("/0") else "wrong"]
+    team = Chain(lambda: agents, lambda run: run.steps[-1].content == "right")
+    redone = experiment_on(team, Edit(step=0, kind="redo"))[1]
+    assert redone.conclusion.endswith("the agent repeated its message in 2 of 3 replays")
+    same = experiment_on(team, Edit(step=0, kind="replace", message=Step(agent="a", content="wrong")))[1]
+    assert same.conclusion.endswith("the edit leaves the step as it was")
 
 
 @pytest.mark.slow

@@ -26,17 +26,9 @@ from forewarn.cli.options import (
     option,
     out_option,
 )
-from forewarn.debugger import Debugger, Edit, Investigation
+from forewarn.debugger import Case, Debugger, Edit, Investigation, debug_cases
 from forewarn.debugger.advisers import with_text
-from forewarn.debugger.job import (
-    LABELS_FILE,
-    RESULTS_FILE,
-    Case,
-    debug_cases,
-    failed_cases,
-    load_team,
-    stream_cases,
-)
+from forewarn.debugger.job import LABELS_FILE, RESULTS_FILE, failed_cases, load_team, stream_cases
 
 TeamName = Annotated[str | None, option("file.py:name, which returns the team's `replayable(...)`.")]
 MaxCalls = Annotated[int, option("The most calls of agents and the adviser, for each run.", min=1)]
@@ -64,16 +56,8 @@ class DebuggerChoice:
         auditor = (
             Auditor.load(self.model, base_url=self.base_url, timeout=self.timeout) if self.model else None
         )
-        return Debugger(
-            auditor,
-            chat,
-            self.top,
-            self.max_calls,
-            self.at_once,
-            self.seed,
-            self.max_run_tokens,
-            self.max_answer_tokens,
-        )
+        limits = (self.max_run_tokens, self.max_answer_tokens)
+        return Debugger(auditor, chat, self.top, self.max_calls, self.at_once, self.seed, *limits)
 
 
 def _own_edits(

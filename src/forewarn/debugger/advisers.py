@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import Field, create_model
 
 from forewarn.base.files.records import unpacked
 from forewarn.debugger.results import Edit, Hypothesis
 from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
 from forewarn.models import ContextOverflow
 from forewarn.models.chat import ChatModel
-from forewarn.models.forms import Form, Sentence, Title
+from forewarn.models.forms import Sentence, Title
 from forewarn.runs import Run, Step
 from forewarn.runs.parts import tool_call
 from forewarn.runs.summary import agents_steps
@@ -51,23 +51,8 @@ Did the team do as asked from that step on? Reply with a JSON object that gives 
 _LACKED = """The team failed although step {step} was changed. What tool, information or ability did it \
 seem to lack? Reply with a JSON object that names it briefly under "lacked".
 """
-
-
-class _Suggestion(BaseModel):
-    kind: Literal["instruction", "plan", "replace"]
-    text: str = Field(json_schema_extra={"maxLength": 2000})
-
-
-class _Milestones(BaseModel):
-    milestones: list[Title] = Field(json_schema_extra={"minItems": 1, "maxItems": MOST_MILESTONES})
-
-
-class _Followed(BaseModel):
-    followed: bool
-
-
-class _Lacked(BaseModel):
-    lacked: Sentence
+_Text = Annotated[str, Field(json_schema_extra={"maxLength": 2000})]
+_Titles = Annotated[list[Title], Field(json_schema_extra={"minItems": 1, "maxItems": MOST_MILESTONES})]
 
 
 def announced_trials(run: Run) -> list[int]:
@@ -107,18 +92,16 @@ class Adviser:
 
     def trials(self, run: Run) -> list[int] | None:
         listed: Any = list[Literal[tuple(range(len(run.steps)))]]  # type: ignore[misc]
-        form = create_model("Trials", steps=(listed, Field(json_schema_extra={"maxItems": _MOST_TRIALS})))
-        found = self._ask("trials", self._record(run) + _TRIALS, form)
-        return None if found is None else _trial_starts(run, found.model_dump()["steps"])
+        steps = Annotated[listed, Field(json_schema_extra={"maxItems": _MOST_TRIALS})]
+        found = self._ask("trials", self._record(run) + _TRIALS, steps=steps)
+        return _trial_starts(run, found["steps"]) if found else None
 
     def hypothesis(self, run: Run, first: int, end: int) -> Hypothesis | None:
         if not (candidates := [index for index in agents_steps(run) if first <= index < end]):
             return None
-        fields: dict[str, Any] = {"step": (Literal[tuple(candidates)], ...), "reason": (Sentence, ...)}
         question = self._record(run, end) + _SUSPECT.format(first=first, last=end - 1)
-        if (found := self._ask("a hypothesis", question, create_model("Suspect", **fields))) is None:
-            return None
-        return Hypothesis(**found.model_dump(), agent=run.steps[found.model_dump()["step"]].agent)
+        found = self._ask("a hypothesis", question, step=Literal[tuple(candidates)], reason=Sentence)
+        return Hypothesis(**found, agent=run.steps[found["step"]].agent) if found else None
 
     def edit(self, run: Run, hypothesis: Hypothesis) -> Edit | None:
         index, step = hypothesis.step, run.steps[hypothesis.step]
@@ -128,46 +111,47 @@ class Adviser:
             agent=one_line(step.agent),
             what="JSON of the call's arguments" if step.tool_calls else "message",
         )
-        found = self._ask("an edit", self._record(run, index + 1) + question, _Suggestion)
-        if found is None or not found.text.strip():
+        kinds = Literal["instruction", "plan", "replace"]
+        found = self._ask("an edit", self._record(run, index + 1) + question, kind=kinds, text=_Text)
+        if not found.get("text", "").strip():
             return None
-        if found.kind != "instruction" and (message := with_text(step, found.text)):
-            return Edit(step=index, kind=found.kind, message=message)
-        return Edit(step=index, kind="instruction", instruction=found.text)
+        if found["kind"] != "instruction" and (message := with_text(step, found["text"])):
+            return Edit(step=index, kind=found["kind"], message=message)
+        return Edit(step=index, kind="instruction", instruction=found["text"])
 
     def milestones(self, run: Run) -> list[str]:
         question = _MILESTONES.format(task=one_line(run.task)[: 4 * self.run_tokens])
-        found = self._ask("milestones", question, _Milestones)
-        return list(dict.fromkeys(filter(str.strip, found.milestones)))[:MOST_MILESTONES] if found else []
+        found = self._ask("milestones", question, milestones=_Titles).get("milestones", ())
+        return list(dict.fromkeys(filter(str.strip, found)))[:MOST_MILESTONES]
 
     def reached(self, run: Run, milestones: Sequence[str]) -> int | None:
         names = {f"milestone_{number}": one_line(text) for number, text in enumerate(milestones, 1)}
-        fields: dict[str, Any] = dict.fromkeys(names, (bool, ...))
         question = _REACHED.format(listed="\n".join(f"{name}: {text}" for name, text in names.items()))
-        found = self._ask("progress", self._record(run) + question, create_model("Reached", **fields))
-        return None if found is None else sum(found.model_dump().values())
+        found = self._ask("progress", self._record(run) + question, **dict.fromkeys(names, bool))
+        return sum(found.values()) if found else None
 
     def followed(self, run: Run, edit: Edit) -> bool | None:
         text = one_line(edit.message.as_text() if edit.message else edit.instruction)[:2000]
         question = self._record(run) + _FOLLOWED.format(step=edit.step, text=text)
-        found = self._ask("whether an edit was followed", question, _Followed)
-        return None if found is None else found.followed
+        return self._ask("whether an edit was followed", question, followed=bool).get("followed")
 
     def lacked(self, run: Run, edit: Edit) -> str | None:
-        found = self._ask("what was lacking", self._record(run) + _LACKED.format(step=edit.step), _Lacked)
-        return None if found is None else found.lacked
+        question = self._record(run) + _LACKED.format(step=edit.step)
+        return self._ask("what was lacking", question, lacked=Sentence).get("lacked")
 
     def _record(self, run: Run, step_count: int | None = None) -> str:
         return _RECORD.format(note=RECORD_NOTE, run=rendered(run, self.run_tokens, step_count))
 
-    def _ask(self, what: str, prompt: str, form: type[Form]) -> Form | None:
-        found, cause = None, "the budget of calls was spent"
+    def _ask(self, what: str, prompt: str, **types: Any) -> dict[str, Any]:
+        """The reply's fields, of these types. There are none if it could not be read."""
+        fields: dict[str, Any] = {name: (kind, ...) for name, kind in types.items()}
+        cause = "the budget of calls was spent"
         if self.spend():
             try:
-                found, _ = self.model.fill(prompt, form, self.reply_tokens)
+                if found := self.model.fill(prompt, create_model("Advice", **fields), self.reply_tokens)[0]:
+                    return found.model_dump()
                 cause = "the reply could not be read"
             except ContextOverflow:
                 cause = "the run is too long for the model; lower --max-run-tokens"
-        if found is None:
-            self.notes.append(f"No answer on {what}: {cause}.")
-        return found
+        self.notes.append(f"No answer on {what}: {cause}.")
+        return {}

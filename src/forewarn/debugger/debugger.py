@@ -61,17 +61,11 @@ def _words(run: Run, experiment: Experiment) -> tuple[set[str], set[str], set[st
 
 
 def label_from(run: Run, experiment: Experiment, verified: bool = True) -> Label:
-    step = run.steps[experiment.edit.step]
-    fields = {
-        "step": experiment.edit.step,
-        "agent": step.agent,
-        "origin": "replay",
-        "labelled_by": "the debugger, replay-verified" if verified else "the debugger, as a guess",
-        "reason": _difference(step.agent, step.as_text(), repaired_text(experiment)),
-        "verified": verified,
-        "p_value": experiment.p_value,
-    }
-    return Label.model_validate(fields)
+    step = run.steps[index := experiment.edit.step]
+    author = "the debugger, replay-verified" if verified else "the debugger, as a guess"
+    reason = _difference(step.agent, step.as_text(), repaired_text(experiment))
+    label = Label(step=index, agent=step.agent, reason=reason, origin="replay", labelled_by=author)
+    return label.model_copy(update={"verified": verified, "p_value": experiment.p_value})
 
 
 def _difference(agent: str, wrong: str, right: str) -> str:
@@ -192,12 +186,8 @@ def _conclude(found: Investigation, tester: EditTester) -> None:
         return
     earliest = min(confirmed, key=lambda experiment: experiment.edit.step)
     found.no_later_than = step = earliest.edit.step
-    redone = [item for item in tried if (item.edit.step, item.edit.kind) == (step, "redo")]
-    if (
-        any(successes(item.branches) for item in redone)
-        or starts_here(found.run, earliest)
-        or tester.recovers_unaided(step)
-    ):
+    redone = (item.branches for item in tried if (item.edit.step, item.edit.kind) == (step, "redo"))
+    if any(map(successes, redone)) or starts_here(found.run, earliest) or tester.recovers_unaided(earliest):
         found.label = label_from(found.run, earliest)
     else:
         found.label = label_from(found.run, earliest, False) if may_start_here(found.run, earliest) else None

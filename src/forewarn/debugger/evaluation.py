@@ -10,7 +10,7 @@ from forewarn.base.progress import tracked
 from forewarn.debugger import Debugger, Edit
 from forewarn.debugger.practice import PracticeReplay
 from forewarn.debugger.results import Branch, Hypothesis, Investigation, Verdict
-from forewarn.debugger.verdicts import REPLAYS
+from forewarn.debugger.verdicts import REPLAYS, verdict_of
 from forewarn.evaluation.intervals import percent, wilson_interval
 from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.runs.summary import agents_steps
@@ -56,12 +56,13 @@ def debugger_scores(
     found: Sequence[Investigation], true_steps: Sequence[int], final_only: Sequence[Sequence[Branch]]
 ) -> dict[str, Any]:
     pairs = list(zip(found, true_steps, strict=True))
-    right = sum(item.label is not None and item.label.step == step for item, step in pairs)
-    wrong = sum(item.label is not None for item in found) - right
+    labels = [(item.label.step, step) for item, step in pairs if item.label]
+    right = sum(labelled == step for labelled, step in labels)
+    counts = {"true_step_validated": right, "wrong_step_validated": len(labels) - right}
     hypotheses = [hypothesis for item in found for hypothesis in item.hypotheses]
     firsts = [hypothesis.experiments[0] for hypothesis in hypotheses]
     verdicts = Counter(
-        (hypothesis.step == step, hypothesis.experiments[0].verdict)
+        (hypothesis.step == step, verdict_of(hypothesis.experiments[0].branches))
         for item, step in pairs
         for hypothesis in item.hypotheses
     )
@@ -70,12 +71,8 @@ def debugger_scores(
         any(any(_won(hypothesis.experiments[0].branches)) for hypothesis in item.hypotheses) for item in found
     ]
     return {
-        "true_step_validated": percent(right, len(found)),
-        "wrong_step_validated": percent(wrong, len(found)),
-        "intervals": {
-            "true_step_validated": wilson_interval(right, len(found)),
-            "wrong_step_validated": wilson_interval(wrong, len(found)),
-        },
+        **{name: percent(count, len(found)) for name, count in counts.items()},
+        "intervals": {name: wilson_interval(count, len(found)) for name, count in counts.items()},
         "runs": len(found),
         "true_step_suspected": _mean(
             [any(hypothesis.step == step for hypothesis in item.hypotheses) for item, step in pairs]

@@ -4,7 +4,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 from forewarn.base.secrets import MASK
@@ -14,9 +14,11 @@ from forewarn.debugger.replayable import Replayable
 from forewarn.debugger.results import Branch, Edit, Experiment
 from forewarn.debugger.tape import ReplayStopped
 from forewarn.debugger.verdicts import (
+    HELPFUL,
     LOOKS,
     REPLAYS,
     SIGNIFICANCE,
+    asking_again_may_do,
     control_does_as_well,
     finished,
     p_value,
@@ -26,7 +28,6 @@ from forewarn.debugger.verdicts import (
 from forewarn.runs import Run
 
 _MASK = re.compile(rf"\[SECRET_\d+\]|{MASK.pattern}")
-_TRIED = "the edit was only tried"
 
 
 class Budget:
@@ -69,61 +70,60 @@ class EditTester:
         """`number` tells apart the edits of one step, so that each has replays of its own."""
         experiment = Experiment(edit=edit)
         self._extend(experiment, REPLAYS, number)
-        for branch in experiment.branches:
-            self._measure(branch, edit)
-        experiment.verdict = verdict_of(experiment.branches)
-        for size in LOOKS if experiment.verdict == "validated" and not self._is_masked(edit) else ():
+        self._measure(experiment.branches, edit)
+        verdict = verdict_of(experiment.branches)
+        can_label = verdict == "validated" and not self._is_masked(edit) and not self.run.succeeded
+        for size in LOOKS if can_label else ():
             to_come = LOOKS[-1] - len(experiment.branches)
             if (
-                self.budget.exceeded
+                experiment.confirmed
+                or self.budget.exceeded
                 or not finished(experiment.controls)
                 or p_value(experiment.branches, experiment.controls, to_come) >= SIGNIFICANCE
             ):
                 break
             self._extend(experiment, size, number)
             experiment.p_value = p_value(experiment.branches, experiment.controls)
-            if experiment.p_value < SIGNIFICANCE:
-                experiment.confirmed = True
-                break
+            experiment.confirmed = experiment.p_value < SIGNIFICANCE
+        # An edit gets no credit for what would have happened without it.
+        is_needless = self.run.succeeded or control_does_as_well(experiment)
+        if edit.instruction and verdict in HELPFUL and not is_needless:
+            redo = Edit(step=edit.step, kind="redo")
+            started = [self._start(redo, number, repeat) for repeat in range(len(experiment.branches))]
+            experiment.unaided = [replay.result() for replay in started]
+            self._measure(experiment.unaided[:REPLAYS], redo)
+            is_needless = asking_again_may_do(experiment)
+        experiment.verdict = "inconclusive" if is_needless and verdict in HELPFUL else verdict
         experiment.conclusion = self._conclusion(experiment)
         return experiment
 
     def impossible(self, edit: Edit) -> Experiment | None:
         """A stopped experiment if the team cannot take the edit's message, else None. It calls no agent."""
-
-        def call_nobody() -> None:
-            raise ReplayStopped(_TRIED)
-
         if not edit.message:
             return None
-        branch = self.team.replay(self.checkpoints, edit, f"{self.seed}/trial", call_nobody)
-        if branch.outcome != "stopped" or branch.steps or branch.cause == _TRIED:
+        no_calls = Budget(0)
+        branch = self.team.replay(self.checkpoints, edit, f"{self.seed}/trial", no_calls.spend)
+        if branch.outcome != "stopped" or branch.steps or no_calls.exceeded:
             return None
-        experiment = Experiment(edit=edit, branches=[branch], verdict=verdict_of([branch]))
-        experiment.conclusion = self._conclusion(experiment)
-        return experiment
+        conclusion = f"the edit could not be made, because {branch.cause}"
+        return Experiment(edit=edit, branches=[branch], verdict="inconclusive", conclusion=conclusion)
 
-    def recovers_unaided(self, step: int) -> bool:
+    def recovers_unaided(self, experiment: Experiment) -> bool:
         """Whether the team can still succeed from just before the step, with no help."""
-        edit = Edit(step=step, kind="redo")
-        seeds = (f"{self.seed}/{self.run.id}/{step}/unaided/{repeat}" for repeat in range(LOOKS[0]))
-        return any(
-            self.team.replay(self.checkpoints, edit, seed, self.budget.spend).outcome == "success"
-            for seed in seeds
-        )
+        edit = Edit(step=experiment.edit.step, kind="redo")
+        seeds = (f"{self.seed}/{self.run.id}/{edit.step}/unaided/{repeat}" for repeat in range(LOOKS[0]))
+        fresh = (self.team.replay(self.checkpoints, edit, seed, self.budget.spend) for seed in seeds)
+        return any(branch.outcome == "success" for branch in experiment.unaided or fresh)
+
+    def _start(self, edit: Edit, number: int, repeat: int) -> Future[Branch]:
+        seed = f"{self.seed}/{self.run.id}/{edit.step}/{number}/{edit.kind}/{repeat}"
+        return self.threads.submit(self.team.replay, self.checkpoints, edit, seed, self.budget.spend)
 
     def _extend(self, experiment: Experiment, size: int, number: int) -> None:
-        def replay(edit: Edit, repeat: int) -> Branch:
-            seed = f"{self.seed}/{self.run.id}/{edit.step}/{number}/{edit.kind}/{repeat}"
-            return self.team.replay(self.checkpoints, edit, seed, self.budget.spend)
-
-        control = Edit(step=experiment.edit.step, kind="keep")
-        pairs = [
-            [self.threads.submit(replay, edit, repeat) for edit in (experiment.edit, control)]
-            for repeat in range(len(experiment.branches), size)
-        ]
-        experiment.branches += [edited.result() for edited, _ in pairs]
-        experiment.controls += [kept.result() for _, kept in pairs]
+        both, done = (experiment.edit, Edit(step=experiment.edit.step, kind="keep")), len(experiment.branches)
+        for edited, kept in [[self._start(edit, number, n) for edit in both] for n in range(done, size)]:
+            experiment.branches.append(edited.result())
+            experiment.controls.append(kept.result())
 
     def _is_masked(self, edit: Edit) -> bool:
         """The control would then keep a mask in place of the original, and fail for that alone."""
@@ -132,45 +132,55 @@ class EditTester:
     def _whole(self, branch: Branch, edit: Edit) -> Run:
         return self.run.model_copy(update={"steps": [*self.run.steps[: edit.step], *branch.steps]})
 
-    def _measure(self, branch: Branch, edit: Edit) -> None:
-        if branch.outcome == "stopped":
-            return
-        run = self._whole(branch, edit)
-        changed = bool(branch.steps) and branch.steps[0].as_text() != self.run.steps[edit.step].as_text()
-        branch.followed = None if self._is_masked(edit) else changed
-        if branch.followed and self.adviser and edit.kind in ("instruction", "plan"):
-            branch.followed = self.adviser.followed(run, edit)
-        if not self.milestones:
-            branch.progress = float(branch.outcome == "success")
-        elif self._before is not None and (after := self._reached(run)) is not None:
-            branch.progress = (after - self._before) / len(self.milestones)
+    def _repeats(self, branch: Branch, edit: Edit) -> bool:
+        return bool(branch.steps) and branch.steps[0].as_text() == self.run.steps[edit.step].as_text()
+
+    def _measure(self, branches: list[Branch], edit: Edit) -> None:
+        """Notes in each replay whether it followed the edit, and how far it got."""
+        for branch in finished(branches):
+            run, changed = self._whole(branch, edit), bool(branch.steps) and not self._repeats(branch, edit)
+            branch.followed = None if self._is_masked(edit) else changed
+            if branch.followed and self.adviser and edit.kind in ("instruction", "plan"):
+                branch.followed = self.adviser.followed(run, edit)
+            if not self.milestones:
+                branch.progress = float(branch.outcome == "success")
+            elif self._before is not None and (after := self._reached(run)) is not None:
+                branch.progress = (after - self._before) / len(self.milestones)
 
     def _conclusion(self, experiment: Experiment) -> str:
-        branches, controls = experiment.branches, experiment.controls
-        with_edit = f"{successes(branches)} of {len(branches)} replays succeed"
-        counts = f"{with_edit}, and {successes(controls)} of {len(finished(controls))} without the edit"
+        branches, controls = experiment.branches, finished(experiment.controls)
+        played = (*branches, *experiment.controls, *experiment.unaided)
+        stops = Counter(branch.cause for branch in played if branch.cause)
+        stopped = "".join(f"; {count} stopped because {cause}" for cause, count in stops.most_common(1))
+        counts = f"{successes(branches)} of {len(branches)} replays succeed"
         if not finished(branches):
-            return f"every replay stopped, because {branches[0].cause}"
-        if self._is_masked(experiment.edit):
-            return f"{counts}; the step holds a masked secret, so its control is unfair and there is no label"
-        if experiment.confirmed:
-            return f"{counts} (p = {experiment.p_value:.2g})"
-        if control_does_as_well(branches, controls):
-            return f"{counts}, so this step is not the cause, or the failure is flaky"
-        stops = Counter(branch.cause for branch in (*branches, *controls) if branch.cause)
-        stopped = f"; a replay stopped because {stops.most_common(1)[0][0]}" if stops else ""
-        if not finished(controls):
-            return f"{with_edit}, but no control ran to its end{stopped}"
-        if experiment.verdict == "validated":
-            return f"{counts}, which is too close for a label{stopped}"
-        if experiment.verdict == "inconclusive" and len(finished(branches)) > 1:
-            return f"{counts}; the agent seemed to lack {self._lacked(experiment)}{stopped}"
-        return counts + stopped
+            return f"every replay stopped, the first because {branches[0].cause}"
+        if not controls:
+            return f"{counts}, but no control ran to its end{stopped}"
+        counts += f", and {successes(controls)} of {len(controls)} without the edit"
+        counts += f" (p = {experiment.p_value:.2g})" if experiment.confirmed else ""
+        return counts + self._meaning(experiment) + stopped
 
-    def _lacked(self, experiment: Experiment) -> str:
-        edit, original = experiment.edit, self.run.steps[experiment.edit.step].as_text()
-        failed = [branch for branch in experiment.branches if branch.outcome == "failure"]
-        if failed and all(branch.steps and branch.steps[0].as_text() == original for branch in failed):
-            return "a reason to say anything else: it repeated its message"
-        named = self.adviser.lacked(self._whole(failed[0], edit), edit) if self.adviser and failed else None
-        return named or "a steady way to carry the edit through: its replays disagree"
+    def _meaning(self, experiment: Experiment) -> str:
+        """What the counts show, as a clause to follow them."""
+        edit, ended, unaided = experiment.edit, finished(experiment.branches), finished(experiment.unaided)
+        if self._is_masked(edit):
+            return "; the step holds a masked secret, so its control is unfair and there is no label"
+        if self.run.succeeded:
+            breaks = not successes(ended) and all(own.outcome != "failure" for own in experiment.controls)
+            return ", so the edit breaks a run that succeeded" if breaks else "; the run needed no repair"
+        if control_does_as_well(experiment):
+            return ", so this step is not the cause, or the failure is flaky"
+        if asking_again_may_do(experiment):
+            counts = f"{successes(unaided)} of {len(unaided)} succeed"
+            return f"; the instruction is not shown to beat just asking again, where {counts}"
+        if experiment.verdict != "inconclusive" or len(ended) < 2:
+            is_close = experiment.verdict == "validated" and not experiment.confirmed
+            return ", which is too close for a label" * is_close
+        if repeats := sum(self._repeats(branch, edit) for branch in ended):
+            repeated = f"; the agent repeated its message in {repeats} of {len(ended)} replays"
+            return "; the edit leaves the step as it was" if edit.message else repeated
+        failed = next(branch for branch in ended if branch.outcome == "failure")
+        if lacked := self.adviser and self.adviser.lacked(self._whole(failed, edit), edit):
+            return f"; the agent seemed to lack {lacked}"
+        return "; no two replays are known to have followed the edit to the same result"

@@ -48,20 +48,18 @@ def load_team(reference: str) -> Replayable:
 
 
 def stream_cases(sources: Sequence[str], file_format: str | None = None) -> Iterator[Case]:
-    folders = {
-        source: checkpoint_folders(Path(source)) if Path(source).is_dir() else [] for source in sources
-    }
-    recorded = []
-    for own in folders.values():
-        for folder in own:
+    plain = []
+    for source in dict.fromkeys(sources):
+        folders = checkpoint_folders(Path(source)) if Path(source).is_dir() else []
+        plain += [] if folders else [source]
+        for folder in folders:
             try:
-                recorded.append(read_checkpoints(folder))
+                checkpoints = read_checkpoints(folder)
+                yield Case(checkpoints.run, checkpoints)
             except InputError as error:
-                if len(own) == 1:
+                if len(folders) == 1:
                     raise
                 log.warning(f"warning: skipped {folder}: {error}")
-    plain = [source for source, own in folders.items() if not own]
-    yield from (Case(checkpoints.run, checkpoints) for checkpoints in recorded)
     yield from map(Case, stream_runs(*plain, file_format=file_format) if plain else ())
 
 
@@ -101,11 +99,8 @@ def debug_cases(
     """
     with exclusive_folder(out):
         saved = saved_results(out)
-        done = {
-            item.fingerprint: item
-            for item in saved
-            if not mend or (item.hypotheses and not met_an_error(item))
-        }
+        usable = (item for item in saved if not mend or (item.hypotheses and not met_an_error(item)))
+        done = {item.fingerprint: item for item in usable}
         keys = [text_key(f"{settings} {data_hash([case.run, *edits])}") for case in cases]
         if reused := sum(key in done for key in keys):
             log.info(
@@ -123,21 +118,17 @@ def debug_cases(
             write_runs(out / LABELS_FILE, earliest_labels(saved))
 
 
-def take_back(found: Investigation) -> None:
-    """Remove the result's label, and keep its replays."""
-    if found.label:
-        found.notes.append(f"The label at step {found.label.step} was taken back.")
-        found.label = found.no_later_than = None
-
-
-def take_back_labels(out: Path, is_meant: Callable[[Run], bool]) -> None:
+def take_back_labels(out: Path, is_meant: Callable[[Run], bool]) -> list[Investigation]:
+    """Remove those runs' labels, and keep their replays. Returns all the results as they now are."""
     with exclusive_folder(out):
         saved = saved_results(out)
         for found in saved:
-            if is_meant(found.run):
-                take_back(found)
+            if found.label and is_meant(found.run):
+                found.notes.append(f"The label at step {found.label.step} was taken back.")
+                found.label = found.no_later_than = None
         write_runs(out / LABELS_FILE, earliest_labels(saved))
         write_runs(out / RESULTS_FILE, saved)
+    return saved
 
 
 def met_an_error(found: Investigation) -> bool:
@@ -168,10 +159,8 @@ def _investigate(
         # The replays' steps are new, and have not been masked as the checkpoints' were.
         fields = debugger.debug(*replayable, edits).model_dump()
         return Investigation.model_validate(key_redactor().masked(fields))
-    if case.checkpoints:
-        remedy = f"name its {case.checkpoints.head.framework} team with --team"
-    else:
-        remedy = "record it with checkpoints"
+    framework = case.checkpoints and case.checkpoints.head.framework
+    remedy = f"name its {framework} team with --team" if framework else "record it with checkpoints"
     if edits:
         raise InputError(f"run {case.run.id} cannot be replayed; {remedy}")
     found = debugger.suggest(case.run)

@@ -44,6 +44,8 @@ class Experiment(Record):
     edit: Edit
     branches: list[Branch] = Field(default_factory=list)
     controls: list[Branch] = Field(default_factory=list)
+    unaided: list[Branch] = Field(default_factory=list)
+    """For an instruction that seemed to help, replays in which the agent is only asked again."""
     verdict: Verdict | None = None
     """None for an edit that is only a suggestion."""
     p_value: float | None = None

@@ -45,10 +45,6 @@ class Entry(Versioned):
         return _TOOL + call[0] if (call := self.call) else self.channel
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _no_rewrite(value: Any, step: Step) -> Any:
     raise ReplayStopped("this kind of step cannot be replaced, only redone")
 
@@ -63,8 +59,8 @@ class Codec(Generic[Value]):
 
     steps: Callable[[Value], Sequence[Step]] = lambda value: ()
     rewrite: Callable[[Value, Step], Value] = _no_rewrite
-    dump: Callable[[Value], Any] = _same
-    load: Callable[[Any], Value] = _same
+    dump: Callable[[Value], Any] = lambda value: value
+    load: Callable[[Any], Value] = lambda value: value
 
 
 @dataclass(frozen=True)

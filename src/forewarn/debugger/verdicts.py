@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from math import comb
 
-from forewarn.debugger.results import Branch, Verdict
+from forewarn.debugger.results import Branch, Experiment, Verdict
 
 REPLAYS = 3
 LOOKS = (6, 12)
 """The test is made only at these sizes, because each look is another chance of a false label."""
 SIGNIFICANCE = 0.01
+HELPFUL = ("validated", "partially validated")
 _ENOUGH = 2
 _GAIN = 0.2 - 1e-9
 
@@ -53,6 +54,13 @@ def p_value(branches: Sequence[Branch], controls: Sequence[Branch], to_come: int
     )
 
 
-def control_does_as_well(branches: Sequence[Branch], controls: Sequence[Branch]) -> bool:
-    won = successes(controls)
+def control_does_as_well(experiment: Experiment) -> bool:
+    branches, controls, won = experiment.branches, experiment.controls, successes(experiment.controls)
     return won > 0 and won * len(branches) >= successes(branches) * len(finished(controls))
+
+
+def asking_again_may_do(experiment: Experiment) -> bool:
+    """Whether an instruction has failed to beat the same step done again with no instruction."""
+    if successes(experiment.branches[:REPLAYS]) < _ENOUGH:
+        return verdict_of(experiment.unaided) in HELPFUL
+    return bool(experiment.unaided) and p_value(experiment.branches, experiment.unaided) >= SIGNIFICANCE
