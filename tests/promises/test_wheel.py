@@ -46,7 +46,7 @@ def test_the_base_install_has_no_torch_and_names_a_missing_extra(wheel, tmp_path
     for command, extra in (
         (["quickstart"], "train"),
         (["learn", "runs.jsonl"], "learn"),
-        (["view", "runs.jsonl"], "serve"),
+        (["view", "runs.jsonl"], "proxy"),
         (["eval", "router"], "vision"),
     ):
         done = forewarn(*command)

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import httpx
 import pytest
@@ -186,3 +188,17 @@ def test_a_routing_trace_shows_its_image_cited_boxes_rounds_and_decision(page, v
     expect(page.locator("main img")).to_have_count(1)
     page.keyboard.press("k")
     expect(page.locator(".task")).to_have_text("Stop?")
+
+
+def test_the_viewer_opens_without_torch_and_asks_only_for_an_extra_that_has_none(evaluated):
+    code = (
+        "import sys, uvicorn, forewarn.cli; uvicorn.Server.run = lambda *_: None;"
+        "sys.modules.update(dict.fromkeys(sys.argv[1].split())); forewarn.cli.main(sys.argv[2:])"
+    )
+
+    def view_without(modules):
+        command = [sys.executable, "-c", code, modules, "view", evaluated, "--port", "0"]
+        return subprocess.run(command, cwd=evaluated.parent, capture_output=True, text=True)
+
+    assert "120 runs at http" in view_without("torch transformers peft").stderr
+    assert "from the `proxy` extra" in view_without("fastapi").stderr

@@ -53,7 +53,8 @@ def test_the_first_page_is_the_scan_and_leads_to_steps_and_runs(page, view, logs
     expect(page.locator(".summary")).to_contain_text("safe by a person")
     page.locator(".brand").click()
     expect(kind).to_contain_text("of failed (5)")
-    page.get_by_role("link", name=INVENTED).click()
+    kind.locator("details").evaluate("(node) => (node.open = true)")
+    page.get_by_role("link", name=INVENTED, exact=True).click()
     expect(page.locator("a.id")).to_have_text([f"loan-{task}-1" for task in range(6)])
 
 
@@ -115,7 +116,7 @@ def test_other_runs_with_the_same_id_keep_their_own_predictions(page, view, tmp_
     folders = [write_evaluation(tmp_path / name, [run]) for name, run in (("a", one), ("b", other))]
     page.goto(view(*folders) + "/#/?")
     expect(page.locator("tbody .badge")).to_have_text(["failure", "hit", "failure", "hit"])
-    expect(page.locator("a.id")).to_have_text(["a/test:r", "b/test:r"])
+    expect(page.locator("a.id")).to_have_text(["r", "b/test:r"])
 
 
 def test_a_failure_with_no_label_and_no_alarm_is_missed(page, view, tmp_path):

@@ -11,17 +11,18 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
-from forewarn.base.errors import InputError, describe
+from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.debugger import Edit
 from forewarn.debugger.job import LABELS_FILE
 from forewarn.runs.schema import StepNumber
 from forewarn.service.admission import Admission, Policy, address, bound_socket
-from forewarn.service.replies import AsciiJson, paged
+from forewarn.service.replies import AsciiJson, malformed, paged
 from forewarn.service.viewer.index import FILTERS
-from forewarn.service.viewer.items import Item, cited_in
+from forewarn.service.viewer.items import Item, cited_in, terms_of
 from forewarn.service.viewer.library import CORRECTIONS_FILE, Library
 from forewarn.service.viewer.routing import trace_routes
+from forewarn.service.viewer.survey import queued
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -73,16 +74,16 @@ def create_viewer(library: Library) -> FastAPI:
     app.add_exception_handler(
         OSError, lambda _, error: AsciiJson({"detail": f"nothing was saved: {error}"}, 507)
     )
-    app.add_exception_handler(
-        RequestValidationError, lambda _, error: AsciiJson({"detail": describe(error)}, 422)
-    )
+    app.add_exception_handler(RequestValidationError, malformed)
 
     def item_of(key: str) -> Item:
         if key not in library.items:
             raise HTTPException(404, "there is no such run in the files that are open")
         return library.items[key]
 
-    def detail(item: Item) -> Response:
+    @app.get("/api/run")
+    def detail(key: str) -> Response:
+        item = item_of(key)
         run, label, replayed = item.case.run, item.label, item.replay_label
         audits = [
             vars(audited)
@@ -122,15 +123,15 @@ def create_viewer(library: Library) -> FastAPI:
         queue: bool = False,
     ) -> Response:
         chosen = {name: value for name in FILTERS if (value := request.query_params.get(name))}
-        keys, whys = library.items.searched(q), dict[str, str]()
-        scanning = survey.progress() if kind or queue else None
+        keys, whys = library.items.searched(terms := terms_of(q)), dict[str, str]()
+        scanning, needs = survey.progress() if kind or queue else None, survey.needs()
         if kind:
-            keys = list(filter(survey.with_kind(kind).__contains__, keys))
+            keys = [key for key in keys if key in needs and kind in needs[key].kinds]
         if queue:
-            keys = list(filter(set(keys).__contains__, whys := survey.queue()))
+            keys = list(filter(set(keys).__contains__, whys := queued(needs)))
         shown, counts = paged(library.items.filtered(keys, chosen), page)
         rows = [
-            item.row() | {"why": whys.get(item.key), "found": item.place_of(q.casefold().split())}
+            item.row() | {"why": whys.get(item.key), "found": item.place_of(terms) if terms else None}
             for item in map(library.items.__getitem__, shown)
         ]
         facets = library.items.facets(keys, chosen)
@@ -140,7 +141,7 @@ def create_viewer(library: Library) -> FastAPI:
     @app.get("/api/scan")
     def scan() -> Response:
         scanning = survey.progress()
-        found = {} if scanning else {"summary": survey.summary(), "queued": len(survey.queue())}
+        found = {} if scanning else {"summary": survey.summary(), "queued": len(queued(survey.needs()))}
         facets = library.items.facets(library.items, {})
         return AsciiJson({"facets": facets, "scanning": scanning} | found | extent)
 
@@ -150,24 +151,20 @@ def create_viewer(library: Library) -> FastAPI:
         listed = [{"step": item.step, "text": item.text} for item in found.findings]
         return AsciiJson({"findings": listed, "suspects": list(map(vars, found.suspects))})
 
-    @app.get("/api/run")
-    def run(key: str) -> Response:
-        return detail(item_of(key))
-
     @app.post("/api/label")
-    def label(correction: Correction) -> Response:
-        library.correct(item := item_of(correction.key), correction.step, correction.reason)
-        return detail(item)
+    def label(request: Correction) -> Response:
+        library.correct(item_of(request.key), request.step, request.reason)
+        return detail(request.key)
 
     @app.post("/api/replay")
     def replay(request: Replay) -> Response:
-        library.replay(item := item_of(request.key), request.edit)
-        return detail(item)
+        library.replay(item_of(request.key), request.edit)
+        return detail(request.key)
 
     @app.post("/api/unlabel")
     def unlabel(request: Named) -> Response:
-        library.take_back_replay_label(item := item_of(request.key))
-        return detail(item)
+        library.take_back_replay_label(item_of(request.key))
+        return detail(request.key)
 
     app.include_router(trace_routes(library.traces))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))

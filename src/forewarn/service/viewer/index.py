@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
+from sys import intern
 from typing import Any, NamedTuple
 
 from forewarn.base.files.shelf import Shelf
-from forewarn.service.viewer.items import Item
+from forewarn.service.viewer.items import Item, searchable, words_of
 
 _MOST_VALUES = 200
 
@@ -38,7 +38,7 @@ class Listed(NamedTuple):
     text: str
     values: tuple[tuple[str | None, ...], ...]
     """The item's values for each of `FILTERS`."""
-    briefing: str = ""
+    briefing: str
     """Apart from `text`, since many runs share one."""
 
 
@@ -47,29 +47,21 @@ class Items(Mapping[str, Item]):
 
     def __init__(self) -> None:
         self.listed: dict[str, Listed] = {}
-        self._shelf, self._shared = Shelf[Item](), dict[Any, Any]()
+        self._shelf, self._values = Shelf[Item](), dict[Any, Any]()
 
     def keep(self, item: Item) -> None:
-        bare = replace(item)
-        place, values = self._shelf.append(bare), tuple(tuple(of(bare)) for of in FILTERS.values())
-        briefing = "\n".join(bare.briefing.values()).casefold()
-        self.listed[item.key] = Listed(place, bare.text, self._share(values), self._share(briefing))
+        place, values = self._shelf.append(item), tuple(tuple(of(item)) for of in FILTERS.values())
+        run, known = item.case.run, self.listed.get(item.key)
+        agents = {step.agent for step in run.steps}
+        text = known.text if known else searchable(item.key, run.domain, *words_of(run), *agents)
+        briefing = known.briefing if known else intern(searchable(*item.briefing.values()))
+        self.listed[item.key] = Listed(place, text, self._values.setdefault(values, values), briefing)
 
-    def _share(self, value: Any) -> Any:
-        return self._shared.setdefault(value, value)
-
-    def searched(self, query: str) -> list[str]:
-        """The keys of those that hold every word."""
-        words = query.casefold().split()
-
-        @cache
-        def lacking(briefing: str) -> list[str]:
-            return [word for word in words if word not in briefing]
-
+    def searched(self, terms: Sequence[str]) -> list[str]:
+        """The keys of those that hold every term."""
+        lacking = cache(lambda briefing: [term for term in terms if term not in briefing])
         return [
-            key
-            for key, listed in self.listed.items()
-            if all(word in listed.text for word in lacking(listed.briefing))
+            key for key, own in self.listed.items() if all(term in own.text for term in lacking(own.briefing))
         ]
 
     def filtered(self, keys: Iterable[str], chosen: Mapping[str, str]) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 from forewarn.base.files.plain import json_of
@@ -15,7 +14,18 @@ from forewarn.scanning.findings import outcome_of
 
 _CITED = re.compile(r'\b[Ss]teps? \d+|"([^"]+)"|(\w*\d(?:[\w.,@/:-]*\w)?|(?<=[a-z] )[A-Z]\w+)')
 _CONTRASTED = re.compile(r"\bused (\w+) instead of (\w+)\.?$")
+_TERM = re.compile(r'["“]([^"”]*)["”]?|(\S+)')
 _TASK_CHARACTERS = 160
+
+
+def searchable(*texts: str) -> str:
+    """A line for each text, so that a phrase is found across a line break but not across two texts."""
+    return "\n".join(" ".join(text.split()) for text in texts).casefold()
+
+
+def terms_of(query: str) -> list[str]:
+    """A search's words, and its phrases in quotation marks. One that is still being typed counts too."""
+    return [term for phrase, word in _TERM.findall(query) if (term := searchable(phrase or word))]
 
 
 def cited_in(sentence: str) -> list[str]:
@@ -53,11 +63,9 @@ class Audited:
         """Compares the alarm with what is known of the run: a hit, a miss, a false alarm and so on."""
         if not self.alarm:
             return "unjudged" if self.is_unjudged else "missed" if has_failed else "quiet"
-        if true_step is None:
-            return "alarm"
-        return (
-            "false alarm" if true_step == SAFE else "hit" if self.alarm["step"] == true_step else "misplaced"
-        )
+        if true_step in (None, SAFE):
+            return "alarm" if true_step is None else "false alarm"
+        return "hit" if self.alarm["step"] == true_step else "misplaced"
 
 
 def _risks(found: Sequence[Any]) -> list[float | None]:
@@ -107,7 +115,7 @@ class Item:
             return f"{claim}, but an edit at step {min(repairs)} repairs the run."
         return None
 
-    @cached_property
+    @property
     def briefing(self) -> dict[str, str]:
         """The system prompt and the tools as they were stored, in whatever form."""
         given = {name: self.case.run.meta.get(name) for name in ("system", "tools")}
@@ -115,46 +123,35 @@ class Item:
             name: part if isinstance(part, str) else json_of(part) for name, part in given.items() if part
         }
 
-    def place_of(self, words: Sequence[str]) -> dict[str, Any] | None:
-        """The first step with the most of these words, and those of them that the run's page can show."""
-        if not words:
-            return None
-        run = self.case.run
-        steps = [f"{step.agent} {step.as_text()}".casefold() for step in run.steps]
-        texts = [*steps, *(text.casefold() for text in (run.task, *self.briefing.values()))]
-        if not (shown := [word for word in words if any(word in text for text in texts)]):
-            return None
-        counts = [sum(word in text for word in shown) for text in steps]
-        return {"step": counts.index(max(counts)) if any(counts) else None, "words": " ".join(shown)}
+    def place_of(self, terms: Sequence[str]) -> dict[str, Any]:
+        """The step at which a search opens the run, or None for its head, and the terms that it can mark."""
+        run, briefing = self.case.run, searchable(*self.briefing.values())
+        texts = [*(searchable(step.agent, step.as_text()) for step in run.steps), searchable(run.task)]
+        counts = [sum(term in text for term in (*terms, " ".join(terms))) for text in texts]
+        # The conversation comes before a system message, and words that stand together count for more.
+        is_system = [*(step.agent == "system" for step in run.steps), False]
+        best = max(range(len(texts)), key=lambda at: (counts[at] > 0 and not is_system[at], counts[at]))
+        shown = [term for term in terms if any(term in text for text in (briefing, *texts))]
+        return {"step": best if counts[best] and best < len(run.steps) else None, "terms": shown}
 
-    @cached_property
-    def text(self) -> str:
-        run = self.case.run
-        agents = {step.agent for step in run.steps}
-        return "\n".join([self.key, run.domain, *words_of(run), *agents]).casefold()
-
-    @cached_property
-    def _verdicts(self) -> list[dict[str, Any]]:
-        """Each step's verdict, as a monitor or a gate recorded it."""
-        own = [(step.model_extra or {}).get("verdict") for step in self.case.run.steps]
-        verdicts = [verdict if isinstance(verdict, dict) else {} for verdict in own]
-        for attempt in self.attempts:
-            if attempt.get("delivered") and attempt["position"] < len(verdicts):
-                verdicts[attempt["position"]] = {"risk": attempt.get("risk")}
-        return verdicts
-
-    @cached_property
+    @property
     def attempts(self) -> list[dict[str, Any]]:
         given = self.case.run.meta.get("attempts")
         if not isinstance(given, list):
             return []
         return [item for item in given if isinstance(item, dict) and isinstance(item.get("position"), int)]
 
-    @cached_property
+    @property
     def audits(self) -> list[Audited]:
+        """From the predictions, or else from the verdicts that a monitor or a gate recorded."""
         if self.evaluations:
             return self.evaluations
-        return [Audited.recorded(self._verdicts)] if any(self._verdicts) else []
+        own = [(step.model_extra or {}).get("verdict") for step in self.case.run.steps]
+        verdicts = [verdict if isinstance(verdict, dict) else {} for verdict in own]
+        for attempt in self.attempts:
+            if attempt.get("delivered") and attempt["position"] < len(verdicts):
+                verdicts[attempt["position"]] = {"risk": attempt.get("risk")}
+        return [Audited.recorded(verdicts)] if any(verdicts) else []
 
     @property
     def standings(self) -> list[str]:

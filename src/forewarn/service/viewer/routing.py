@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from forewarn.router import Trace
 from forewarn.router.footage import Footage, load_footage
 from forewarn.service.replies import AsciiJson, paged
+from forewarn.service.viewer.items import searchable, terms_of
 
 
 def _row(key: int, trace: Trace) -> dict[str, Any]:
@@ -20,16 +21,15 @@ def _row(key: int, trace: Trace) -> dict[str, Any]:
     }
 
 
+def _searched_text(trace: Trace) -> str:
+    question, flags = trace.question.text if trace.question else "", " ".join(trace.flags)
+    return searchable(trace.id, trace.scene.id, question, trace.answer or "", flags, flags.replace("_", " "))
+
+
 def trace_routes(traces: Sequence[Trace]) -> APIRouter:
     """A trace's key is its place in the files, which only grow."""
     routes = APIRouter(prefix="/api")
-    texts = [
-        " ".join(
-            [trace.id, trace.scene.id, trace.question.text if trace.question else "", trace.answer or ""]
-            + [f"{flag} {flag.replace('_', ' ')}" for flag in trace.flags]
-        ).casefold()
-        for trace in traces
-    ]
+    texts = list(map(_searched_text, traces))
 
     def trace_at(key: int) -> Trace:
         if not 0 <= key < len(traces):
@@ -42,12 +42,8 @@ def trace_routes(traces: Sequence[Trace]) -> APIRouter:
 
     @routes.get("/traces")
     def listing(q: str = "", review: bool = False, page: Annotated[int, Query(ge=0)] = 0) -> Response:
-        words = q.casefold().split()
-        found = [
-            key
-            for key, text in enumerate(texts)
-            if all(word in text for word in words) and (traces[key].review or not review)
-        ]
+        terms, keys = terms_of(q), (key for key, trace in enumerate(traces) if trace.review or not review)
+        found = [key for key in keys if all(term in texts[key] for term in terms)]
         shown, counts = paged(found, page)
         return AsciiJson({"rows": [_row(key, traces[key]) for key in shown], "total": len(traces)} | counts)
 

@@ -1,79 +1,48 @@
 """Sorting the viewer's files into runs, predictions, debug results and routing traces."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from forewarn.auditor.folder import Calibration
 from forewarn.base.errors import InputError
 from forewarn.base.files.records import first_keys
-from forewarn.base.files.shelf import Shelf
-from forewarn.base.files.storage import read_models
-from forewarn.debugger import Investigation
 from forewarn.debugger.checkpoints import checkpoint_folders
-from forewarn.debugger.job import LABELS_FILE, RESULTS_FILE, Case, stream_cases
-from forewarn.evaluation.predictions import Prediction, stream_predictions
-from forewarn.router.traces import TRACE_KEYS, Trace, read_traces
+from forewarn.debugger.job import LABELS_FILE, RESULTS_FILE
+from forewarn.router.traces import TRACE_KEYS
+from forewarn.runs import Run
+from forewarn.runs.briefing import Briefing
 
-_PREDICTIONS_FILE, _TEST_FILE, _METRICS_FILE = "predictions.jsonl", "test.jsonl", "metrics.json"
-
-
-@dataclass
-class Evaluation:
-    """A file of predictions."""
-
-    path: Path
-    threshold: float | None = None
-    calibration: Calibration | None = None
-    places: dict[str, int] = field(default_factory=dict)
-    """For each run's id, the index of its prediction in `Sources.predictions`."""
-
-    @property
-    def runs_file(self) -> Path:
-        return self.path.with_name(_TEST_FILE)
+_PREDICTIONS_FILE, TEST_FILE, _METRICS_FILE = "predictions.jsonl", "test.jsonl", "metrics.json"
+_KEYS = {"predictions": {"conv_id", "pred_step"}, "traces": TRACE_KEYS, "results": {"run", "hypotheses"}}
 
 
-@dataclass
-class Sources:
-    cases: Shelf[tuple[Path, Case]] = field(default_factory=Shelf)
-    predictions: Shelf[Prediction] = field(default_factory=Shelf)
-    investigations: list[Investigation] = field(default_factory=list)
-    traces: list[Trace] = field(default_factory=list)
-    run_ids: list[str] = field(default_factory=list)
-    evaluations: dict[str, Evaluation] = field(default_factory=dict)
-    """By the shortest names that tell them apart."""
-
-
-def read_sources(paths: Sequence[Path], skipped: Collection[Path]) -> Sources:
-    found, files, evaluations = Sources(), dict[Path, Path](), list[Evaluation]()
-    for path in paths:
-        files |= {file.resolve(): file for file in _parts(path)}
-    for resolved, path in files.items():
-        if resolved in skipped:
-            continue
-        keys = first_keys(path) if path.is_file() else set()
-        if {"conv_id", "pred_step"} <= keys:
-            evaluations.append(evaluation := Evaluation(resolved))
-            for prediction in stream_predictions(path):
-                evaluation.places[prediction.conv_id] = found.predictions.append(prediction)
-            # The metrics describe that one file, and not others beside it.
-            if path.name == _PREDICTIONS_FILE:
-                with suppress(OSError, ValueError, KeyError, TypeError):
-                    metrics = json.loads(path.with_name(_METRICS_FILE).read_bytes())
-                    evaluation.threshold = float(metrics["threshold"])
-                    evaluation.calibration = Calibration.model_validate(metrics["calibration"])
-        elif keys >= TRACE_KEYS:
-            found.traces += read_traces(path)
-        elif {"run", "hypotheses"} <= keys:
-            found.investigations += read_models(path, Investigation)
-        else:
-            for case in stream_cases([str(path)]):
-                found.cases.append((resolved, case))
-                found.run_ids.append(case.run.id)
-    found.evaluations = dict(zip(short_names([item.path for item in evaluations]), evaluations, strict=True))
+def sorted_files(paths: Sequence[Path], skipped: Collection[Path]) -> defaultdict[str, list[Path]]:
+    """Each file once, under "runs" or one of the kinds in `_KEYS`."""
+    found = defaultdict[str, list[Path]](list)
+    for resolved, path in {file.resolve(): file for given in paths for file in _parts(given)}.items():
+        if resolved not in skipped:
+            keys = first_keys(path) if path.is_file() else set()
+            found[next((kind for kind, own in _KEYS.items() if keys >= own), "runs")].append(path)
     return found
+
+
+def stated_threshold(predictions: Path) -> Callable[[Run], float | None]:
+    """Gives a run's threshold, from metrics that describe these predictions and not others beside them."""
+    threshold, held = None, None
+    if predictions.name == _PREDICTIONS_FILE:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            metrics = json.loads(predictions.with_name(_METRICS_FILE).read_bytes())
+            threshold = float(metrics["threshold"])
+            held = Calibration.model_validate(metrics["calibration"])
+
+    def of(run: Run) -> float | None:
+        domain = held.domain_of(Briefing.of(run)) if held and held.domains else None
+        return domain.threshold if domain else threshold
+
+    return of
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -90,7 +59,7 @@ def _parts(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist; check the path")
     if path.is_file():
-        beside = path.with_name(_TEST_FILE)
+        beside = path.with_name(TEST_FILE)
         return [beside, path] if path.name == _PREDICTIONS_FILE and beside.is_file() else [path]
     if checkpoint_folders(path):
         return [path]

@@ -1,52 +1,58 @@
 """Scans the viewer's runs in the background, and ranks those that are most worth labelling."""
 
 import math
+import re
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from forewarn.base.errors import InputError
 from forewarn.base.files.shelf import Shelf
 from forewarn.runs import SAFE, Run
+from forewarn.runs.references import LABELLED_BY
 from forewarn.scanning import Finding, Scan, ScannedRun, Scanner
-from forewarn.scanning.summary import with_chief_kinds
 from forewarn.service.viewer.index import Items
 from forewarn.service.viewer.items import Item
 
 _NEAR_IN_LOG_ODDS = 1.0
 _WAIT_SECONDS = 0.5
+_GUESSED = re.compile(f"{LABELLED_BY}|model-labelled")
 
 
 class Need(NamedTuple):
+    """Why a run is worth labelling, and what makes other runs like it."""
+
     worth: float
     why: str
     task: str
-    pattern: tuple[str, ...]
-    """The run's domain and kinds of finding. Runs that share them would teach much the same."""
+    domain: str
+    kinds: frozenset[str]
+    """Its kinds of finding, and their checks."""
+    is_labelled: bool
 
 
-def need_of(item: Item, findings: Sequence[Finding]) -> Need | None:
-    if item.correction or not item.has_text:
-        return None
-    label, outcome, standings = item.label, item.outcome, item.standings
-    is_open = outcome != "success" and (label is None or label.step == SAFE)
-    has_alarm = item.audits and item.audits[0].alarm
+def need_of(item: Item, findings: Sequence[Finding]) -> Need:
+    run, label, outcome, standings = item.case.run, item.label, item.outcome, item.standings
+    has_step = label is not None and label.step != SAFE
+    is_guess = label is not None and _GUESSED.search(label.labelled_by or "") is not None
+    is_open = outcome != "success" and (is_guess or not has_step)
     reasons = [
+        (0, item.correction or not item.has_text, ""),
         (6, item.conflict, "A replay contradicts its label"),
         (5, is_open and "missed" in standings, "It failed, and the auditor missed it"),
         (4, is_open and item.is_disputed, "The auditors disagree"),
         (4, "false alarm" in standings, "It has an alarm, yet counts as a success"),
         (3, is_open and _is_near(item), "Its risk is near the threshold"),
         (3, is_open and outcome and not findings, "It failed, and no check says why"),
+        (1.5, is_open and has_step, "It failed, and only a rule or a model named the step"),
         (2, is_open and outcome, "It failed, and no step is labelled"),
-        (2, is_open and (findings or has_alarm), "It looks wrong, and has no outcome"),
+        (2, is_open and (findings or "alarm" in standings), "It looks wrong, and has no outcome"),
         (1, is_open, "It has no outcome"),
     ]
-    run = item.case.run
-    pattern = (run.domain, *sorted({finding.kind for finding in findings}))
-    return next((Need(worth, why, run.task_hash, pattern) for worth, holds, why in reasons if holds), None)
+    worth, why = next(((worth, why) for worth, holds, why in reasons if holds), (0, ""))
+    kinds = frozenset(name for finding in findings for name in (finding.kind, finding.check))
+    return Need(worth, why, run.group_hash or run.task_hash, run.domain, kinds, item.correction is not None)
 
 
 def _is_near(item: Item) -> bool:
@@ -60,21 +66,25 @@ def _is_near(item: Item) -> bool:
     )
 
 
-def queued(needs: Iterable[tuple[str, Need]]) -> dict[str, str]:
-    """The reason to label each run, by key, best first. A run is worth less after others like it."""
-    tasks, patterns, worths = Counter[str](), Counter[tuple[str, ...]](), []
-    for key, need in sorted(needs, key=lambda pair: -pair[1].worth):
-        tasks[need.task] += 1
-        patterns[need.pattern] += 1
-        worths.append((need.worth / tasks[need.task] / math.sqrt(patterns[need.pattern]), key, need.why))
-    return {key: why for _, key, why in sorted(worths, key=lambda row: -row[0])}
+def queued(needs: Mapping[str, Need]) -> dict[str, str]:
+    """The reason to label each run, by key, best first.
+
+    Every task has a turn before any has another, and a run is worth less after others with the same
+    findings. The runs that are labelled already count as having come first.
+    """
+    turns, alike, places = Counter[str](), Counter[Hashable](), {}
+    for key, need in sorted(needs.items(), key=lambda pair: (not pair[1].is_labelled, -pair[1].worth)):
+        if need.worth or need.is_labelled:
+            turns[need.task] += 1
+            alike[need.domain, need.kinds] += 1
+            places[key] = turns[need.task], -need.worth / math.sqrt(alike[need.domain, need.kinds])
+    return {key: needs[key].why for key in sorted(places, key=places.__getitem__) if needs[key].worth}
 
 
 class Survey:
     def __init__(self, items: Items) -> None:
         self._items, self._scanner, self._scanned = items, Scanner(), Shelf[ScannedRun]()
-        self._places, self._outcomes = dict[str, int](), dict[str, str | None]()
-        self._needs, self._kinds = dict[str, Need | None](), defaultdict[str, set[str]](set)
+        self._places, self._needs = dict[str, int](), dict[str, Need]()
         self._lock, self._thread = threading.Lock(), threading.Thread(target=self._scan, daemon=True)
         self._summary: dict[str, Any] | None = None
 
@@ -95,40 +105,33 @@ class Survey:
 
     def _scan(self) -> None:
         for key in list(self._items):
-            item = self._items[key]
-            run, found = item.case.run, self.scanned(item)
-            # The summary needs no text, and is made again after each label.
-            bare = Run(id=key, task="", group=run.task_key, steps=[])
+            found = self.scanned(self._items[key])
             with self._lock:
-                self._places[key] = self._scanned.append(replace(found, run=bare, suspects=[]))
-                for finding in found.findings:
-                    self._kinds[finding.kind].add(key)
-            # Read again, since it may have been labelled meanwhile.
-            self.update(self._items[key])
+                # Read again, since it may have been labelled meanwhile.
+                self._keep(self._items[key], found)
 
     def update(self, item: Item) -> None:
         with self._lock:
-            if (place := self._places.get(item.key)) is not None:
-                self._needs[item.key] = need_of(item, self._scanned[place].findings)
-                self._outcomes[item.key], self._summary = item.outcome, None
+            if item.key in self._places:
+                self._keep(item, self._scanned[self._places[item.key]])
+
+    def _keep(self, item: Item, found: ScannedRun) -> None:
+        """The summary needs no text, and is made again after each label."""
+        key, outcome = item.key, item.outcome
+        bare = Run(id=key, task="", group=item.case.run.task_key, steps=[])
+        findings = [own.model_copy(update={"run": key, "outcome": outcome}) for own in found.findings]
+        self._places[key] = self._scanned.append(ScannedRun(bare, outcome, findings, is_cut=found.is_cut))
+        self._needs[key], self._summary = need_of(item, findings), None
 
     def summary(self) -> dict[str, Any]:
         with self._lock:
             if self._summary is None:
                 scan = Scan()
-                for key, outcome in self._outcomes.items():
-                    found = self._scanned[self._places[key]]
-                    now = [
-                        item.model_copy(update={"run": key, "outcome": outcome}) for item in found.findings
-                    ]
-                    scan.add(replace(found, outcome=outcome, findings=now))
-                self._summary = with_chief_kinds(scan.summary())
+                for place in self._places.values():
+                    scan.add(self._scanned[place])
+                self._summary = scan.summary()
             return self._summary
 
-    def with_kind(self, kind: str) -> set[str]:
+    def needs(self) -> dict[str, Need]:
         with self._lock:
-            return set(self._kinds.get(kind, ()))
-
-    def queue(self) -> dict[str, str]:
-        with self._lock:
-            return queued((key, need) for key, need in self._needs.items() if need)
+            return dict(self._needs)

@@ -4,23 +4,29 @@ import { stepBody, stepText } from "./steps.js";
 
 const KINDS = { redo: "redone", replace: "replaced", plan: "with a new plan", instruction: "with an instruction" };
 
-function comparison(data, start, branch, title) {
+function comparison(data, edit, branch, title, isEdited) {
+  const [start, isStopped] = [edit.step, branch.outcome === "stopped"];
+  // A stopped replay says nothing of the steps that it did not reach.
+  const steps = isStopped && isEdited && edit.message && !branch.steps.length ? [edit.message] : branch.steps;
   const original = data.run.steps.slice(start);
   const tools = new Set([...data.run.steps, ...branch.steps].flatMap((step) => step.tool_calls.map((call) => call.name)));
   const cell = (step, change) => el(`td.${step ? change : ""}`, {},
     step && [el("div.agent", {}, step.agent), stepBody(step, Boolean(step.tool_call_id) || tools.has(step.agent))]);
-  const rows = Array.from({ length: Math.max(original.length, branch.steps.length) }, (_, offset) => {
-    const [before, after] = [original[offset], branch.steps[offset]];
+  const rows = Array.from({ length: Math.max(original.length, steps.length) }, (_, offset) => {
+    const [before, after] = [original[offset], steps[offset]];
     const same = before && after && stepText(before) === stepText(after);
-    return el("tr", {}, el("th", {}, start + offset), cell(before, same ? "same" : "removed"), cell(after, same ? "same" : "added"));
+    const isUnplayed = isStopped && offset >= branch.steps.length;
+    const changed = cell(after, same ? "same" : "added");
+    if (isUnplayed && offset === branch.steps.length) changed.append(el("div.muted", {}, `Not played: the replay stopped because ${branch.cause}.`));
+    return el("tr", {}, el("th", {}, start + offset), cell(before, same || isUnplayed ? "same" : "removed"), changed);
   });
   return el("div", {},
     el("table.comparison", {}, el("thead", {}, el("tr", {}, el("th"), el("th", {}, "Original ", badge(data.run.outcome ?? data.outcome)), el("th", {}, `${title} `, badge(branch.outcome)))), el("tbody", {}, rows)),
-    branch.cause && el("p.muted", {}, `It stopped because ${branch.cause}.`));
+    isStopped && branch.steps.length >= rows.length && el("p.muted", {}, `It stopped because ${branch.cause}.`));
 }
 
 function experimentCard(data, hypothesis, experiment, isOpen) {
-  const { edit, branches, controls, verdict, confirmed, conclusion } = experiment;
+  const { edit, branches, controls, unaided, verdict, confirmed, conclusion } = experiment;
   const shown = el("div");
   const buttons = [];
   function picker(name, own) {
@@ -28,13 +34,13 @@ function experimentCard(data, hypothesis, experiment, isOpen) {
       const title = `${name} ${number + 1}`;
       const button = el(`button.${branch.outcome}`, { "aria-label": `${title}: ${branch.outcome}`, title: `${title}: ${branch.outcome}`, onclick() {
         buttons.forEach((other) => other.setAttribute("aria-pressed", other === button));
-        shown.replaceChildren(comparison(data, edit.step, branch, title));
+        shown.replaceChildren(comparison(data, edit, branch, title, own === branches));
       } }, { success: "✓", failure: "✕", stopped: "–" }[branch.outcome]);
       buttons.push(button);
       return button;
     }));
   }
-  const pickers = el("div.pickers", {}, picker("Replay", branches), picker("Control", controls));
+  const pickers = el("div.pickers", {}, picker("Replay", branches), picker("Control", controls), picker("Asked again", unaided));
   const first = () => shown.firstChild || buttons[Math.max(0, branches.findIndex((branch) => branch.outcome === "success"))]?.click();
   const text = edit.message ? stepText(edit.message) : edit.instruction;
   if (isOpen) first();

@@ -1,5 +1,5 @@
 // What the lists share. Searching and paging happen on the server, so a page never holds more than a hundred rows.
-import { addressQuery, api, el, say, showKeys } from "./page.js";
+import { addressQuery, api, cameFrom, el, say, showKeys } from "./page.js";
 
 // Where each list was left, by its route.
 const places = new Map();
@@ -87,6 +87,7 @@ export async function listing({ route, prefix, noun, placeholder, columns, cells
       isLeft = true;
       clearTimeout(timer);
       if (node.isConnected) places.set(route, { address, chosen, scroll: window.scrollY });
+      if (node.isConnected) Object.assign(cameFrom, { address, title: "Back to the list" });
     },
   };
 }

@@ -38,8 +38,12 @@ export const crumbs = (...parts) => document.getElementById("crumbs").replaceChi
 
 export const addressQuery = () => new URLSearchParams(location.hash.split("?").slice(1).join("?"));
 
-export const runAddress = (key, step = null, words = "") =>
-  `#/run/${encodeURIComponent(key)}${step === null ? "" : `/${step}`}${words ? `?q=${encodeURIComponent(words)}` : ""}`;
+// `terms` are the words and phrases to mark.
+export const runAddress = (key, step = null, terms = []) =>
+  `#/run/${encodeURIComponent(key)}${step === null ? "" : `/${step}`}${terms.length ? `?${new URLSearchParams(terms.map((term) => ["q", term]))}` : ""}`;
+
+// The list or summary from which runs are being opened.
+export const cameFrom = { address: "#/?", title: "Back to the list" };
 
 const TONES = {
   good: ["success", "hit", "validated", "pass", "verified", "safe"],

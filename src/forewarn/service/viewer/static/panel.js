@@ -1,11 +1,13 @@
 // What a person can do with the selected step: label it, or edit it and replay.
+import { nextToLabel } from "./list.js";
 import { api, el, say } from "./page.js";
 
-// What was typed, by run, step and field. It outlives saving, replaying and leaving the run.
+// What was typed, by run, step and field. It outlives replaying and leaving the run.
 const drafts = new Map();
+const draftName = (data, index, label, number = 0) => JSON.stringify([data.key, index, label, number]);
 
-function drafted(data, index, field, number = 0) {
-  const name = JSON.stringify([data.key, index, field.ariaLabel, number]);
+function drafted(data, index, field, number) {
+  const name = draftName(data, index, field.ariaLabel, number);
   if (drafts.has(name)) field.value = drafts.get(name);
   field.addEventListener("input", () => drafts.set(name, field.value));
   return field;
@@ -21,6 +23,8 @@ function sender(path, data, status) {
     fields.disabled = true;
     try {
       const changed = await api(path, { key: data.key, ...body() });
+      // A reason belongs to the label that it was saved with, and must not pass to the next.
+      if (path === "label") drafts.delete(draftName(data, null, "Reason"));
       document.dispatchEvent(new CustomEvent("run-changed", { detail: { data: changed, isReplay: path === "replay" } }));
     } catch (error) {
       status.classList.add("error");
@@ -37,8 +41,8 @@ function labelForm(data, index) {
   const known = data.label?.step === (index ?? -1) ? data.label.reason : "";
   const reason = drafted(data, null, el("input", { name: "reason", "aria-label": "Reason", placeholder: "Your reason", value: known }));
   const send = sender("label", data, status);
-  // The old label's reason is not one for calling the run safe, unless that was the old label.
-  const typed = (step) => (step === data.label?.step || reason.value !== known || corrected ? reason.value : "");
+  // Unless a reason was typed, a label that is confirmed keeps its own, and any other has none.
+  const typed = (step) => (reason.value !== known ? reason.value : step === data.label?.step ? data.label.reason : "");
   const save = (step) => (event) => send(event, () => ({ step, reason: typed(step) }), "Saving…");
   return el("form", { onsubmit: index === null ? (event) => event.preventDefault() : save(index) }, el("fieldset", {}, el("legend", {}, "Correct the label"),
     reason,
@@ -47,7 +51,8 @@ function labelForm(data, index) {
       index !== null && el("button", {}, "This is the error"),
       el("button", { type: "button", onclick: save(-1) }, "Run is safe"),
       corrected && el("button", { type: "button", onclick: save(null) }, "Undo")),
-    status));
+    status,
+    el("div.buttons", {}, el("button", { type: "button", name: "next", onclick: () => nextToLabel(data.key).catch((error) => say(error.message)) }, "Next to label ›"))));
 }
 
 function replayLabelForm(data) {

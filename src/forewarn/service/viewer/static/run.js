@@ -1,24 +1,43 @@
 // One run: its timeline, and a panel for the selected step.
 import { branchesOf } from "./branches.js";
-import { lastAddress } from "./listing.js";
-import { addressQuery, api, badge, crumbs, el, runAddress, say, showKeys } from "./page.js";
+import { addressQuery, api, badge, cameFrom, crumbs, el, runAddress, say, showKeys } from "./page.js";
 import { panelFor } from "./panel.js";
-import { agentColours, attemptsOf, folded, riskText, stepBody, stepText, unfoldMarked } from "./steps.js";
+import { agentColours, attemptsOf, folded, riskPrinter, stepBody, stepText, unfoldMarked } from "./steps.js";
 import { marker } from "./text.js";
-import { auditsOf, labelOf, suspectsOf } from "./verdicts.js";
+import { auditsOf, disputedSteps, labelOf, suspectsOf } from "./verdicts.js";
 
 const NARROW = matchMedia("(max-width: 900px)");
 const BRIEFING = { system: ["System prompt", "text"], tools: ["Tools", "output"] };
 
-function timeline(data, mark, onSelect) {
+// The room that the header and the margin under it take, as `scroll-padding` has it.
+const PADDING = 88;
+
+// A step that is too tall for the screen shows its top. A match in it comes before that.
+function scrollToStep(row, block, match) {
+  row.scrollIntoView({ block: row.offsetHeight > innerHeight - PADDING ? "start" : block });
+  if (match?.getBoundingClientRect().bottom > innerHeight) match.scrollIntoView({ block: "center" });
+}
+
+// Makes a change to the page without moving the row on the screen.
+function holding(row, change) {
+  const before = row?.getBoundingClientRect().top;
+  change();
+  if (row?.isConnected) scrollBy(0, row.getBoundingClientRect().top - before);
+}
+
+const firstMatch = (node) => [...node.querySelectorAll("mark.found")].find((mark) => mark.checkVisibility());
+
+function timeline(data, mark, disputed, onSelect) {
   const { key, run, inputs, audits, label } = data;
   const colours = agentColours(run.steps, inputs);
   const attempts = Map.groupBy(data.attempts.filter((attempt) => attempt.outcome !== "pass" || attempt.retries), (attempt) => Math.min(attempt.position, run.steps.length));
+  const printers = audits.map(riskPrinter);
   const rows = run.steps.map((step, index) => {
     const alarmed = audits.filter(({ alarm }) => alarm?.step === index);
     const marks = [
       ...alarmed.map(({ name }) => badge(audits.length > 1 ? `alarm: ${name}` : "alarm", "alarm")),
       label?.step === index && badge("decisive error", "label"),
+      disputed.includes(index) && badge("auditors disagree"),
       step.delivered === false && badge("not delivered"),
       step.verdict?.status === "unjudged" && badge("unjudged"),
     ];
@@ -27,9 +46,10 @@ function timeline(data, mark, onSelect) {
       el("a.number", { href: runAddress(key, index), "aria-label": `Step ${index}`, tabindex: -1 }, index),
       el("div.agent", {}, mark(step.agent).map((part) => (part.split ? part.split(/(?<=[._])/).map((piece) => [piece, el("wbr")]) : part))),
       el("div.body", {}, attemptsOf(attempts.get(index) ?? []), stepBody(step, inputs[index], mark), marks.some(Boolean) && el("div.marks", {}, marks)),
-      el("div.risks", {}, audits.map(({ name, risks, threshold }) => {
+      el("div.risks", {}, audits.map(({ name, risks, threshold }, place) => {
         const risk = risks[index] ?? null;
-        return el(`div.risk.${threshold !== null && risk > threshold ? "over" : ""}`, { title: name }, risk !== null && riskText(risk));
+        return risk !== null && el(`div.risk.${threshold !== null && risk > threshold ? "over" : ""}`, { title: name },
+          audits.length > 1 && el("span.name", {}, name), printers[place](risk));
       })));
   });
   const after = attempts.get(run.steps.length);
@@ -37,11 +57,16 @@ function timeline(data, mark, onSelect) {
 }
 
 export async function runPage(key) {
-  const words = addressQuery().get("q") ?? "";
+  const terms = addressQuery().getAll("q").filter(Boolean);
   const named = `key=${encodeURIComponent(key)}`;
   let data = await api(`run?${named}`);
   let [rows, matches, selected, head, checked, isLeft] = [[], [], null, null, null, false];
-  const node = el("section.run");
+  let revealAgain = null;
+  const disputed = disputedSteps(data);
+  const node = el("section.run", { onclick({ target }) {
+    // A link to the address that is already open changes nothing, so the browser tells nobody.
+    if (target.closest("a:not(.number)")?.hash === location.hash) select(selected, "center");
+  } });
   const aside = el("aside.card");
 
   // On a narrow screen the panel stands under the step that it acts on.
@@ -57,12 +82,15 @@ export async function runPage(key) {
     aside.replaceChildren(panelFor(data, selected));
     placePanel();
     if (selected === null) return;
-    history.replaceState(null, "", runAddress(key, index, words));
+    history.replaceState(null, "", runAddress(key, index, terms));
     rows[index].setAttribute("aria-current", "step");
     if (!reveal) return;
     if (matches.includes(index)) unfoldMarked(rows[index]);
     rows[index].focus({ preventScroll: true });
-    (rows[index].querySelector("details[open] > div mark.found") ?? rows[index]).scrollIntoView({ block: reveal });
+    const scroll = () => scrollToStep(rows[index], reveal, firstMatch(rows[index]));
+    scroll();
+    const at = scrollY;
+    revealAgain = () => selected === index && scrollY === at && scroll;
   }
 
   function showFindings() {
@@ -71,53 +99,68 @@ export async function runPage(key) {
     if (!data.label && data.outcome === "failure") head.firstChild.append(suspectsOf(key, checked.suspects) || "");
   }
 
+  // They push the steps down. A step that was scrolled to stays in view, and a reader who has moved on stays there.
+  function addLateFindings(found) {
+    checked = found;
+    if (isLeft) return;
+    const scroll = revealAgain?.();
+    holding(scrollY > 0 ? rows.find((row) => row.getBoundingClientRect().bottom > PADDING) : null, showFindings);
+    if (scroll) scroll();
+  }
+
+  // With no step to open at, the task comes before the system prompt and the tools.
+  function revealMatchOutsideSteps() {
+    const part = [...node.querySelectorAll(".task, .briefing")].find((one) => one.querySelector("mark.found, [data-found]"));
+    if (!part) return;
+    unfoldMarked(part);
+    firstMatch(part)?.scrollIntoView({ block: "center" });
+  }
+
   function draw() {
     const { run, briefing } = data;
-    const mark = marker(words.split(" ").filter(Boolean), data.audits.flatMap(({ cited }) => cited));
-    const steps = timeline(data, mark, (index) => index !== selected && select(index));
+    const mark = marker(terms, data.audits.flatMap(({ cited }) => cited));
+    const steps = timeline(data, mark, disputed, (index) => index !== selected && holding(rows[index], () => select(index)));
     rows = steps.rows;
-    matches = words ? run.steps.flatMap((step, index) => (mark.finds(`${step.agent} ${stepText(step)}`) ? [index] : [])) : [];
+    matches = terms.length ? run.steps.flatMap((step, index) => (mark.finds(`${step.agent} ${stepText(step)}`) ? [index] : [])) : [];
     const task = data.has_text ? stepBody({ content: run.task }, false, mark) : el("div.muted", {}, "Only the prediction is open. Give the viewer the runs too, to see their text.");
     head = el("div.card.summary", {},
       el("div.about", {}, el("div.marks", {}, badge(data.outcome), badge(run.domain), data.ended !== "finished" && badge(data.ended), el("span.muted", {}, `${run.steps.length.toLocaleString()} steps`)),
         el("div.task", {}, task), labelOf(data)),
-      auditsOf(data));
+      auditsOf(data, disputed));
     const told = Object.entries(briefing).map(([name, text]) => folded(text, el("b", {}, BRIEFING[name][0]), BRIEFING[name][1], mark));
     node.replaceChildren(el("div.column", {}, head, told.length > 0 && el("div.card.briefing", {}, told), steps.node, branchesOf(data)));
-    if (words && !matches.length) unfoldMarked(node.querySelector(".column"));
     showFindings();
   }
 
   const move = (by) => select(Math.max(0, Math.min(rows.length - 1, selected === null ? 0 : selected + by)), "nearest");
   const jump = (index) => index !== undefined && select(index, "center");
+  const jumpOn = (steps) => jump(steps.find((index) => index > (selected ?? -1)) ?? steps[0]);
   const focus = (name) => aside.querySelector(`[name=${name}]`)?.focus();
-  const back = () => lastAddress("runs", "#/?");
   draw();
   NARROW.addEventListener("change", placePanel);
   // Apart, since the checks take a while on a long run.
-  api(`findings?${named}`).then((found) => ((checked = found), showFindings()), (error) => isLeft || say(error.message));
+  api(`findings?${named}`).then(addLateFindings, (error) => isLeft || say(error.message));
   return {
     key,
-    words,
+    terms,
     node,
     keys: {
       j: () => move(1), k: () => move(-1), ArrowDown: () => move(1), ArrowUp: () => move(-1),
       Home: () => move(-Infinity), End: () => select(rows.length - 1, "nearest"),
-      a() {
-        const alarms = data.audits.flatMap(({ alarm }) => (alarm ? [alarm.step] : [])).toSorted((one, other) => one - other);
-        jump(alarms.find((index) => index > (selected ?? -1)) ?? alarms[0]);
-      },
-      n: () => jump(matches.find((index) => index > (selected ?? -1)) ?? matches[0]),
+      a: () => jumpOn(data.audits.flatMap(({ alarm }) => (alarm ? [alarm.step] : [])).toSorted((one, other) => one - other)),
+      d: () => jumpOn(disputed),
+      n: () => jumpOn(matches),
       p: () => jump(matches.findLast((index) => index < selected) ?? matches.at(-1)),
       Enter: () => rows[selected]?.querySelectorAll("details").forEach((details) => (details.open = !details.open)),
-      e: () => focus("edit"), l: () => aside.querySelector("[name=reason]")?.select() ?? focus("reason"), Escape: () => (location.hash = back()),
+      e: () => focus("edit"), l: () => aside.querySelector("[name=reason]")?.select() ?? focus("reason"), Escape: () => (location.hash = cameFrom.address),
+      t: () => aside.querySelector("[name=next]")?.click(),
     },
     show(step) {
       document.title = `${key} · Forewarn`;
-      crumbs(el("a", { href: back() }, "Back to the list"), el("span", {}, key));
-      showKeys({ "j k": "step", a: "alarm", ...(words && { "n p": "match" }), Enter: "unfold", e: "edit", l: "label", Esc: "back" });
+      crumbs(el("a", { href: cameFrom.address }, cameFrom.title), el("span", {}, key));
+      showKeys({ "j k": "step", a: "alarm", ...(disputed.length && { d: "disagreement" }), ...(terms.length && { "n p": "match" }), Enter: "unfold", e: "edit", l: "label", t: "next to label", Esc: "back" });
       select(step, "center");
-      if (step === null) node.querySelector("details[open] > div mark.found")?.scrollIntoView({ block: "center" });
+      if (step === null) revealMatchOutsideSteps();
       if (step !== null && selected === null) say(`There is no step ${step}: this run has ${rows.length} steps.`);
     },
     refresh({ data: changed, isReplay }) {

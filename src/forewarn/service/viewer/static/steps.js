@@ -17,7 +17,7 @@ export const stepText = (step) => [step.thought, step.content, ...(step.tool_cal
 // The text is laid out only once it is opened, which keeps a long run quick.
 export function folded(text, title, kind, mark) {
   const fill = () => node.open && node.children.length === 1 && node.append(el(`div.${kind}`, {}, whole(text, kind, mark)));
-  const node = el("details", { ontoggle: fill, onunfold: () => ((node.open = true), fill()), "data-marked": mark.marks(text) },
+  const node = el("details", { ontoggle: fill, onunfold: () => ((node.open = true), fill()), "data-marked": mark.marks(text), "data-found": mark.finds(text) },
     el("summary", {}, title, el("span.more", {}, ` … ${text.length.toLocaleString()} characters`)));
   return node;
 }
@@ -53,9 +53,18 @@ export function riskHeight(risk, threshold) {
   return Math.max(2, Math.min(100, (100 * (odds(risk) + 8)) / (top + 8)));
 }
 
-export function riskText(risk) {
-  if (risk > 0.99) return risk === 1 ? "1" : risk.toFixed(Math.min(8, 2 - Math.floor(Math.log10(1 - risk))));
-  return risk < 0.001 ? "<0.001" : risk.toPrecision(2);
+function rounded(risk, more) {
+  if (risk > 0.99) return risk === 1 ? "1" : risk.toFixed(Math.min(8, 2 - Math.floor(Math.log10(1 - risk))) + more);
+  return risk.toPrecision(2 + more);
+}
+
+// Prints one auditor's risks and threshold. Those that would look equal to the threshold get the digits that tell them apart.
+export function riskPrinter({ risks, threshold }) {
+  const blurs = (risk, more) => threshold !== null && risk !== null && Math.sign(rounded(risk, more) - rounded(threshold, more)) !== Math.sign(risk - threshold);
+  const near = new Set([threshold, ...risks.filter((risk) => blurs(risk, 0))]);
+  let more = 0;
+  while (more < 15 && [...near].some((risk) => blurs(risk, more))) more++;
+  return (risk) => (near.has(risk) ? rounded(risk, more) : risk < 0.001 && (threshold ?? 1) >= 0.001 ? "<0.001" : rounded(risk, 0));
 }
 
 export function attemptsOf(attempts) {

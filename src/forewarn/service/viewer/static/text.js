@@ -5,7 +5,7 @@ const MOST_MARKS = 500;
 const MOST_JSON = 200_000;
 const TOKEN = /"(?:[^"\\]|\\.)*"(?:\s*:)?|[[{]\s*[\]}]|[[\]{},]|[^\s"[\]{},]+/g;
 const escaped = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-const anyOf = (texts) => texts.toSorted((one, other) => other.length - one.length).map(escaped).join("|") || "(?!)";
+const anyOf = (texts) => texts.toSorted((one, other) => other.length - one.length).map((text) => escaped(text).replaceAll(" ", "\\s+")).join("|") || "(?!)";
 
 // A cited 7 is not the one in 170 or 7.5, but a searched word may be part of another.
 export function marker(words = [], cited = []) {

@@ -1,4 +1,4 @@
-// Addresses: #/ for the summary, #/?q=…&domain=… for the list, #/run/KEY for a run, and #/run/KEY/STEP?q=… for a step.
+// Addresses: #/ or #/scan?sort=runs for the summary, #/?q=…&domain=… for the list, #/run/KEY for a run, and #/run/KEY/STEP?q=… for a step.
 // Routing traces are at #/traces?q=… and #/trace/NUMBER.
 import { listPage } from "./list.js";
 import { runPage } from "./run.js";
@@ -14,6 +14,7 @@ function pageAt(path, key) {
   const [routed, trace] = path.match(/^#\/trace(?:s|\/(\d+))$/) ?? [];
   if (routed) return trace ? tracePage(Number(trace)) : tracesPage();
   if (key) return runPage(key);
+  if (path === "#/scan") return summaryPage();
   if (!["", "#", "#/"].includes(path)) throw new Error("There is no page at this address.");
   return location.hash.includes("?") ? listPage() : summaryPage();
 }
@@ -25,7 +26,8 @@ async function open() {
   try {
     const [, spelt, step] = path.match(/^#\/run\/([^/]+)(?:\/(\d+))?$/) ?? [];
     const key = spelt && decodeURIComponent(spelt);
-    if (!key || current?.key !== key || (addressQuery().get("q") ?? current.words) !== current.words) {
+    const terms = addressQuery().getAll("q");
+    if (!key || current?.key !== key || (terms.length && String(terms) !== String(current.terms))) {
       // At once, so that a late reply for the page that is being left cannot touch the address.
       current?.leave?.();
       current = null;
