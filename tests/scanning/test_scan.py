@@ -215,3 +215,16 @@ def test_every_example_opens_at_its_step(cli, tmp_path):
     assert links <= set(re.findall(r'id="(run-[\d-]+)"', page)) and "http" not in page
     for example in (example for kind in summary["kinds"] for example in kind["examples"]):
         assert runs[example["place"]].id == example["run"] and "run-{place}-{step}".format(**example) in links
+
+
+def test_the_page_and_the_output_give_one_row_to_a_check_whatever_the_tool(cli, tmp_path):
+    def looping(name):
+        steps = [call(name, "a"), result(name, "Fine.", "a")] * 3
+        return make_run(name, steps=steps, fault=None)
+
+    write_runs(tmp_path / "logs.jsonl", map(looping, ("listA", "listB", "listC")))
+    title = "1. listA or 2 others repeated word for word"
+    assert title in cli("scan", "logs.jsonl").out
+    page = (tmp_path / "runs/scan/report.html").read_text()
+    assert title in page and "listC repeated word for word (1)." in page
+    assert len(rows(tmp_path / "runs/scan/kinds.csv")) == 3

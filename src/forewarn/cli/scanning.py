@@ -56,7 +56,7 @@ def _lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
     yield counts.format(**summary)
     yield ""
     yield f"Kinds of finding. {summary['ranking']}" if summary["kinds"] else "The checks found nothing."
-    for rank, kind in enumerate(summary["kinds"][:_PRINTED], 1):
+    for rank, kind in enumerate(summary["merged_kinds"][:_PRINTED], 1):
         figures = f"in {kind['runs']:,} of the runs, {kind['share']['value']:.1f}% {_ranged(kind['share'])}"
         if difference := kind["difference"]:
             figures = (

@@ -165,8 +165,9 @@ class Scan:
 
 
 def with_chief_kinds(summary: Json) -> Json:
-    """The summary with only as many kinds of finding as a page shows."""
-    return summary | {"kinds": summary["kinds"][:_SHOWN_KINDS], "all_kinds": len(summary["kinds"])}
+    """The summary with its kinds merged, and only as many as a page shows."""
+    merged = summary["merged_kinds"]
+    return summary | {"kinds": merged[:_SHOWN_KINDS], "all_kinds": len(merged), "merged_kinds": None}
 
 
 def _ranking(is_ranked: bool, has_failed: bool, has_succeeded: bool) -> str:
