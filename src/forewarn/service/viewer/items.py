@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 from forewarn.base.files.plain import json_of
@@ -143,9 +144,11 @@ class Item:
 
     @property
     def audits(self) -> list[Audited]:
-        """From the predictions, or else from the verdicts that a monitor or a gate recorded."""
-        if self.evaluations:
-            return self.evaluations
+        return self.evaluations or self._recorded
+
+    @cached_property
+    def _recorded(self) -> list[Audited]:
+        """The verdicts that a monitor or a gate left in the run."""
         own = [(step.model_extra or {}).get("verdict") for step in self.case.run.steps]
         verdicts = [verdict if isinstance(verdict, dict) else {} for verdict in own]
         for attempt in self.attempts:

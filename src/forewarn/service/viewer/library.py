@@ -69,7 +69,10 @@ class Library:
         for path, name in zip(files, names, strict=True):
             own = origins[path.resolve()]
             for case in stream_cases([str(path)]):
-                if (digest := data_hash([case.run])) not in keys:
+                # Only runs that share an id are hashed.
+                if len(named := self._by_id[case.run.id]) == 1:
+                    keys[data_hash([self.items[named[0]].case.run])] = named[0]
+                if (digest := data_hash([case.run]) if named else case.run.id) not in keys:
                     self.items.keep(item := self._new(case, f"{name}:"))
                     keys[digest] = item.key
                 elif case.checkpoints:
