@@ -1,6 +1,7 @@
 """A Hugging Face language model that runs in this process, and sampling from it."""
 
 import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,14 @@ from forewarn.models.prefix_cache import PrefixCache
 SAMPLING_CACHE_TOKENS = 2**17
 """Samples are drawn in batches whose key-value cache stays within this: 7.5 GB for Qwen2.5-7B."""
 PREFIX_CACHE_BYTES = 2 * 10**9
-_FEWEST_WIDE_TOKENS = 4
+_REMEMBERED_TOKENS = 2048
 
 
 class _WideLinear(torch.nn.Linear):
     """PyTorch's usual library leaves out AMD's AVX-512. oneDNN uses it, and is twice as fast there."""
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        if hidden.shape[-2] < _FEWEST_WIDE_TOKENS or not torch.is_inference_mode_enabled():
+        if hidden.shape[-2] == 1 or not torch.is_inference_mode_enabled():
             return super().forward(hidden)
         return torch.nn.functional.linear(hidden.to_mkldnn(), self.weight, self.bias).to_dense()
 
@@ -33,6 +34,7 @@ class LocalModel:
         self.usage = Usage()
         self.prefix_cache = PrefixCache(self.session, PREFIX_CACHE_BYTES)
         self._counting = threading.Lock()
+        self._said = deque[int](maxlen=_REMEMBERED_TOKENS)
 
     @classmethod
     def load(cls, name: str) -> "LocalModel":
@@ -48,7 +50,7 @@ class LocalModel:
         return cls(model, tokenizer)
 
     def session(self) -> LocalSession:
-        return LocalSession(self.model, self.count)
+        return LocalSession(self.model, self.count, self._said)
 
     def shared_session(self) -> PrefixCache:
         return self.prefix_cache
