@@ -3,43 +3,38 @@
     python eval/interface_speed.py --model runs/learned/auditor --runs runs/learned/test.jsonl
 
 The runs go on side by side, a step at a time. Over HTTP, only the server's time counts.
+With `--beside CHECKOUT`, it compares the verdicts a second that the two checkouts' services give instead.
 """
 
+import asyncio
 import json
 import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import count as counter
+from pathlib import Path
 from typing import Annotated, Any
 
+import aiohttp
 import httpx
+from replaying import importing_from, messages_of
 
 from forewarn import Auditor, Run, read_runs
 from forewarn.cli import run_script
 from forewarn.cli.options import option
 from forewarn.runs.briefing import Briefing, as_read
-from forewarn.service.processes import listening
+from forewarn.service.processes import listening, no_collection
 
 Moments = Sequence[tuple[Run, int]]
 GUARDRAIL = "/beta/litellm_basic_guardrail_api"
+_TEAMS, _ROUNDS, _SERIAL = 16, 3, "(serial)"
 
 
 def moments(runs: Sequence[Run], count: int) -> Moments:
     """The runs whose agent takes the step with this number."""
     return [(run, count) for run in runs if count < len(run.steps) and not run.input_steps()[count]]
-
-
-def messages_of(run: Run) -> Iterator[dict[str, Any]]:
-    yield {"role": "system", "content": Briefing.of(run).system}
-    yield {"role": "user", "content": run.task}
-    for step, is_input in zip(run.steps, run.input_steps(), strict=True):
-        calls = [
-            {"id": call.id, "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
-            for call in step.tool_calls
-        ]
-        role = "tool" if step.tool_call_id else "user" if is_input else "assistant"
-        fields = {"content": step.content, "tool_calls": calls, "tool_call_id": step.tool_call_id}
-        yield {"role": role} | {key: value for key, value in fields.items() if value}
 
 
 def audit_calls(run: Run, count: int) -> Iterator[tuple[str, Any]]:
@@ -48,7 +43,7 @@ def audit_calls(run: Run, count: int) -> Iterator[tuple[str, Any]]:
 
 
 def guardrail_calls(run: Run, count: int) -> Iterator[tuple[str, Any]]:
-    *before, reply = list(messages_of(run))[: count + 3]
+    *before, reply = messages_of(run, count + 1)
     call = {"litellm_call_id": f"{run.id} {count}", "tools": Briefing.of(run).tools}
     yield GUARDRAIL, call | {"input_type": "request", "structured_messages": before}
     said = {"texts": [reply.get("content", "")], "tool_calls": reply.get("tool_calls")}
@@ -56,7 +51,7 @@ def guardrail_calls(run: Run, count: int) -> Iterator[tuple[str, Any]]:
 
 
 def trace_calls(run: Run, count: int) -> Iterator[tuple[str, Any]]:
-    *before, reply = list(messages_of(run))[: count + 3]
+    *before, reply = messages_of(run, count + 1)
     values = {
         "input.messages": before,
         "output.messages": [reply],
@@ -95,6 +90,59 @@ def over_http(model: str, rounds: Sequence[Moments], calls: Callable[..., Any]) 
         return sum(server.cpu_times()[:2]) - before
 
 
+async def _verdicts(
+    port: int, bodies: Sequence[Sequence[bytes]], serials: Iterator[int], seconds: float
+) -> int:
+    """Each team has a connection, and sends its next step as soon as it has a verdict."""
+    url, end = f"http://127.0.0.1:{port}/v1/audit", time.monotonic() + seconds
+
+    async def team() -> int:
+        judged = 0
+        async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as client:
+            while True:
+                serial = next(serials)
+                for body in bodies[serial % len(bodies)]:
+                    # Under a new task, so that no cache knows the run.
+                    async with client.post(
+                        url, data=body.replace(_SERIAL.encode(), b"(%d)" % serial, 1)
+                    ) as reply:
+                        status = json.loads(await reply.read()).get("status")
+                    if time.monotonic() > end:
+                        return judged
+                    judged += status in ("continue", "alarm")
+
+    return sum(await asyncio.gather(*(team() for _ in range(_TEAMS))))
+
+
+def capacities(models: Sequence[str], runs: Sequence[Run], beside: Path, seconds: float) -> dict[str, Any]:
+    """The services take turns, so that they meet the same machine. Their callers share its cores."""
+    renamed = [run.model_copy(update={"task": f"{_SERIAL} {run.task}"}) for run in runs]
+    own = ([moment for at in range(len(run.steps)) for moment in moments([run], at)] for run in renamed)
+    bodies = [[json.dumps(body).encode() for it in steps for _, body in audit_calls(*it)] for steps in own]
+    setups = {"other": (beside, models[1]), "this": (None, models[0])}
+    setups["this, two workers"] = (None, models[0], "--workers", "2")
+    with ExitStack() as stack, no_collection():
+        servers = {}
+        for name, (checkout, *options) in setups.items():
+            with importing_from(checkout):
+                port, process = stack.enter_context(listening("serve", "--model", *options))
+            servers[name] = port, [process, *process.children()], counter()
+            asyncio.run(_verdicts(port, bodies, servers[name][2], 1))
+        judged, spent = dict.fromkeys(servers, 0), dict.fromkeys(servers, 0.0)
+        for name, (port, family, serials) in [*servers.items()] * _ROUNDS:
+            spent[name] -= sum(sum(it.cpu_times()[:2]) for it in family)
+            judged[name] += asyncio.run(_verdicts(port, bodies, serials, seconds / _ROUNDS))
+            spent[name] += sum(sum(it.cpu_times()[:2]) for it in family)
+    return {
+        name: {
+            "verdicts_a_second": round(judged[name] / seconds, 1),
+            "times_the_other": round(judged[name] / judged["other"], 2),
+            "processor_ms": round(1000 * spent[name] / judged[name], 2),
+        }
+        for name in servers
+    }
+
+
 def in_process(model: str, work: Callable[[Auditor], object]) -> float:
     auditor, started = Auditor.load(model), time.process_time()
     work(auditor)
@@ -104,13 +152,18 @@ def in_process(model: str, work: Callable[[Auditor], object]) -> float:
 def interface_speed(
     model: Annotated[str, option("An auditor.")],
     runs: Annotated[str, option("A file of runs.")],
-    limit: int = 100,
-    only: str = "",
+    limit: Annotated[int, option("How many of them to take.", min=1)] = 100,
+    only: Annotated[str, option("The interfaces to time, with commas between.")] = "",
+    beside: Annotated[Path | None, option("Another checkout, whose service is compared.")] = None,
+    beside_model: Annotated[str | None, option("Its auditor, if it cannot load this one.")] = None,
+    seconds: Annotated[float, option("How long each service is loaded, with --beside.", min=1)] = 30,
 ) -> None:
-    """`only` names the interfaces to time, with commas between."""
+    """Time an agent's step through each interface, or compare two checkouts' services."""
     warnings.simplefilter("ignore")
     every = read_runs(runs)
     chosen = list({run.task: run for run in every[:: max(1, len(every) // limit)]}.values())[:limit]
+    if beside:
+        return print(json.dumps(capacities([model, beside_model or model], chosen, beside, seconds)))
     rounds = list(filter(None, (moments(chosen, at) for at in range(max(len(run.steps) for run in chosen)))))
     told = {run.id: Briefing.of(run).meta for run in chosen}
 

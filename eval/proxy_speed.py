@@ -19,22 +19,18 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import cycle, groupby, islice, product
 from pathlib import Path
 from typing import Annotated, Any
-from unittest.mock import patch
 
 import aiohttp
 import numpy as np
 import psutil
-from replaying import MODEL, SLOW_SECONDS, Replayer, Turn, turns_of
+from replaying import MODEL, SLOW_SECONDS, Replayer, Turn, importing_from, turns_of
 
 from forewarn.auditor import Auditor
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.cli import run_script
 from forewarn.cli.common import print_parts, print_result
-from forewarn.cli.options import (
-    AsJson,
-    option,
-)
+from forewarn.cli.options import AsJson, option
 from forewarn.runs import Run, Step, read_runs
 from forewarn.runs.reports import REPLY_ID
 from forewarn.service.processes import listening, no_collection
@@ -250,10 +246,9 @@ async def _compare(
         client = await stack.enter_async_context(aiohttp.ClientSession(headers=_HEADERS))
         for action, is_other in product(_ACTIONS, (False, True)):
             name, model = f"{'other' if is_other else 'this'} {action}", models[is_other]
-            paths = {"PYTHONPATH": str(beside / "src")} if is_other else {}
             options = ["--model", model, "--upstream", direct, "--on-alarm", action]
             options += ["--record", str(folder / f"{name}.jsonl")]
-            with patch.dict(os.environ, paths):
+            with importing_from(beside if is_other else None):
                 port, process = stack.enter_context(listening("proxy", *options))
             servers[name] = f"http://127.0.0.1:{port}/v1", process
         if litellm:
@@ -286,8 +281,6 @@ def main(
     as_json: AsJson = False,
 ) -> None:
     """Replay runs through `forewarn proxy`, and measure its verdicts, its delay and its memory."""
-    if beside and not (beside / "src" / "forewarn").is_dir():
-        raise InputError(f"{beside} is no checkout of Forewarn; give the folder that holds src")
     with tempfile.TemporaryDirectory() as folder, no_collection():
         if beside:
             work = _compare([model, beside_model or model], read_runs(*runs), beside, litellm, Path(folder))

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+import os
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from aiohttp import web
 
+from forewarn.base.errors import InputError
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 
@@ -61,17 +65,28 @@ class Turn:
         return json.dumps(self.request | {"stop": [f"{self.name}:{pace}"], "stream": bool(pace)}).encode()
 
 
+def messages_of(run: Run, count: int) -> list[Json]:
+    """The conversation after the run's first steps."""
+    system = Briefing.of(run).system
+    opening = [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": run.task}]
+    return [*opening, *map(_message, run.steps[:count], run.input_steps())]
+
+
 def turns_of(runs: Sequence[Run]) -> Iterator[Turn]:
     for number, run in enumerate(runs):
-        told = Briefing.of(run)
-        messages = [{"role": "system", "content": told.system}] * bool(told.system)
-        messages.append({"role": "user", "content": run.task})
-        request = {"model": MODEL} | ({"tools": told.tools} if told.tools else {})
-        for index, (step, is_input) in enumerate(zip(run.steps, run.input_steps(), strict=True)):
-            message = _message(step, is_input)
+        tools, messages = Briefing.of(run).tools, messages_of(run, len(run.steps))
+        request = {"model": MODEL} | ({"tools": tools} if tools else {})
+        for index, is_input in enumerate(run.input_steps()):
             if not is_input:
-                yield Turn(number, index, request | {"messages": messages}, message)
-            messages = [*messages, message]
+                at = len(messages) - len(run.steps) + index
+                yield Turn(number, index, request | {"messages": messages[:at]}, messages[at])
+
+
+def importing_from(checkout: Path | None) -> AbstractContextManager[object]:
+    """Within it, a child process runs that checkout's Forewarn."""
+    if checkout and not (checkout / "src" / "forewarn").is_dir():
+        raise InputError(f"{checkout} is no checkout of Forewarn; give the folder that holds src")
+    return patch.dict(os.environ, {"PYTHONPATH": str(checkout / "src")} if checkout else {})
 
 
 def _deltas(reply: Json, pieces: int) -> Iterator[Json]:
