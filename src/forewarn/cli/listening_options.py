@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from forewarn.auditor.remote import KEY_VARIABLE
 from forewarn.cli.options import option
+from forewarn.live.asking import Webhook
+from forewarn.live.handling import NOTICE, Handling
 
 if TYPE_CHECKING:
     from forewarn.service.admission import Policy
     from forewarn.service.tracing.reporter import Reporter
 
 _network, _reports = partial(option, panel="Network"), partial(option, panel="Send verdicts to")
+_held = partial(option, panel="Withheld replies")
 
 Port = Annotated[int, _network("The port to listen on.", min=0, max=65535)]
 
@@ -38,3 +41,15 @@ class Listening:
         from forewarn.service.tracing.sinks import reporter_for
 
         return reporter_for(self.phoenix, self.langfuse, self.otlp)
+
+
+@dataclass(frozen=True)
+class Withholding:
+    notice: Annotated[str, _held("The text in place of a blocked reply. It may hold {reason}.")] = NOTICE
+    webhook: Annotated[str | None, _held("Where to ask a person about an alarm.")] = None
+    ask_timeout: Annotated[float, _held("Seconds that the person has to answer.", min=0.01)] = 300
+
+    def handling(self) -> Handling:
+        return Handling(
+            notice=self.notice, webhook=Webhook(self.webhook, self.ask_timeout) if self.webhook else None
+        )

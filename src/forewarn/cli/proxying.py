@@ -8,10 +8,9 @@ from forewarn.auditor.resolving import resolve_auditor
 from forewarn.base.errors import InputError
 from forewarn.base.extras import require
 from forewarn.checks.rules import Rules
-from forewarn.cli.listening_options import Listening, Port
+from forewarn.cli.listening_options import Listening, Port, Withholding
 from forewarn.cli.model_options import ModelChoice, OptionalModelChoice, expands
 from forewarn.cli.options import option
-from forewarn.cli.withholding_options import Withholding
 from forewarn.live.door import Door
 from forewarn.live.handling import Handling
 

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from forewarn.base.errors import InputError
 from forewarn.cli.common import print_parts, print_result, print_table
-from forewarn.cli.listening_options import Listening, Port
+from forewarn.cli.listening_options import Listening, Port, Withholding
 from forewarn.cli.model_options import BaseUrl, ModelChoice, OptionalModelChoice, chooses_model, expands
 from forewarn.cli.options import AsJson, FileFormat, Limit, Overrides, option, out_option
-from forewarn.cli.withholding_options import Withholding
 from forewarn.runs import read_runs
 
 

@@ -107,14 +107,15 @@ class Door:
         """For work that costs less than handing it to a thread.
 
         One is answered in each turn of the loop, so that new calls are counted or refused meanwhile.
+        The work gets no deadline, under which it would start a thread to write an alarm's reason.
         """
         async with self._one_a_turn:
             await asyncio.sleep(0)
-            deadline = deadline or Deadline(self._timeout)
             if has_left and await has_left():
-                deadline.cancel()
+                if deadline:
+                    deadline.cancel()
                 return question.unjudged("the caller has hung up")
-            return question.answered(deadline)
+            return question.answered()
 
     def in_turn(self, question: Question[Answer], deadline: Deadline | None = None) -> Answer:
         """In this thread, once there is room. With no deadline it takes as long as it needs."""

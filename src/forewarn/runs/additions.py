@@ -27,6 +27,7 @@ PROXY_SOURCE, ADDS_TO = "live/proxy", "adds_to"
 _ORPHANS = "lines are skipped, because they add to a run that is not above them in the file"
 _UNCLAIMED = "reports are skipped, because no run has their id; give the files of all the proxies together"
 _AMBIGUOUS = "reports are skipped, because their id may be of several runs; use the last reply's ids"
+_MISSED = "reports have their step left out, because it is no agent's step in their run; steps count from 0"
 
 
 class Addition(Versioned):
@@ -88,7 +89,8 @@ def _with_reports(run: Run) -> Run:
     """In the order in which they came, to whichever proxy. A later one replaces what it contradicts."""
     (reports := run.meta.get(REPORTS, [])).sort(key=lambda given: given["time"])
     for given in reports:
-        report = Report.model_validate(given)
+        if (report := Report.model_validate(given)).misses(run):
+            report = Report(outcome=report.outcome, group=report.group)
         run = report.apply(run, given["id"], f"{BY_A_PERSON}, through the proxy", given["time"])
         if run.label and run.outcome == ("failure" if run.label.step == SAFE else "success"):
             run = run.model_copy(update={"label" if report.outcome else "outcome": None})
@@ -145,6 +147,8 @@ class GrowingRuns:
         for number in pieces:
             with skippable(places[number], on_bad):
                 run = pieces[number]
+                reports = map(Report.model_validate, run.meta.get(REPORTS, ()))
+                self.notes.update(_MISSED for report in reports if report.misses(run))
                 yield places[number], _with_reports(run) if number in pieces.changed else run
 
     def _hand_out(self, pieces: Pieces) -> None:

@@ -80,7 +80,11 @@ class Sheet:
             raise InputError(f"{self._path}: the rows {', '.join(names)} are one run, but differ; keep one")
         note = run.meta.get("outcome_note")
         for name in names:
-            run = self._rows[name].apply(run, name, self._path.name)
+            if (row := self._rows[name]).false_alarm and row.misses(run):
+                raise InputError(
+                    f"{self._path}: no agent took that step of {name!r}, so it had no false alarm"
+                )
+            run = row.apply(run, name, self._path.name)
         self._stepless += run.meta.get("outcome_note") is not note
         return run
 

@@ -59,6 +59,13 @@ class Report(BaseModel, frozen=True):
             fields["step"] = SAFE if number[1] else int(number[2]) - first_step
         return cls.model_validate(fields)
 
+    def misses(self, run: Run) -> bool:
+        """Whether it names a step that the run lacks, or clears one that no agent took."""
+        if self.step in (None, SAFE, *(draft["position"] for draft in _drafts(run))):
+            return False
+        is_input = run.input_steps()[self.step :][:1]
+        return not is_input or (self.false_alarm and is_input[0])
+
     def apply(self, run: Run, name: str, by: str, time: str = "~") -> Run:
         """`name` is the id of the run or of a reply. No alarm that came after `time` is meant."""
         run = run.model_copy(

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import urllib3
@@ -30,6 +31,7 @@ _UPLOAD_SECONDS = 30
 _BATCH_BYTES = 64 * 2**20
 
 
+@lru_cache(16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -86,7 +86,9 @@ class Guard:
         An auditor would take what a gap in `before` hides for made up, so only the rules that need no history
         are asked. If a part of the reply is unread, its whole calls can still get any alarm.
         """
-        verdicts, briefing = [], await off_loop_if(size > SMALL_BYTES, Briefing.of, before)
+        # The importers have put the tools in OpenAI's form already.
+        verdicts, told = [], before.meta
+        briefing = Briefing(before.task, told.get("system", ""), told.get("tools", ()))
         about = partial(about_last_step, briefing=briefing, source=before.source)
         for count, step in enumerate(steps):
             if not step.tool_call_id and step.agent != "system":
@@ -98,11 +100,11 @@ class Guard:
                     bare = Step(agent=step.agent, tool_calls=calls)
                     verdict = await self.ask(about(self.auditor, steps=[*earlier, bare]), size, **options)
                 if (gap or unread) and verdict.status == "continue":
-                    verdict = unjudged_step(verdict.judged_step, unread or gap)
+                    verdict = replace(verdict, status="unjudged", risk=None, reason=unread or gap)
                 self._metrics.judged(verdict, time.monotonic() - started)
                 verdicts.append(verdict)
         return verdicts
 
     def unjudged(self, index: int, cause: str) -> Verdict:
-        self._metrics.judged(verdict := unjudged_step(index, cause), 0)
+        self._metrics.judged(verdict := replace(unjudged_step(index, cause), version=self.version), 0)
         return verdict

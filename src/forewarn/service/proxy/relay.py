@@ -110,7 +110,8 @@ class Exchange:
 
     async def _read_request(self) -> None:
         is_large, api = len(self._body) > SMALL_BYTES, self._api
-        api.request = asked = await off_loop_if(is_large, record_in, self._body)
+        # The parser holds the interpreter's lock throughout, so a thread would let no other request on.
+        api.request = asked = record_in(self._body)
         if not asked:
             return
         try:
