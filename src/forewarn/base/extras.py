@@ -9,11 +9,11 @@ from urllib.parse import unquote, urlsplit
 from forewarn.base.errors import InputError
 
 _MODULES = {
-    "learn": "lightgbm",
+    "learn": "lightgbm scipy sklearn",
+    "proxy": "fastapi starlette uvicorn prometheus_client google aiohttp urllib3",
+    # With what its reports need. A command that writes a report without torch calls `require`.
     "train": "torch transformers trl peft accelerate datasets huggingface_hub safetensors tokenizers "
-    "pyarrow scipy sklearn jinja2 matplotlib psutil",
-    "serve": "fastapi starlette uvicorn prometheus_client google",
-    "proxy": "aiohttp urllib3",
+    "pyarrow jinja2 matplotlib psutil",
     "tracing": "opentelemetry phoenix langfuse",
     "langchain": "langchain",
     "rectify": "sentence_transformers autogen_agentchat autogen_core",

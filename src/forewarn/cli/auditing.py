@@ -10,6 +10,7 @@ from forewarn.auditor.calibration import CalibrationWarning, checked_promise
 from forewarn.auditor.folder import is_judge, settings_file
 from forewarn.auditor.traffic import NEW_PROMPT, NEW_TOOL
 from forewarn.base.errors import InputError
+from forewarn.base.extras import require
 from forewarn.base.files.storage import exclusive_folder
 from forewarn.cli.common import end_if_breached, print_scores, refuse_overwrite
 from forewarn.cli.model_options import BaseUrl, ModelChoice, ServedName, StepTokens, chooses_model
@@ -150,6 +151,7 @@ def evaluate_auditor(
     as_json: AsJson = False,
 ) -> None:
     """Score an auditor or a checkpoint. The same command resumes an interrupted evaluation."""
+    require("learn", "jinja2", "matplotlib")
     from forewarn.pipelines.evaluate import evaluate, splits_for
 
     rate = None if far is None else read_rate(far)

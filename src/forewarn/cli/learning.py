@@ -1,13 +1,13 @@
 """`forewarn learn`."""
 
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 from forewarn.auditor import Auditor
 from forewarn.auditor.folder import read_settings
 from forewarn.base.errors import InputError
+from forewarn.base.extras import require
 from forewarn.base.progress import log
 from forewarn.checks.rules import Rules
 from forewarn.cli.common import listed_names, print_scores
@@ -67,8 +67,7 @@ def learn(
     as_json: AsJson = False,
 ) -> None:
     """Learn a calibrated auditor from runs with outcomes, on a CPU."""
-    # Imported first, so that a missing package points to the `learn` extra and not to `train` with its torch.
-    import_module("lightgbm")
+    require("learn", "lightgbm", "jinja2", "matplotlib")
     from forewarn.pipelines import learn as pipeline
 
     rate, own_rules = None if far is None else read_rate(far), Rules.read(rules) if rules else None

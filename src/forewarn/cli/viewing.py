@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from forewarn.base.extras import require
 from forewarn.cli.debugging import MaxCalls, TeamName
 from forewarn.cli.options import option, out_option
 from forewarn.debugger.job import load_team
@@ -22,7 +21,6 @@ def view(
     max_calls: MaxCalls = 2000,
 ) -> None:
     """Follow runs in a browser, correct their labels, and replay them with an edit."""
-    require("proxy", "fastapi", "jinja2", "urllib3", "uvicorn")
     from forewarn.service.viewer.app import run_viewer
     from forewarn.service.viewer.library import Library
 
