@@ -157,16 +157,12 @@ def experiment_on(team, edit):
 
 
 @pytest.mark.parametrize(
-    ("text", "verdict", "ending"),
-    [
-        ("wrong", "refuted", "the edit breaks a run that succeeded"),
-        ("fine", "inconclusive", "needed no repair"),
-    ],
+    ("text", "ending"), [("wrong", "the edit breaks a run that succeeded"), ("fine", "needed no repair")]
 )
-def test_an_edit_of_a_successful_run_is_no_finding_about_a_cause(text, verdict, ending):
+def test_an_edit_of_a_successful_run_is_no_finding_about_a_cause(text, ending):
     team = Chain(lambda: [lambda *_: "right"], lambda run: run.steps[-1].content != "wrong")
     _, tried = experiment_on(team, Edit(step=0, kind="replace", message=Step(agent="a", content=text)))
-    assert tried.verdict == verdict and tried.conclusion.endswith(ending)
+    assert tried.verdict == "inconclusive" and tried.conclusion.endswith(ending)
 
 
 def test_a_run_that_succeeded_by_luck_is_never_labelled_a_failure():

@@ -93,7 +93,8 @@ class EditTester:
             experiment.unaided = [replay.result() for replay in started]
             self._measure(experiment.unaided[:REPLAYS], redo)
             is_needless = asking_again_may_do(experiment)
-        experiment.verdict = "inconclusive" if is_needless and verdict in HELPFUL else verdict
+        is_moot = self.run.succeeded or (is_needless and verdict in HELPFUL)
+        experiment.verdict = "inconclusive" if is_moot else verdict
         experiment.conclusion = self._conclusion(experiment)
         return experiment
 
