@@ -137,6 +137,7 @@ def test_an_edit_that_breaks_a_successful_run_says_so(page, view, evaluated):
     page.get_by_label("Message", exact=True).fill(failed.steps[failed.fault_step].content)
     press(page, "Replay from here")
     expect(page.locator(".experiment > summary")).to_contain_text("the edit breaks a run that succeeded")
+    expect(page.locator(".experiment > summary > .badge")).to_have_text("inconclusive")
 
 
 def test_an_instruction_that_only_asks_again_is_not_validated_and_repeats_are_counted(page, view, evaluated):
@@ -187,3 +188,18 @@ def test_a_failure_that_a_rule_or_a_model_labelled_is_still_to_label(page, view,
     expect(page.locator("tbody tr").first).to_contain_text("the auditor missed it")
     shown = page.locator("a.id").all_inner_texts()
     assert shown[0] == runs[2].id and set(shown) == {"guessed", *(run.id for run in runs[1:])}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_run_in_several_files_is_one_run_whose_correction_the_queue_remembers(page, view, tmp_path, order):
+    runs = [make_run(name, task=name[0], fault=None, outcome="failure") for name in ("a0", "a1", "b0")]
+    label = Label(step=1, labelled_by="a person, in the viewer")
+    write_runs(tmp_path / "logs.jsonl", runs)
+    write_runs(tmp_path / "corrected.jsonl", [runs[0].model_copy(update={"label": label})])
+    write_runs(tmp_path / "test.jsonl", [runs[2].model_copy(update={"group": "found-1", "split": "test"})])
+    url = view(*[tmp_path / f"{name}.jsonl" for name in ("logs", "corrected", "test")][::order])
+    page.goto(f"{url}/#/?")
+    expect(page.locator("a.id")).to_have_count(3)
+    expect(page.locator("tr[data-key=a0]")).to_contain_text("step 1")
+    page.get_by_label("To label").check()
+    expect(page.locator("a.id")).to_have_text(["b0", "a1"])

@@ -62,6 +62,15 @@ def test_the_alarms_link_works_when_its_step_is_already_selected(page, view, tmp
     assert HEADER <= top_of_the_step(page) < 500
 
 
+def test_a_printed_run_keeps_its_chart_and_nothing_covers_its_steps(page, view, tmp_path):
+    page.goto(view(write_evaluation(tmp_path / "eval", [wordy_run()])) + "/#/run/r/60")
+    expect(page.locator("aside")).to_be_visible()
+    page.emulate_media(media="print")
+    expect(page.locator("aside")).to_be_hidden()
+    expect(page.locator("header")).not_to_be_in_viewport()
+    expect(page.locator(".bar.over i")).to_have_css("print-color-adjust", "exact")
+
+
 def test_the_first_page_merges_sorts_shows_every_kind_and_keeps_its_place(page, view, tmp_path):
     def repeating(number, tool, outcome):
         steps = [call(tool, "a"), result(tool, "Fine.", "a")] * 3
@@ -114,11 +123,11 @@ def test_a_risk_never_prints_like_a_threshold_that_differs(page, view, tmp_path,
 
 def test_two_auditors_risks_are_named_and_their_disagreements_are_a_click_away(page, view, tmp_path):
     run = make_run(texts="abcd")
-    old = audited(tmp_path / "old", run, [0.1, 0.6, 0.1, 0.6], 0.5)
-    page.goto(view(old, audited(tmp_path / "new", run, [0.1, 0.6, 0.9, 0.9], 0.8)))
+    old = audited(tmp_path / "replaced/1", run, [0.1, 0.6, 0.1, 0.6], 0.5)
+    page.goto(view(old, audited(tmp_path / "runs/new", run, [0.1, 0.6, 0.9, 0.9], 0.8)))
     page.get_by_role("link", name="1 where auditors disagree").click()
     page.locator("a.id").click()
-    expect(page.locator(".step").first.locator(".risk .name")).to_have_text(["old", "new"])
+    expect(page.locator(".step").first.locator(".risk .name")).to_have_text(["replaced/1", "runs/new"])
     expect(page.locator(".dispute")).to_have_text("The auditors disagree at step 1, step 2.")
     for step in "121":
         page.keyboard.press("d")

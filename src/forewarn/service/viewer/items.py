@@ -172,7 +172,7 @@ class Item:
         run, label = self.case.run, self.label
         return {
             "key": self.key,
-            "task": run.task[:_TASK_CHARACTERS],
+            "task": run.task[:_TASK_CHARACTERS] + "…" * (len(run.task) > _TASK_CHARACTERS),
             "domain": run.domain,
             "steps": len(run.steps),
             "outcome": self.outcome,

@@ -15,6 +15,7 @@ from forewarn.debugger.job import LABELS_FILE, RESULTS_FILE, saved_results, stre
 from forewarn.evaluation.predictions import Prediction, stream_predictions
 from forewarn.router import read_traces
 from forewarn.runs import SAFE, Label, Run, Step, write_runs
+from forewarn.runs.corrections import _joined
 from forewarn.service.viewer.index import Items
 from forewarn.service.viewer.items import Audited, Item, words_of
 from forewarn.service.viewer.sources import TEST_FILE, short_names, sorted_files, stated_threshold
@@ -63,7 +64,7 @@ class Library:
             raise InputError(f"{paths[0]} holds nothing to show")
 
     def _add_runs(self, files: Sequence[Path]) -> dict[Path, dict[str, str]]:
-        """Adds each run once, however many files hold it. Returns each file's keys, by the runs' ids."""
+        """Adds each run once, with its latest label. Returns each file's keys, by the runs' ids."""
         keys, origins = dict[str, str](), defaultdict[Path, dict[str, str]](dict)
         names = short_names([path.resolve().with_suffix("") for path in files])
         for path, name in zip(files, names, strict=True):
@@ -71,12 +72,14 @@ class Library:
             for case in stream_cases([str(path)]):
                 # Only runs that share an id are hashed.
                 if len(named := self._by_id[case.run.id]) == 1:
-                    keys[data_hash([self.items[named[0]].case.run])] = named[0]
-                if (digest := data_hash([case.run]) if named else case.run.id) not in keys:
+                    keys[_digest(self.items[named[0]].case.run)] = named[0]
+                if (digest := _digest(case.run) if named else case.run.id) not in keys:
                     self.items.keep(item := self._new(case, f"{name}:"))
                     keys[digest] = item.key
-                elif case.checkpoints:
-                    self.items.keep(Item(keys[digest], case))
+                else:
+                    earlier = self.items[keys[digest]].case
+                    joined = Case(_joined(earlier.run, case.run), case.checkpoints or earlier.checkpoints)
+                    self.items.keep(Item(keys[digest], joined))
                 own[case.run.id] = keys[digest]
         return origins
 
@@ -179,6 +182,11 @@ class Library:
             saved = take_back_labels(self.out, lambda run: _is_same(run, item.case.run))
             now = {found.fingerprint: found for found in saved}
             latest.investigations = [now.get(found.fingerprint, found) for found in latest.investigations]
+
+
+def _digest(run: Run) -> str:
+    """Without what a person, a sheet or `learn` adds to a copy of the run."""
+    return data_hash([run.model_copy(update=dict.fromkeys(("label", "outcome", "group", "split")))])
 
 
 def _is_same(one: Run, other: Run) -> bool:

@@ -46,10 +46,11 @@ def stated_threshold(predictions: Path) -> Callable[[Run], float | None]:
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
-    """The shortest endings of the paths that tell them apart."""
+    """The paths' shortest endings that tell them apart. A number alone, as in replaced/1, is no name."""
     parts = [path.parent.parts if path.name == _PREDICTIONS_FILE else path.parts for path in paths]
     for size in range(1, max(map(len, parts), default=0) + 1):
-        if len(set(names := ["/".join(own[-size:]) for own in parts])) == len(paths):
+        names = ["/".join(own[-size:]) for own in parts]
+        if len(set(names)) == len(paths) and not any(map(str.isdigit, names)):
             return names
     return list(map(str, paths))
 

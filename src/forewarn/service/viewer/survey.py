@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from forewarn.base.errors import InputError
 from forewarn.base.files.shelf import Shelf
 from forewarn.runs import SAFE, Run
+from forewarn.runs.corrections import is_corrected
 from forewarn.runs.references import LABELLED_BY
 from forewarn.scanning import Finding, Scan, ScannedRun, Scanner
 from forewarn.service.viewer.index import Items
@@ -37,8 +38,9 @@ def need_of(item: Item, findings: Sequence[Finding]) -> Need:
     has_step = label is not None and label.step != SAFE
     is_guess = label is not None and _GUESSED.search(label.labelled_by or "") is not None
     is_open = outcome != "success" and (is_guess or not has_step)
+    is_labelled = item.correction is not None or is_corrected(run)
     reasons = [
-        (0, item.correction or not item.has_text, ""),
+        (0, is_labelled or not item.has_text, ""),
         (6, item.conflict, "A replay contradicts its label"),
         (5, is_open and "missed" in standings, "It failed, and the auditor missed it"),
         (4, is_open and item.is_disputed, "The auditors disagree"),
@@ -52,7 +54,7 @@ def need_of(item: Item, findings: Sequence[Finding]) -> Need:
     ]
     worth, why = next(((worth, why) for worth, holds, why in reasons if holds), (0, ""))
     kinds = frozenset(name for finding in findings for name in (finding.kind, finding.check))
-    return Need(worth, why, run.group_hash or run.task_hash, run.domain, kinds, item.correction is not None)
+    return Need(worth, why, run.group_hash or run.task_hash, run.domain, kinds, is_labelled)
 
 
 def _is_near(item: Item) -> bool:
