@@ -4,10 +4,14 @@ import json
 from datetime import date
 
 import pytest
+from helpers import make_run
 from library import library_runs
 from playwright.sync_api import expect
 
 from forewarn import write_runs
+from forewarn.auditor.folder import Settings
+from forewarn.evaluation.predictions import prediction_for
+from forewarn.evaluation.report import write_report
 from forewarn.pipelines.learn import learn
 from forewarn.pipelines.scan import scan
 from forewarn.scanning import Scanner
@@ -65,6 +69,21 @@ def test_nothing_is_cut_off(opened, name, width, media):
 
 def test_an_examples_text_has_the_width_of_a_phone(opened):
     assert opened("learned", 400).locator("details[open] .step .text").first.bounding_box()["width"] > 320
+
+
+def test_learns_page_never_prints_a_risk_like_its_threshold(opened, folder):
+    run, risks, settings = (
+        make_run(texts="abc", fault=2),
+        [0.2, 0.999931, 0.999999],
+        Settings(threshold=0.999933),
+    )
+    scores = json.loads((folder / "learned/metrics.json").read_text()) | {"threshold": settings.threshold}
+    predictions = [prediction_for(run, 2, 2, risks=risks)]
+    write_report(folder / "high/report.html", scores, [run], predictions, {}, settings)
+    page = opened("high", 1200)
+    expect(page.locator(".step header")).to_contain_text(["risk 0.200000", "risk 0.999931", "risk 0.999999"])
+    for line in ("A risk above 0.9999 is an alarm.", "The threshold is 0.999933."):
+        expect(page.locator("body")).to_contain_text(line)
 
 
 def test_a_scan_prints_its_source_its_date_and_every_example(opened):

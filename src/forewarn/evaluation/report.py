@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import StrictUndefined, Template
 from matplotlib.figure import Figure
 
 from forewarn.auditor.folder import Settings
@@ -21,6 +21,7 @@ from forewarn.runs.redaction import key_redactor
 
 _CURVES = {"loss": "loss(/.+)?", "reward": "reward|rewards/.+/mean", "KL": "kl", "validation": "eval_caught"}
 _EXAMPLES_OF_EACH = 2
+_PAGE = Path(__file__).with_suffix(".html")
 
 Lines = Mapping[str, Sequence[tuple[float, float]]]
 
@@ -62,6 +63,13 @@ def _training_charts(training: Mapping[str, list[dict]]) -> dict[str, str]:
     return charts
 
 
+def _form_for(threshold: float, risks: Sequence[float | None] = ()) -> str:
+    """A number format in which the threshold looks like no other risk, nor like 0 or 1."""
+    others = [risk for risk in (0, 1, *risks) if risk is not None and risk != threshold]
+    forms = (f"%.{decimals}f" for decimals in range(3, 20))
+    return next((form for form in forms if all(form % risk != form % threshold for risk in others)), "%r")
+
+
 def _examples(
     runs: Sequence[Run], predictions: Sequence[Prediction]
 ) -> dict[str, list[tuple[Run, Prediction]]]:
@@ -89,13 +97,11 @@ def write_report(
     training: Mapping[str, list[dict]],
     settings: Settings,
 ) -> None:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
     lines = rate_lines(scores)
-    page = environment.get_template("report.html").render(
+    page = Template(_PAGE.read_text("utf-8"), autoescape=True, undefined=StrictUndefined).render(
         scores=scores,
         tables=tables,
+        form_for=_form_for,
         threshold_of=lambda run: settings.threshold_of(Briefing.of(run)),
         curve=lines and _chart(lines, "rate (%)", "test runs", 100 * scores["calibration"]["far"]),
         charts=_training_charts(training),

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import calibrated, calibration_runs, step_budget
 from forewarn.auditor.folder import Promise, Settings
-from forewarn.evaluation.predictions import Prediction, first_crossing
+from forewarn.evaluation.predictions import Prediction
+from forewarn.evaluation.rates import decided
 from forewarn.labelling.splits import task_folds
 from forewarn.runs import Run
 from forewarn.runs.briefing import Briefing
@@ -19,11 +20,7 @@ _FOLDS = 5
 def rival_predictions(
     scorer: Scorer, test: Sequence[Run], settings: Settings | None = None
 ) -> list[Prediction]:
-    threshold_of = (settings or Settings()).threshold_of
-    return [
-        first_crossing(run, risks, threshold_of(Briefing.of(run)))
-        for run, risks in zip(test, _risks(scorer, test), strict=True)
-    ]
+    return decided(test, _risks(scorer, test), settings or Settings())
 
 
 def tfidf(

@@ -94,12 +94,7 @@ def learn(
         shutil.rmtree(draft := out / _DRAFT, ignore_errors=True)
         save_auditor(auditor, draft / AUDITOR, model)
         write_runs(draft / "test.jsonl", test)
-        splits = {
-            "train": list(filterfalse(is_lesson, train)),
-            "validation": [],
-            "calibration": [],
-            "test": test,
-        }
+        splits = {"train": list(filterfalse(is_lesson, train)), "calibration": []}
         saved = Auditor(auditor.scorer, auditor.settings, str(home / AUDITOR))
         scores = evaluate(saved, test, splits, draft, reasons=True, notes=notes, changes=changes)
         move_results(draft, home, old)

@@ -16,7 +16,7 @@ from forewarn.scanning.shares import Rows, Share, Table
 SCAN_FORMAT = 1
 ANY_RULE, ANY_FINDING = "any rule", "any finding"
 _OUTCOMES = {"failure": "failed", "success": "succeeded", None: "unknown"}
-_EXAMPLES, _SUSPECTED_RUNS, _SHOWN_KINDS = 3, 10, 25
+_EXAMPLES, _SUSPECTED_RUNS = 3, 10
 # Two checks may well meet in a run or two by chance.
 _FEWEST_SHARED_RUNS = 5
 
@@ -162,12 +162,6 @@ class Scan:
             | self._figures(self._table["check", rule])
             | {"stopped": stopped, "examples": examples}
         )
-
-
-def with_chief_kinds(summary: Json) -> Json:
-    """The summary with its kinds merged, and only as many as a page shows."""
-    merged = summary["merged_kinds"]
-    return summary | {"kinds": merged[:_SHOWN_KINDS], "all_kinds": len(merged), "merged_kinds": None}
 
 
 def _ranking(is_ranked: bool, has_failed: bool, has_succeeded: bool) -> str:
