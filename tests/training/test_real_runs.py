@@ -10,6 +10,7 @@ from library import library_run, library_runs
 
 from forewarn import Auditor, InputError, Label, write_runs
 from forewarn.labelling.pairs import boundary_pairs
+from forewarn.labelling.splits import SPLITS, write_splits
 from forewarn.models.loading import load_model
 from forewarn.pipelines.export import export
 from forewarn.scorers.language.noting import noted_run, signs_of
@@ -103,6 +104,26 @@ def test_several_sources_are_split_together_and_keep_their_weights(tmp_path):
     write_runs(paths[1], RUNS)
     with pytest.raises(InputError, match=r"two sources of data\.path"):
         load_splits(Data(path=dict.fromkeys(paths, 1)), 0, Counter())
+
+
+def test_a_source_with_its_own_splits_leaves_the_others_their_shares(tmp_path):
+    def runs(name, count):
+        return [SAFE.model_copy(update={"id": f"{name}{n}", "group": f"{name}{n}"}) for n in range(count)]
+
+    write_splits(tmp_path / "theirs", {name: runs(name, 2) for name in SPLITS})
+    twin = SAFE.model_copy(update={"id": "twin", "group": "test0"})
+    write_runs(tmp_path / "mine.jsonl", [*runs("mine", 20), twin])
+    splits = load_splits(Data(path={str(path): 1 for path in tmp_path.glob("[tm]*")}), 0, Counter())
+    mine = {name: sum(run.id.startswith("mine") for run in own) for name, own in splits.items()}
+    assert mine == {"train": 11, "validation": 1, "calibration": 4, "test": 4, "overlap": 0}
+    assert all(len(splits[name]) == mine[name] + 2 for name in SPLITS)
+    assert [run.id for run in splits["overlap"]] == ["twin"]
+
+
+def test_weights_that_no_loss_would_use_are_refused():
+    assert load_recipe("paper-7b", ["data.path={a: 1, b: 1}"]).data.path == {"a": 1, "b": 1}
+    with pytest.raises(InputError, match="only the `stream` format weighs"):
+        load_recipe("paper-7b", ["data.path={a: 1, b: 0.5}"])
 
 
 def test_the_signs_are_those_that_the_prompt_finds_and_they_tell_errors_apart():

@@ -1,6 +1,6 @@
 """A recipe's data, simulated or read, in its four splits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from forewarn.base.files.storage import read_models
 from forewarn.labelling.grouping import grouped
 from forewarn.labelling.pairs import Pair
 from forewarn.labelling.simulate import Tasks, gsm8k_tasks, practice_tasks, simulate
-from forewarn.labelling.splits import SPLITS, Splits, check_disjoint, read_splits, split_runs
+from forewarn.labelling.splits import SPLITS, Splits, by_task, check_disjoint, read_splits, split_runs
 from forewarn.runs import SAFE, Run, read_runs
 from forewarn.runs.sample import SAMPLE_DOMAIN, SAMPLE_FILE
 from forewarn.scorers.language.prompts import FormatName
@@ -30,11 +30,9 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
     if isinstance(data.path, dict):
         if source != "runs" or not data.path:
             raise InputError("several sources are for data.source=runs; write data.path={PATH: WEIGHT, ...}")
-        # Split together, since two sources may share a task.
-        runs = [_weighted(run, weight) for name, weight in data.path.items() for run in _all_runs(Path(name))]
-        if repeated := [name for name, count in Counter(run.id for run in runs).items() if count > 1]:
-            raise InputError(f"two sources of data.path have a run {repeated[0]!r}; give each its own id")
-        return _split(runs, data, seed, counts)
+        return _split(
+            [_weighted(Path(name), weight) for name, weight in data.path.items()], data, seed, counts
+        )
     path = Path(data.path)
     if source == "gsm8k":
         training, test = (gsm8k_tasks(path / f"{name}.jsonl", seed, counts) for name in ("train", "test"))
@@ -43,11 +41,22 @@ def load_splits(data: Data, seed: int, counts: Counter[str]) -> Splits:
         splits = read_splits(path)
         check_disjoint(splits)
         return splits
-    return _split(read_runs(data.path), data, seed, counts)
+    return _split([read_runs(data.path)], data, seed, counts)
 
 
-def _split(runs: list[Run], data: Data, seed: int, counts: Counter[str]) -> Splits:
-    splits = split_runs(grouped(runs), data.shares.model_dump(), seed)
+def _split(sources: list[list[Run]], data: Data, seed: int, counts: Counter[str]) -> Splits:
+    """Sources may share a task. One that names its own splits must not take the others' shares of them."""
+    pins: dict[str, frozenset[str]] = {}
+    for runs in sources:
+        if repeated := next((run.id for run in runs if run.id in pins), None):
+            raise InputError(f"two sources of data.path have a run {repeated!r}; give each its own id")
+        pins |= dict.fromkeys((run.id for run in runs), frozenset(run.split for run in runs if run.split))
+    alike, splits = defaultdict[frozenset[str], list[Run]](list), Splits({name: [] for name in SPLITS})
+    for task in by_task(grouped(run for runs in sources for run in runs)).values():
+        alike[frozenset(name for run in task for name in pins[run.id])] += task
+    for runs in alike.values():
+        for name, own in split_runs(runs, data.shares.model_dump(), seed).items():
+            splits.setdefault(name, []).extend(own)
     counts["runs set aside because their task is in the test split"] += len(splits.get("overlap", []))
     if data.all_failures:
         kept = {run.task_key for run in splits["calibration"] if run.succeeded or run.split}
@@ -73,15 +82,13 @@ def _built_in(data: Data, seed: int, counts: Counter[str]) -> Splits:
     return splits
 
 
-def _all_runs(path: Path) -> list[Run]:
-    if not (path / "train.jsonl").is_file():
-        return read_runs(path)
-    splits = read_splits(path)
-    return [run.model_copy(update={"split": name}) for name in SPLITS for run in splits[name]]
-
-
-def _weighted(run: Run, weight: float) -> Run:
-    return run.model_copy(update={"meta": run.meta | {_WEIGHT: weight}})
+def _weighted(path: Path, weight: float) -> list[Run]:
+    splits = read_splits(path) if (path / "train.jsonl").is_file() else {"": read_runs(path)}
+    return [
+        run.model_copy(update={"split": name or run.split, "meta": run.meta | {_WEIGHT: weight}})
+        for name, runs in splits.items()
+        for run in runs
+    ]
 
 
 def weight_of(run: Run) -> float:

@@ -216,6 +216,8 @@ class Recipe(BaseRecipe):
             raise ValueError(
                 f"only the `{other}` format uses {', '.join(unfit)}; leave that out, or add {undone}"
             )
+        if self.format == "think" and isinstance(path := self.data.path, dict) and {*path.values()} - {1}:
+            raise ValueError("only the `stream` format weighs the sources of data.path; give each 1")
         if self.grpo.answers == "whole" and self.grpo.keep_best:
             raise ValueError("grpo.keep_best needs grpo.answers=first_alarm")
         return self
