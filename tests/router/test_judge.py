@@ -193,7 +193,14 @@ def test_both_stages_train_and_the_folder_loads_calibrated(trained, tmp_path):
 
 
 def test_commands_plan_resume_recalibrate_and_evaluate(cli, overrides, trained, tmp_path):
-    assert json.loads(cli("train", "judge", *overrides, "--dry-run").out)["bppo"]["examples"] == 8
+    plan = json.loads(cli("train", "judge", *overrides, "--dry-run").out)
+    assert plan["bppo"]["examples"] == 8 and all("timed" in own["hours_from"] for own in plan.values())
+    # Stage 2 generates nothing, so its 64 samples cost no tokens and no cache.
+    stated = json.loads(cli("train", "judge", *overrides, "hardware.tokens_per_second=2", "--dry-run").out)[
+        "grpo"
+    ]
+    assert stated["hours"] == pytest.approx(stated["tokens_in_all"] / 2 / 3600, rel=0.01)
+    assert "sampling_cache" not in stated["estimated_memory_gb"]
     assert (
         "needs 299 different ones, and there are 12"
         in cli("train", "judge", *overrides, "high_routed_low=0.01", code=2).err

@@ -31,7 +31,12 @@ _USUAL_GPU = 2.6e13
 
 
 def dry_run_report(
-    job: BaseJob, lengths: Sequence[int], largest_pass: int, scored: int, make: MakeTrainer | None = None
+    job: BaseJob,
+    lengths: Sequence[int],
+    largest_pass: int,
+    scored: int,
+    make: MakeTrainer,
+    is_sampled: bool = False,
 ) -> dict[str, Any]:
     """`lengths` are the examples' tokens. The largest forward pass has so many tokens, and so many scored."""
     recipe, stage, config = job.recipe, job.recipe.stage(job.stage), load_config(job.start)
@@ -64,7 +69,6 @@ def dry_run_report(
     updates, hardware, gpu_gb = stage.updates(len(lengths)), recipe.hardware, _gpu_gb(recipe)
     seen = updates * stage.batch_size if stage.max_steps else len(lengths) * stage.epochs
     tokens = read = round(sum(lengths) * seen / len(lengths))
-    is_sampled = job.stage == "grpo" and recipe.grpo.answers == "whole"
     if is_sampled:
         # As TRL counts them: each answer with its prompt. No answer is longer than the limit.
         read = round(recipe.grpo.samples * (tokens + seen * recipe.limits.answer))
@@ -87,7 +91,7 @@ def dry_run_report(
     room = gpu_gb * _GB if gpu_gb else psutil.virtual_memory().available * (weights < _LARGEST_TIMED_ON_CPU)
     is_here = hardware == Hardware(disk_gb=hardware.disk_gb) and max(launched, torch.cuda.device_count()) == 1
     can_run = per_gpu < room and len(lengths) >= stage.batch_size and not (is_sampled and recipe.grpo.vllm)
-    if make and is_here and can_run:
+    if is_here and can_run:
         seconds, basis = _timed_seconds(job, lengths, make), "a few updates, timed on this machine"
     else:
         rate = hardware.tokens_per_second or _USUAL_GPU / weights

@@ -52,7 +52,7 @@ class JudgeStage(BaseJob):
         self._rows = (judge_packs if stage == "bppo" else judge_cuts)(form, debates, teacher, recipe, counts)
 
     def plan(self) -> dict[str, Any]:
-        return plan_packs(self, self._rows)
+        return plan_packs(self, self._rows, self.trainer)
 
     def trainer(self) -> Any:
         if self.stage == "bppo":

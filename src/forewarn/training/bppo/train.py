@@ -46,7 +46,7 @@ def plan_bppo(recipe: Recipe) -> dict[str, Any]:
     return dry_run_report(job, lengths, max(lengths), scored, lambda: build_trainer(job, pairs))
 
 
-def plan_packs(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer | None = None) -> dict[str, Any]:
+def plan_packs(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer) -> dict[str, Any]:
     lengths = [len(row["tokens"]) for row in rows]
     scored = max(len(row["text"]) + len(row["verdicts"]) + len(row["divergences"]) for row in rows)
     return dry_run_report(job, lengths, max(lengths), scored, make)

@@ -51,7 +51,9 @@ def plan_grpo(recipe: Recipe) -> dict[str, Any]:
         prompts, together = prompt_rows(job), recipe.grpo.samples_per_pass or recipe.grpo.samples
         lengths, answers = [len(row["ids"]) for row in prompts], together * recipe.limits.answer
         largest = max(lengths) * (1 if recipe.grpo.share_prompt else together) + answers
-        return dry_run_report(job, lengths, largest, answers, lambda: build_trainer(job, prompts))
+        return dry_run_report(
+            job, lengths, largest, answers, lambda: build_trainer(job, prompts), is_sampled=True
+        )
     rows = run_rows(job.form, job.runs, LATE_STEPS)
     lengths = [len(row["tokens"]) for row in rows]
     scored = max(sum(len(run["nodes"]) for run in row["runs"]) for row in rows)
