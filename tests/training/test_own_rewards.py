@@ -55,6 +55,8 @@ def test_own_rewards_are_weighed_with_the_built_in_ones(recipe, talking_model, t
     [
         (["grpo.rewards=stepp"], "no reward 'stepp'; choose from format, step, agent"),
         (["grpo.rewards=gone.py:mine"], "cannot load gone.py"),
+        (["grpo.rewards=mine.py:bare"], "mine.py:bare cannot be called"),
+        (["grpo.rewards=mine.py:misspelt"], "missing a required argument: 'answers'"),
         (["grpo.rewards=[step]", "grpo.reward_weights=[1,2]"], "one weight for each"),
         (["grpo.rewards=step", "grpo.answers=first_alarm"], "need grpo.answers=whole"),
         (["grpo.payoffs.miss=-2", "grpo.answers=first_alarm"], "need grpo.answers=whole"),
@@ -63,6 +65,7 @@ def test_own_rewards_are_weighed_with_the_built_in_ones(recipe, talking_model, t
 def test_a_reward_that_cannot_work_is_refused_before_stage_one(
     cli, tiny_overrides, tmp_path, settings, cause
 ):
+    (tmp_path / "mine.py").write_text("def bare(completions): ...\ndef misspelt(answers, **others): ...\n")
     assert cause in cli("quickstart", "--smoke", "--out", "q", *tiny_overrides, *settings, code=2).err
     assert not (tmp_path / "q").exists()
 

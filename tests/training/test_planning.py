@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 from servers import free_port
@@ -12,7 +13,9 @@ from transformers import Trainer
 
 from forewarn import Auditor
 from forewarn.training import estimate, stage
+from forewarn.training.fitting import _wandb_run
 from forewarn.training.packed_trainer import PackedTrainer
+from forewarn.training.recipe import load_recipe
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +60,17 @@ def test_stage_two_is_timed_or_takes_a_stated_rate(cli, tiny_overrides, answers)
     # Four answers of up to 32 tokens to each of four prompts.
     tokens = 4 * (plan["tokens_in_all"] + 4 * 32) if answers == "whole" else plan["tokens_in_all"]
     assert plan["hours"] == pytest.approx(tokens / 10 / 3600, rel=0.01) and "stated" in plan["hours_from"]
+
+
+def test_wandb_gets_a_run_for_each_stage_however_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", wandb := MagicMock())
+    for setting in ("report_to=wandb", "wandb_project=trial", "report_to=tensorboard"):
+        with _wandb_run(
+            SimpleNamespace(recipe=load_recipe("smoke", [setting]), stage="grpo", folder=tmp_path)
+        ):
+            pass
+    begun = [(call.kwargs["project"], call.kwargs["name"]) for call in wandb.init.call_args_list]
+    assert begun == [(None, "smoke-grpo"), ("trial", "smoke-grpo")]
 
 
 def test_two_machines_must_share_the_folder(tiny_overrides, tmp_path):

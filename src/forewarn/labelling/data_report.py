@@ -46,7 +46,7 @@ def check_runs(runs: Sequence[Run]) -> dict[str, Any]:
             notes.append(f"Shortcuts were not tested: that needs faults in {FEWEST_TASKS} tasks.")
     except ModuleNotFoundError:
         report["shortcuts"] = None
-        notes.append("Shortcuts were not tested: that needs the `train` extra.")
+        notes.append("Shortcuts were not tested: that needs the `learn` extra.")
     if report["unverified"]:
         notes.append(
             f"{report['unverified']} labels are unverified: no replay showed that the fault fails the task."

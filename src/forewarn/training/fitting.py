@@ -53,7 +53,7 @@ def trainer_arguments(job: BaseJob) -> dict[str, Any]:
         # The trainer would delete the only other checkpoint before the new one is marked complete.
         "save_total_limit": 2 if recipe.keep_checkpoints else None,
         **(_KEEPING_BEST | {"eval_steps": stage.save_every} if stage.keep_best else {}),
-        "report_to": sorted({*recipe.report_to, *["wandb"] * bool(recipe.wandb_project)}),
+        "report_to": recipe.loggers,
         "disable_tqdm": True,
         "remove_unused_columns": False,
         "dataloader_pin_memory": False,
@@ -105,7 +105,7 @@ def _drop_checkpoints(job: BaseJob, *kept: Path) -> None:
 @contextmanager
 def _wandb_run(job: BaseJob) -> Iterator[None]:
     """A run for each stage. Left to the trainer, stage 2 would write into stage 1's."""
-    if not (job.recipe.wandb_project and processes().is_main_process):
+    if not ("wandb" in job.recipe.loggers and processes().is_main_process):
         yield
         return
     import wandb

@@ -192,6 +192,10 @@ class BaseRecipe(Section):
     bppo: Bppo = Bppo()
     grpo: Grpo = Grpo()
 
+    @property
+    def loggers(self) -> list[str]:
+        return sorted({*self.report_to, *["wandb"] * bool(self.wandb_project)})
+
     def stage(self, name: StageName) -> Stage:
         return self.bppo if name == "bppo" else self.grpo
 

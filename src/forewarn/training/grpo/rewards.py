@@ -1,5 +1,6 @@
 """What stage 2 shows of each run, and its reward on three axes that add up: format, step and agent."""
 
+import inspect
 import math
 import random
 from collections import Counter
@@ -17,7 +18,9 @@ from forewarn.training.recipe import Grpo, Payoffs
 
 LATE_SHARE = 0.25
 _PAID = Payoffs()
-MALFORMED = _PAID.malformed
+_OFFERED = (
+    "prompts completions completion_ids answer true_step agents trainer_state log_extra log_metric".split()
+)
 
 
 def steps_shown(run: Run, format_name: str, fault_steps: Sequence[int], draw: random.Random) -> int:
@@ -91,15 +94,27 @@ def reward(
 
 def reward_functions(grpo: Grpo) -> list[Callable[..., Any]]:
     """Those of `grpo.rewards`, as TRL takes them."""
-    axes = Reward._fields
+    return [_own(name) if is_reference(name) else _axis(name) for name in grpo.rewards or Reward._fields]
 
-    def axis(name: str) -> Callable[..., list[float]]:
-        def score(built_in: list[tuple[float, ...]], **_: Any) -> list[float]:
-            return [getattr(own, name) for own in built_in]
 
-        if name not in axes:
-            raise InputError(f"no reward {name!r}; choose from {', '.join(axes)}, or give file.py:function")
-        score.__name__ = name
-        return score
+def _axis(name: str) -> Callable[..., list[float]]:
+    def score(built_in: list[Reward], **_: Any) -> list[float]:
+        return [getattr(own, name) for own in built_in]
 
-    return [load_callable(name) if is_reference(name) else axis(name) for name in grpo.rewards or axes]
+    if name not in Reward._fields:
+        raise InputError(
+            f"no reward {name!r}; choose from {', '.join(Reward._fields)}, or give file.py:function"
+        )
+    score.__name__ = name
+    return score
+
+
+def _own(reference: str) -> Callable[..., Any]:
+    """Checked now, since TRL first calls it after hours of stage 1."""
+    try:
+        inspect.signature(function := load_callable(reference)).bind(**dict.fromkeys([*_OFFERED, "others"]))
+    except TypeError as error:
+        raise InputError(
+            f"{reference} cannot be called ({error}); let it take any of {', '.join(_OFFERED)}, and **others"
+        ) from None
+    return function
