@@ -67,7 +67,7 @@ def test_a_setting_that_the_format_never_used_does_not_stop_a_resume(tmp_path):
 
 def test_a_run_from_before_a_setting_existed_resumes_as_it_ran(tmp_path):
     ran_with = {"evidence": False, "signs": 0, "promise": "bound", "limits.briefing": 512, "report_to": []}
-    ran_with |= {"data.learned_labels": False, "data.doubtful": 0, "bppo.wrong_step_pairs": True}
+    ran_with |= {"data.learned_labels": False, "bppo.wrong_step_pairs": True}
     ran_with |= {"bppo.outcome_weight": 0, "bppo.teacher_share": 0, "bppo.keep_best": False}
     ran_with |= {"grpo.keep_best": False, "grpo.answers": "whole", "grpo.loss_over": "answers"}
     ran_with |= {"grpo.rewards": None, "grpo.payoffs.miss": -1, "grpo.vllm_correction": "token_truncate"}

@@ -9,20 +9,18 @@ from forewarn.base.files.storage import write_groups
 from forewarn.base.progress import log_counts
 from forewarn.base.user_code import call_named
 from forewarn.cli.common import print_json, refuse_overwrite
+from forewarn.cli.gate_options import ChatChoice
+from forewarn.cli.model_options import expands
 from forewarn.cli.options import (
-    REPLIES,
     AnswerTokens,
     AsJson,
     BaseUrl,
-    Cache,
     DryRun,
     FileFormat,
     Limit,
     Output,
-    RunTokens,
     Seed,
     Sources,
-    Timeout,
     option,
 )
 from forewarn.labelling.data_report import check_runs
@@ -33,24 +31,22 @@ from forewarn.labelling.injection import Injector
 from forewarn.labelling.renaming import renamed_copies
 from forewarn.labelling.splits import read_splits
 from forewarn.labelling.voting import Jury, needs_label, summarise_votes
-from forewarn.models.chat import ChatModel
 from forewarn.runs import SAFE, read_runs, write_runs
 from forewarn.runs.summary import summary_line
 from forewarn.teams import Team
 from forewarn.teams.graders import grader
 
 
+@expands("chat", ChatChoice)
 def filter_runs(
     sources: Sources,
+    chat: ChatChoice,
     output: Output = Path("safe.jsonl"),
     checker: Annotated[
         str, option("outcome, exact, numeric, math-verify or file.py:name.", "--grader")
     ] = "outcome",
     model: Annotated[str | None, option("A chat model that says whether each step served its goal.")] = None,
     base_url: BaseUrl = None,
-    cache: Cache = REPLIES,
-    timeout: Timeout = 120,
-    max_run_tokens: RunTokens = 6000,
     file_format: FileFormat = None,
     max_answer_tokens: AnswerTokens = 1024,
 ) -> None:
@@ -60,9 +56,9 @@ def filter_runs(
     }
     refuse_overwrite(list(paths.values()), sources)
     is_right = grader(checker)
-    judge = ChatModel(model, base_url, cache, timeout=timeout) if model else None
+    judge = chat.chat_model(model, base_url) if model else None
     runs = read_runs(*sources, file_format=file_format)
-    groups = sort_runs(runs, is_right, judge, max_run_tokens, max_answer_tokens)
+    groups = sort_runs(runs, is_right, judge, chat.max_run_tokens, max_answer_tokens)
     if len(groups["unknown"]) == len(runs):
         raise InputError(
             f"no run could be checked ({groups['unknown'][0].meta['filter']}); join outcomes with "
@@ -80,8 +76,10 @@ def _team(reference: str) -> Team:
     return team
 
 
+@expands("chat", ChatChoice)
 def inject(
     sources: Sources,
+    chat: ChatChoice,
     output: Output = Path("injected.jsonl"),
     faults: Annotated[int, option("Failed twins for each safe run, at most.", min=1)] = 3,
     copies: Annotated[int, option("Use this many renamed copies of each safe run in its place.", min=0)] = 0,
@@ -90,9 +88,6 @@ def inject(
     team: Annotated[str | None, option("file.py:name, which makes a team that can resume.")] = None,
     model: Annotated[str | None, option("A chat model that writes faults too.")] = None,
     base_url: BaseUrl = None,
-    cache: Cache = REPLIES,
-    timeout: Timeout = 120,
-    max_run_tokens: RunTokens = 6000,
     seed: Seed = 0,
     file_format: FileFormat = None,
     max_answer_tokens: Annotated[
@@ -111,16 +106,20 @@ def inject(
             {"safe runs with nothing to rename": len(safe - {run.meta["renamed_from"] for run in runs})}
         )
     kinds = tuple(dict.fromkeys(kind or (*RULES, *([MODEL_WRITTEN] if model else []))))
-    writer = ChatModel(model, base_url, cache, timeout=timeout) if model else None
-    injector = Injector(faults, kinds, seed, own_team, writer, max_run_tokens, reply_tokens=max_answer_tokens)
+    writer = chat.chat_model(model, base_url) if model else None
+    injector = Injector(
+        faults, kinds, seed, own_team, writer, chat.max_run_tokens, reply_tokens=max_answer_tokens
+    )
     made = injector.inject(runs)
     write_runs(output, made)
     log_counts(injector.counts)
     print(f"{output}: {summary_line(made)}")
 
 
+@expands("chat", ChatChoice)
 def label(
     sources: Sources,
+    chat: ChatChoice,
     model: Annotated[str, option("The chat model that proposes steps.")],
     output: Output = Path("labelled.jsonl"),
     judge: Annotated[
@@ -129,9 +128,6 @@ def label(
     candidates: Annotated[int, option("The most steps that are proposed for a run.", min=1)] = 3,
     limit: Limit = None,
     base_url: BaseUrl = None,
-    cache: Cache = REPLIES,
-    timeout: Timeout = 120,
-    max_run_tokens: RunTokens = 6000,
     max_answer_tokens: AnswerTokens = 512,
     dry_run: DryRun = False,
     file_format: FileFormat = None,
@@ -142,9 +138,9 @@ def label(
     if not (failed := [run for run in runs if needs_label(run)][:limit]):
         raise InputError("no run is a natural failure; give runs whose outcome is `failure`")
     seats = judge or [model] * 3
-    models = {name: ChatModel(name, base_url, cache, timeout=timeout) for name in {model, *seats}}
+    models = {name: chat.chat_model(name, base_url) for name in {model, *seats}}
     panel = Jury(
-        models[model], [models[name] for name in seats], candidates, max_run_tokens, max_answer_tokens
+        models[model], [models[name] for name in seats], candidates, chat.max_run_tokens, max_answer_tokens
     )
     if dry_run:
         print_json(panel.estimate(failed))

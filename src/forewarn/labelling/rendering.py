@@ -36,3 +36,9 @@ def rendered(run: Run, budget: int, step_count: int | None = None) -> str:
         left -= size
     form = _format(max(limit, _SHORTEST_STEP))
     return form.decode(form.prompt_for(run, step_count or len(run.steps)).body).rstrip("\n")
+
+
+def failure_record(run: Run, budget: int) -> str:
+    """The opening of any question about a failed run."""
+    answer = f"\nThe right answer is: {one_line(run.answer)[:1000]}\n" if run.answer else ""
+    return f"A team of agents failed at this task. {RECORD_NOTE}\n\n{rendered(run, budget)}\n{answer}\n"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from forewarn.labelling.rendering import RECORD_NOTE, estimated_tokens, one_line, rendered
+from forewarn.labelling.rendering import estimated_tokens, failure_record
 from forewarn.models import PromptFailure
 from forewarn.models.chat import ChatModel
 from forewarn.runs import Label, Run
@@ -16,7 +16,6 @@ QUESTIONS = {
     "decisive": "Would correcting it have let the team succeed?",
     "earliest": "Is it the earliest such error?",
 }
-_FAILED = "A team of agents failed at this task. {note}\n\n{run}\n{answer}\n"
 _PROPOSE = (
     "Which steps could hold the decisive error, meaning the earliest one whose correction would have led to "
     'success? End your reply with "Steps:" and at most {count} step numbers, the likeliest first.'
@@ -93,7 +92,7 @@ class Jury:
 
     def _voted(self, run: Run) -> tuple[Label | None, list[int], list[dict[str, Any]]]:
         """The label if a step passes, the steps that were proposed, and every vote."""
-        record = self._record(run)
+        record = failure_record(run, self.budget)
         # Even a cut reply may propose, since the voters decide.
         reply = self.proposer.reply(
             record + _PROPOSE.format(count=self.candidates),
@@ -127,18 +126,13 @@ class Jury:
         """An upper bound: an early candidate may pass, and saved replies cost nothing."""
         votes = self.candidates * len(self.judges)
         questions = estimated_tokens(_PROPOSE) + votes * estimated_tokens(_VOTE)
+        records = sum(estimated_tokens(failure_record(run, self.budget)) for run in runs)
         return {
             "runs": len(runs),
             "calls": len(runs) * (1 + votes),
-            "prompt_tokens": sum(
-                (1 + votes) * estimated_tokens(self._record(run)) + questions for run in runs
-            ),
+            "prompt_tokens": (1 + votes) * records + len(runs) * questions,
             "generated_tokens": len(runs) * (1 + votes) * self.reply_tokens,
         }
-
-    def _record(self, run: Run) -> str:
-        answer = f"\nThe right answer is: {one_line(run.answer)[:1000]}\n" if run.answer else ""
-        return _FAILED.format(note=RECORD_NOTE, run=rendered(run, self.budget), answer=answer)
 
 
 def _by_people(run: Run) -> bool:

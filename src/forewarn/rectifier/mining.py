@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, create_model
 
 from forewarn.base.errors import InputError
 from forewarn.base.progress import Progress
-from forewarn.labelling.rendering import RECORD_NOTE, one_line, rendered
+from forewarn.labelling.rendering import failure_record, one_line
 from forewarn.models import ModelFailure, PromptFailure
 from forewarn.models.chat import ChatModel
 from forewarn.models.forms import Form, Sentence, Title, choice_form
@@ -25,12 +25,8 @@ _RUNS_AT_ONCE = 16
 _SAVE_SECONDS = 30
 _SHOWN_CHARACTERS = 300
 
-_TEACH = """A team of agents failed at this task. {note}
-
-{run}
-{answer}
-Look at step {step} alone.{finding} Reply with a JSON object. Under "mistake", quote the values that the \
-task and the earlier steps called for, and say which tool or value of this step differs. Under \
+_TEACH = """Look at step {step} alone.{finding} Reply with a JSON object. Under "mistake", quote the values \
+that the task and the earlier steps called for, and say which tool or value of this step differs. Under \
 "indicators", turn that into a general pattern, for a reviewer of quite different tasks. Give an empty \
 list if the step is sound. An entry must hold no name, number or tool from this task. Its "name" says in a \
 few words what goes wrong, its "definition" begins "The agent", and its "trigger" begins "When an agent"."""
@@ -113,14 +109,10 @@ class Miner:
     def _learn(self, suspect: tuple[Run, int]) -> list[Indicator] | None:
         run, index = suspect
         reason = one_line(run.label.reason)[:1000] if run.label else ""
-        prompt = _TEACH.format(
-            note=RECORD_NOTE,
-            run=rendered(run, self.budget),
-            answer=f"\nThe right answer is: {one_line(run.answer)[:1000]}\n" if run.answer else "",
-            step=index,
-            finding=f" It was found to be the decisive error. {reason}" if run.fault_step == index else "",
+        finding = f" It was found to be the decisive error. {reason}" if run.fault_step == index else ""
+        lesson = self._ask(
+            failure_record(run, self.budget) + _TEACH.format(step=index, finding=finding), _Lesson
         )
-        lesson = self._ask(prompt, _Lesson)
         source = f"step {index} of run {run.id}, model-written by {self.teacher.name}"
         if lesson is None:
             return None

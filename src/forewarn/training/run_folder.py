@@ -18,8 +18,6 @@ METRICS_FILE = "metrics.jsonl"
 LEFTOVER = f".{TRAINING_FILE}."
 _LIBRARIES = ("forewarn", "torch", "transformers", "trl", "peft", "accelerate", "datasets")
 
-# What a run that was begun before these settings existed ran with, where that is not their default.
-_LATER_SETTINGS = {"data.doubtful": 0}
 # A run that was begun before this was recorded has nothing to compare.
 _ALL_WEIGHTS = "starting model or its base"
 # These change no weight, so a resumed run may have others.
@@ -77,7 +75,8 @@ def claim(folder: Path, config: dict[str, Any], hashes: dict[str, str], write: b
     stored = read_model(path, Manifest)
     before = flattened(stored.config)
     now = {key: value for key, value in _FORMER_SETTINGS.items() if key in before} | flattened(config)
-    later = flattened(Recipe(model="any").model_dump(exclude={"model", "lora"})) | _LATER_SETTINGS
+    # A run that was begun before a setting existed ran with its default.
+    later = flattened(Recipe(model="any").model_dump(exclude={"model", "lora"}))
     later |= {"grpo.vllm_correction": "sequence_mask"} if before.get("grpo.vllm") else {}
     before = {key: value for key, value in later.items() if key in now} | before
     # A run may have been begun with a setting that its format never used, and that is refused now.

@@ -49,15 +49,12 @@ class JudgeStage(BaseJob):
         counts = Counter({"training debates": len(debates)})
         hashes = {"training data": data_hash(debates)} | run_folder.starting_hashes(start)
         super().__init__(recipe, stage, start, folder, settings, form, counts, hashes)
-        self._rows = (judge_packs if stage == "bppo" else judge_cuts)(form, debates, teacher, recipe, counts)
-
-    def plan(self) -> dict[str, Any]:
-        return plan_packs(self, self._rows, self.trainer)
+        self.rows = (judge_packs if stage == "bppo" else judge_cuts)(form, debates, teacher, recipe, counts)
 
     def trainer(self) -> Any:
         if self.stage == "bppo":
-            return packed_trainer(self, self._rows, self.form.verdict_tokens)
-        return JudgeGRPOTrainer(self, self._rows)
+            return packed_trainer(self, self.rows, self.form.verdict_tokens)
+        return JudgeGRPOTrainer(self, self.rows)
 
 
 def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate], list[Debate]]:
@@ -86,8 +83,9 @@ def judge_data(recipe: JudgeRecipe) -> tuple[list[Debate], list[Debate], list[De
 
 
 def plan_judge(recipe: JudgeRecipe) -> dict[str, Any]:
-    train, stages = judge_data(recipe)[0], get_args(StageName)
-    return {stage: JudgeStage(recipe, stage, recipe.model, Path(), train).plan() for stage in stages}
+    train = judge_data(recipe)[0]
+    jobs = (JudgeStage(recipe, stage, recipe.model, Path(), train) for stage in get_args(StageName))
+    return {job.stage: plan_packs(job, job.rows, job.trainer) for job in jobs}
 
 
 def train_judge(recipe: JudgeRecipe, out: Path, resume: bool = False) -> Path:

@@ -1,6 +1,7 @@
 """Stage 1: boundary-pair preference optimisation."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +39,11 @@ def train_bppo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
 def plan_bppo(recipe: Recipe) -> dict[str, Any]:
     job, given = _prepare(recipe, recipe.default_folder("bppo"))
     pairs = given or _pairs_of(job, _paired_runs(job))
-    rows = _rows(job, pairs)
+    rows, make = _rows(job, pairs), partial(build_trainer, job, pairs)
     if recipe.format == "stream":
-        return plan_packs(job, rows, lambda: build_trainer(job, pairs))
+        return plan_packs(job, rows, make)
     lengths = [2 * len(row["prompt_ids"]) + len(row["chosen_ids"]) + len(row["rejected_ids"]) for row in rows]
-    scored = 2 * recipe.limits.answer
-    return dry_run_report(job, lengths, max(lengths), scored, lambda: build_trainer(job, pairs))
+    return dry_run_report(job, lengths, max(lengths), 2 * recipe.limits.answer, make)
 
 
 def plan_packs(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer) -> dict[str, Any]:

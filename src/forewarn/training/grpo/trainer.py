@@ -47,17 +47,12 @@ class AuditorGRPOTrainer(GRPOTrainer):
 
     def _calculate_rewards(self, _: Any, prompts: list[str], texts: list[str], ids: list[list[int]]) -> Any:
         """A reward gets each prompt's text, and its row's fields as TRL's columns."""
-        rows = [self._rows[int(prompt)] for prompt in prompts]
-        answers = (own[:-1] if own[-1] in self.eos_token_ids else None for own in ids)
-        columns = [row | self._columns(row, answer) for row, answer in zip(rows, answers, strict=True)]
-        shown = [self._form.decode(row["ids"]) for row in rows]
-        return super()._calculate_rewards(columns, shown, texts, ids)
-
-    def _columns(self, row: dict[str, Any], answer: list[int] | None) -> dict[str, Any]:
-        """The answer is None if it was cut short."""
-        parsed = None if answer is None else self._form.parse(answer, len(row["agents"]))
-        paid = reward(parsed, row["true_step"], row["agents"], self._form.name == "think", self._grpo.payoffs)
-        return {"answer": parsed, "built_in": paid}
+        form, rows = self._form, [dict(self._rows[int(prompt)]) for prompt in prompts]
+        for row, own in zip(rows, ids, strict=True):
+            answer = form.parse(own[:-1], len(row["agents"])) if own[-1] in self.eos_token_ids else None
+            paid = reward(answer, row["true_step"], row["agents"], form.name == "think", self._grpo.payoffs)
+            row.update(answer=answer, built_in=paid)
+        return super()._calculate_rewards(rows, [form.decode(row["ids"]) for row in rows], texts, ids)
 
     def _get_train_sampler(self, dataset: Dataset | None = None) -> Any:
         sampler = super()._get_train_sampler(dataset)
@@ -121,9 +116,6 @@ class AuditorGRPOTrainer(GRPOTrainer):
         )
         return torch.cat(log_probs), torch.cat(entropies), None
 
-    def _log_probs(self, logits: torch.Tensor) -> torch.Tensor:
-        return (logits / self.temperature).log_softmax(-1)
-
     def _score(
         self, model: Any, ids: torch.Tensor, real: torch.Tensor, width: int
     ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -134,7 +126,7 @@ class AuditorGRPOTrainer(GRPOTrainer):
             nodes += tree.add_answer(prompt.tolist(), answer.tolist())
         with self.accelerator.autocast():
             logits, rows = tree_logits(model, tree.tokens, tree.parents, nodes, ids.device)
-        log_probs = self._log_probs(logits)
+        log_probs = (logits / self.temperature).log_softmax(-1)
         with torch.no_grad():
             entropies = -(log_probs.exp() * log_probs).sum(-1)
         answered, order = real[:, -width:], [rows[node] for node in nodes]
