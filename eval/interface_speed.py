@@ -119,11 +119,14 @@ def capacities(models: Sequence[str], runs: Sequence[Run], beside: Path, seconds
     renamed = [run.model_copy(update={"task": f"{_SERIAL} {run.task}"}) for run in runs]
     own = ([moment for at in range(len(run.steps)) for moment in moments([run], at)] for run in renamed)
     bodies = [[json.dumps(body).encode() for it in steps for _, body in audit_calls(*it)] for steps in own]
-    setups = {"other": (beside, models[1]), "this": (None, models[0])}
-    setups["this, two workers"] = (None, models[0], "--workers", "2")
+    setups = {
+        "other": (beside, [models[1]]),
+        "this": (None, [models[0]]),
+        "this, two workers": (None, [models[0], "--workers", "2"]),
+    }
     with ExitStack() as stack, no_collection():
         servers = {}
-        for name, (checkout, *options) in setups.items():
+        for name, (checkout, options) in setups.items():
             with importing_from(checkout):
                 port, process = stack.enter_context(listening("serve", "--model", *options))
             servers[name] = port, [process, *process.children()], counter()

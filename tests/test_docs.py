@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Each page's examples that need no server, download or data set, by some of their text and in order.
 EXAMPLES = {
-    "README.md": ["learn logs.jsonl --out", "Auditor.load", "forewarn scan"],
+    "README.md": ["forewarn learn --out", "Auditor.load"],
     "docs/getting-started.md": ["Auditor.load"],
     "docs/own-runs.md": ["learn logs.jsonl --out", "Auditor.load"],
     "docs/guides/debug.md": ["--run shopping"],

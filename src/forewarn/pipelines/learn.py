@@ -115,7 +115,8 @@ def _moved_notes(fitted: Fitted, settings: Settings, moved: Collection[str]) -> 
     """People correct an auditor where it errs, so the test that is left without those tasks is too easy."""
     if moved:
         is_moved = [run.task_key in moved and not is_lesson(run) for run in fitted.examples.runs]
-        runs, risks = (list(compress(own, is_moved)) for own in (fitted.examples.runs, fitted.held_out_risks))
+        runs = list(compress(fitted.examples.runs, is_moved))
+        risks = list(compress(fitted.held_out_risks, is_moved))
         yield (
             f"Test tasks that train instead, since a person corrected a run of theirs: {len(moved):,}. "
             "That flatters the counts, so add their runs for a fair figure. "

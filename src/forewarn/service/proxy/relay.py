@@ -210,7 +210,7 @@ class Exchange:
 
         def asked() -> dict[str, object]:
             # The person sees every choice, since approval lets them all through.
-            shown = [step for choice in self._choices(reply) or [steps] for step in choice]
+            shown = [step for choice in self._choices(reply) or [[*steps]] for step in choice]
             return question(
                 place.run if place else reply.get("id"), self._whole, shown, _numbered(place, verdict)
             )
