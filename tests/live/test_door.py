@@ -6,7 +6,7 @@ from helpers import KeywordAuditor
 
 from forewarn import InputError, Step
 from forewarn.adapters import Monitor, TeamStopped
-from forewarn.base.deadlines import Deadline, seconds_left
+from forewarn.base.deadlines import Deadline, current_deadline, seconds_left
 from forewarn.live.door import Door, Question
 from forewarn.live.enforcement import Enforcement
 from forewarn.rectifier import Finding, Gate
@@ -36,6 +36,14 @@ def test_a_question_that_is_late_for_its_turn_is_never_worked_on(held):
     door, asked = Door(0.05, at_once=1), []
     door.ask(held)
     assert "no verdict" in door.in_turn(Question(lambda: asked.append(1), str), Deadline(0.05)) and not asked
+
+
+def test_quick_work_is_dropped_once_a_stated_time_has_ended():
+    def ask(deadline):
+        return asyncio.run(Door().on_loop(Question(current_deadline, str), deadline))
+
+    assert ask(Deadline(0)) == "there was no verdict in 0 seconds"
+    assert ask(Deadline(0, stated=False)) is ask(Deadline(30)) is ask(None) is None
 
 
 def test_a_caller_who_hangs_up_ends_the_deadline(held):

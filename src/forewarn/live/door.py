@@ -115,6 +115,8 @@ class Door:
                 if deadline:
                     deadline.cancel()
                 return question.unjudged("the caller has hung up")
+            if deadline and deadline.stated and deadline.left <= 0:
+                return _late(question, deadline)
             return question.answered()
 
     def in_turn(self, question: Question[Answer], deadline: Deadline | None = None) -> Answer:
