@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-from proxy_calls import deleting, retrying
+from proxy_calls import deleting, no_bad_calls, retrying
 from stand_in import NOTES, RIGHT, TASK, WRONG, Notes, Reply, StandIn, listed_first, proxying
 
 from forewarn import read_runs
@@ -212,3 +212,45 @@ def test_a_report_on_a_blocked_reply_is_about_its_draft_and_no_later_one(
     (run,) = read_runs(paths[0])
     assert [(len(own.steps), own.label.step) for own in reviewed_runs(run)] == lessons and not run.label
     assert all(WRONG in own.steps[-1].as_text() for own in reviewed_runs(run))
+
+
+@pytest.mark.parametrize(
+    "on_alarm, fields, reviews",
+    [("log", {"outcome": "false alarm"}, {2: "sound"}), ("block", {"step": 2}, {2: "wrong"})],
+)
+@pytest.mark.parametrize("second", [0, 1], ids=["one proxy", "two"])
+def test_a_report_means_the_same_if_another_proxy_had_the_alarm(
+    paths, client, second, on_alarm, fields, reviews
+):
+    replies = iter([Reply(calls=[("list_notes", {})]), deleting(WRONG), deleting(RIGHT)])
+    with proxies(lambda _: next(replies), paths[:2], rules=no_bad_calls, on_alarm=on_alarm) as urls:
+        assert Talk(client).turn(urls[0]).turn(urls[second]).turn(urls[0]).report(urls[0], **fields) == 200
+    (run,) = read_runs(*paths[: second + 1])
+    (lesson,) = reviewed_runs(run)
+    assert {at: step.review for at, step in enumerate(lesson.steps) if hasattr(step, "review")} == reviews
+    assert not run.label
+
+
+@pytest.mark.parametrize(
+    "fields, outcome",
+    [
+        ({"outcome": "fail", "step": 3}, "failure"),
+        ({"outcome": "false alarm", "step": 3}, None),
+        ({"outcome": "false alarm", "step": 1}, None),
+    ],
+)
+def test_a_step_that_the_run_lacks_is_left_out_of_its_report(paths, client, fields, outcome):
+    with proxies("stubborn", paths[:2]) as (one, two):
+        Talk(client, "Another").turn(two)
+        assert Talk(client).turn(one).turn(one).report(two, group="g", **fields) == 202
+    with pytest.warns(UserWarning, match="1 reports have their step left out"):
+        run, _ = read_runs(*paths[:2])
+    assert (run.outcome, run.group, run.label, list(reviewed_runs(run))) == (outcome, "g", None, [])
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_sheet_refuses_a_false_alarm_at_a_step_that_no_agent_took(cli, paths, client, step):
+    with proxies("stubborn", paths[:1]) as (url,):
+        talk = Talk(client).turn(url).turn(url)
+    paths[0].with_name("sheet.csv").write_text(f"id,outcome,step\n{talk.ids[0]},false alarm,{step}\n")
+    assert "no agent took that step" in cli("data", "import", paths[0], "--labels", "sheet.csv", code=2).err

@@ -18,12 +18,13 @@ from forewarn.base.files.shelf import Shelf
 from forewarn.base.files.storage import located, lock_beside, skippable, write_models
 from forewarn.runs.corrections import BY_A_PERSON
 from forewarn.runs.pieces import REPORTS, SHARED_IDS, Pieces, ids_of, merged_meta
-from forewarn.runs.reports import REPLY_ID, Outcome, Report
+from forewarn.runs.reports import REPLY_ID, REVIEW, Outcome, Report, alarms_in
 from forewarn.runs.schema import SAFE, Run, Versioned
 
 Json = dict[str, Any]
 
 PROXY_SOURCE, ADDS_TO = "live/proxy", "adds_to"
+_REPORTER = f"{BY_A_PERSON}, through the proxy"
 _ORPHANS = "lines are skipped, because they add to a run that is not above them in the file"
 _UNCLAIMED = "reports are skipped, because no run has their id; give the files of all the proxies together"
 _AMBIGUOUS = "reports are skipped, because their id may be of several runs; use the last reply's ids"
@@ -88,10 +89,14 @@ def is_addition(record: Json) -> bool:
 def _with_reports(run: Run) -> Run:
     """In the order in which they came, to whichever proxy. A later one replaces what it contradicts."""
     (reports := run.meta.get(REPORTS, [])).sort(key=lambda given: given["time"])
+    # Applied to one piece, they may have marked steps that the whole run shows were not meant.
+    for at in set(range(len(run.steps))) - alarms_in(run).keys() if reports else ():
+        (run.steps[at].model_extra or {}).pop(REVIEW, None)
+    run.label = None if run.label and run.label.labelled_by == _REPORTER else run.label
     for given in reports:
         if (report := Report.model_validate(given)).misses(run):
             report = Report(outcome=report.outcome, group=report.group)
-        run = report.apply(run, given["id"], f"{BY_A_PERSON}, through the proxy", given["time"])
+        run = report.apply(run, given["id"], _REPORTER, given["time"])
         if run.label and run.outcome == ("failure" if run.label.step == SAFE else "success"):
             run = run.model_copy(update={"label" if report.outcome else "outcome": None})
     return run
