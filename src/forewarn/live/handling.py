@@ -46,9 +46,8 @@ class Handling:
     def gravest(self, verdicts: Iterable[Verdict]) -> Verdict | None:
         def gravity(verdict: Verdict) -> tuple[int, int]:
             # Blocking an unjudged step must not cost an alarm beside it its retry.
-            return min(ACTIONS.index(self.action(verdict)), 3 - (not verdict.alarm)), _GRAVITY.index(
-                verdict.status
-            )
+            strictness = min(ACTIONS.index(self.action(verdict)), 3 - (not verdict.alarm))
+            return strictness, _GRAVITY.index(verdict.status)
 
         return max(verdicts, key=gravity, default=None)
 

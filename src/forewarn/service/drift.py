@@ -16,11 +16,8 @@ _ENOUGH = math.log(ODDS)
 class AlarmRate:
     def __init__(self, traffic: Traffic | None) -> None:
         self.is_outside = {"above": False, "below": False}
-        self._traffic, self._stakes, self._lock = (
-            traffic,
-            dict.fromkeys(self.is_outside, 0.0),
-            threading.Lock(),
-        )
+        self._stakes = dict.fromkeys(self.is_outside, 0.0)
+        self._traffic, self._lock = traffic, threading.Lock()
         self._open: dict[int, tuple[float, dict[int, bool]]] = {}
         """By task, the longest quiet first: when it was last heard of, and which steps had an alarm."""
 

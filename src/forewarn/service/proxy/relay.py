@@ -282,9 +282,8 @@ class Exchange:
         notice: str = "",
         review: Review | None = None,
     ) -> None:
-        if (choices := self._choices(shown := delivery.shown(reply))) is None or not (
-            history := self._history
-        ):
+        choices, history = self._choices(shown := delivery.shown(reply)), self._history
+        if not (choices and history):
             if self._proxy.recorder:
                 log.warning("warning: a reply is not recorded, since it or its request cannot be read")
             return
@@ -317,12 +316,8 @@ class Exchange:
     ) -> None:
         self._proxy.metrics.actions.labels(action).inc()
         if verdict:
-            log_reply(
-                place.run if place else f"reply {reply.get('id')!r}",
-                _numbered(place, verdict),
-                action,
-                review,
-            )
+            name = place.run if place else f"reply {reply.get('id')!r}"
+            log_reply(name, _numbered(place, verdict), action, review)
         if verdict and self._proxy.reporter:
             span, self._reports = self._headers.get("traceparent", ""), self._reports + 1
             self._proxy.reporter.report_under(span, self._reports, verdict)
