@@ -1,5 +1,6 @@
 """Playing tasks through `forewarn proxy`, and what each way of guarding the agent came to."""
 
+import json
 import math
 import random
 from collections import Counter
@@ -79,8 +80,10 @@ class Arm:
             for draft in (seed, *(f"{seed}/{number}" for number in range(again))):
                 response = agent.ask(client.with_raw_response, model, messages, draft, self.temperature)
                 reply = response.parse()
-                played.prompt_tokens += reply.usage.prompt_tokens
-                played.generated_tokens += reply.usage.completion_tokens
+                # After a retry, the reply's own usage is only its last draft's.
+                spent = json.loads(response.headers.get("x-forewarn-usage") or reply.usage.to_json())
+                played.prompt_tokens += spent["prompt_tokens"]
+                played.generated_tokens += spent["completion_tokens"]
             played.run = response.headers["x-forewarn-run"]
             played.replies, played.retries = played.replies + 1, played.retries + again
             return reply.choices[0].message.model_dump(exclude_none=True)
