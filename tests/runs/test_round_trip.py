@@ -13,7 +13,7 @@ from helpers import KeywordAuditor, make_run, transcript
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from forewarn import Auditor, InputError, Step, ToolCall, read_runs
+from forewarn import Auditor, InputError, Run, Step, ToolCall, read_runs
 from forewarn.adapters import Monitor, TeamStopped
 from forewarn.base.files import records
 from forewarn.base.secrets import without_secrets
@@ -105,6 +105,15 @@ def test_any_step_is_judged_recorded_read_and_served(served, tmp_path, steps):
 )
 def test_so_is_an_argument_that_json_cannot_hold(served, tmp_path, make):
     round_trip([Step(agent="a", tool_calls=[ToolCall(name="f", arguments={"x": make()})])], tmp_path, *served)
+
+
+@pytest.mark.parametrize("place", ["arguments", "tools"])
+def test_a_value_that_holds_itself_is_judged_beside_a_secret(served, monkeypatch, place):
+    monkeypatch.setenv("SOME_API_KEY", "a-long-secret-value")
+    odd = {"x": looped() if place == "arguments" else 1}
+    steps = [Step(agent="a", tool_calls=[ToolCall(name="f", arguments=odd)]), Step(agent="a", content="Done")]
+    tools = [{"name": "f", "parameters": {"examples": looped()}}] * (place == "tools")
+    assert None not in served[0].audit(Run(id="r", task="t", steps=steps, meta={"tools": tools})).risks
 
 
 def test_odd_keys_read_the_same_live_and_recorded(served, tmp_path, monkeypatch):

@@ -102,7 +102,7 @@ def may_hold_secret(value: Any) -> bool:
     """A quick look, which lets most text and JSON pass untouched."""
     secrets = known_secrets()
     with suppress(ValueError):
-        spelt = marshal.dumps(value, 2).lower() if secrets else b""
+        spelt = marshal.dumps(value).lower() if secrets else b""
         return any(_Secret(secret).may_be_in(spelt) for secret in secrets)
     return True
 

@@ -1,7 +1,9 @@
 """What an agent is told before it acts: the task, the system prompt and the tools."""
 
+import io
 import json
 import marshal
+import pickle
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -105,11 +107,14 @@ def prefix_keys(briefing: Briefing, steps: Sequence[Step]) -> list[int]:
 
 
 def _spelt(value: Any) -> bytes | str:
+    pickler = pickle.Pickler(spelt := io.BytesIO())
+    # Much quicker than JSON. With no memo, equal values give equal bytes, and one that holds itself fails.
+    pickler.fast = True
     try:
-        # Much quicker than JSON. Version 2 is the last in which equal values give equal bytes.
-        return marshal.dumps(value, 2)
-    except ValueError:
+        pickler.dump(value)
+    except Exception:
         return json_of(value)
+    return spelt.getvalue()
 
 
 def as_read(step: Step) -> Step:
@@ -158,7 +163,7 @@ def readable_tools(given: Any) -> tuple[list[Tool], int]:
 def _stored_tools(given: Any) -> tuple[list[Tool], int]:
     """Most runs have the same tools, and reading them takes longer than checking a short run."""
     try:
-        tools, unreadable = _marshalled_tools(marshal.dumps(given, 2))
+        tools, unreadable = _marshalled_tools(marshal.dumps(given))
     except ValueError:
         return readable_tools(given)
     return list(map(dict, tools)), unreadable
@@ -213,7 +218,7 @@ def _parameters(schema: Any) -> dict[str, Any] | None:
     if not isinstance(schema, Mapping):
         return None
     # A copy in plain JSON, because a framework may change its own. Bedrock nests the schema.
-    text = json.dumps(dict(schema), default=str, skipkeys=True)
+    text = json_of(dict(schema))
     plain = json.loads(_GEMINI_TYPE.sub(lambda found: found[0].lower(), text))
     return _parameters(plain["json"]) if list(plain) == ["json"] else plain
 
