@@ -19,6 +19,9 @@ from forewarn.base import cores
 cores._SECONDS_ALONE, os.sched_getaffinity = {}, lambda _: range(2)
 """
 ENDLESS = """
+import signal
+# A suite that a shell began in the background ignores Ctrl-C, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 for count, (_, pid) in enumerate(cores.on_all_cores(lambda _: os.getpid(), itertools.count())):
     if count == 1000:
         print("started", flush=True)
@@ -81,7 +84,10 @@ def test_no_worker_outlives_the_job(send, sign):
     time.sleep(0.5)
     send(job.pid, sign)
     # The pipes close only once the workers have ended too.
-    _, err = job.communicate(timeout=60)
+    try:
+        _, err = job.communicate(timeout=60)
+    finally:
+        job.kill()
     assert len(workers) == 2 and err.count("Traceback") == (sign == signal.SIGINT)
 
 

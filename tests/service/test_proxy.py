@@ -442,14 +442,15 @@ def test_a_key_that_is_quoted_reaches_no_log_or_recording(tmp_path, caplog):
     [
         ([], "give --record"),
         (["--record", "r.jsonl", "--on-alarm", "block"], "add --model or --rules"),
-        (["--rules", "none.py", "--on-unjudged", "block"], "changes no reply"),
+        (["--rules", "rules.py", "--on-unjudged", "block"], "changes no reply"),
         (["--rules", "none.py"], "none.py"),
         (["--record", "r.csv"], "r.jsonl"),
         (["--record", "r.jsonl", "--host", "0.0.0.0"], "needs an API key"),
         (["--record", "r.jsonl", "--phoenix", "localhost:6006"], "http://"),
     ],
 )
-def test_options_that_make_no_sense_are_refused(cli, options, cause):
+def test_options_that_make_no_sense_are_refused(cli, options, cause, tmp_path):
+    (tmp_path / "rules.py").write_text("def anything(step, run):\n    return None\n")
     with dead_address() as nowhere:
         assert cause in cli("proxy", "--upstream", nowhere, "--port", 0, *options, code=2).err
 
