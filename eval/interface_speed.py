@@ -78,8 +78,9 @@ def over_http(model: str, rounds: Sequence[Moments], calls: Callable[..., Any]) 
         for own in rounds:
             for path, body in (call for moment in own for call in calls(*moment)):
                 client.post(url + path, json=body).raise_for_status()
-            sent, patience = sent + len(own), time.monotonic() + 60
-            # Traces are judged in the background.
+            # Traces are judged in the background, and an empty reply is no step there.
+            sent += sum(bool(run.steps[at].as_text()) for run, at in own)
+            patience = time.monotonic() + 60
             while calls is trace_calls and time.monotonic() < patience:
                 time.sleep(0.3)
                 if (
