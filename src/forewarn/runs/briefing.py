@@ -41,7 +41,7 @@ _READ_FIELDS = {"agent", "content", "thought", "tool_calls", "tool_call_id", "er
 
 
 class _ReadTool(dict[str, Any]):
-    """A tool that is already in OpenAI's form, so that `as_tools` does not parse it again."""
+    """A tool that is already in OpenAI's form, so that `readable_tools` does not parse it again."""
 
 
 @dataclass(frozen=True)
@@ -134,19 +134,14 @@ def as_tools(given: object) -> list[Tool]:
         return []
     if not isinstance(given, list | tuple):
         raise InputError(f"tools must be a list of tool schemas, not {type(given).__name__}")
-    if _are_read(given):
-        return list(map(dict, given))
     return [_as_tool(tool, number) for number, item in enumerate(given) for tool in _declared(unpacked(item))]
-
-
-def _are_read(given: Any) -> bool:
-    return isinstance(given, list) and all(isinstance(tool, _ReadTool) for tool in given)
 
 
 def readable_tools(given: Any) -> tuple[list[Tool], int]:
     """Like `as_tools`, but it counts those that cannot be read and keeps the rest."""
-    if _are_read(given := unpacked(given)):
-        return as_tools(given), 0
+    given = unpacked(given)
+    if isinstance(given, list) and all(isinstance(tool, _ReadTool) for tool in given):
+        return list(map(dict, given)), 0
     if given is None or given in ("", "null", {}):
         return [], 0
     if not isinstance(given, list | tuple | Mapping):
