@@ -38,7 +38,7 @@ def _run(
         task=task,
         steps=[Step(agent="solver", content=text) for text in texts],
         label=None if recovered else label,
-        outcome=None if correct is None else "success" if correct else "failure",
+        outcome=as_outcome(correct),
         group=text_key(task),
         meta={"recovered_from_step": first_error} if recovered else {},
     )

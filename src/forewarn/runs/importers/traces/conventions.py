@@ -136,7 +136,7 @@ def _agent(span: Span, values: Mapping[str, Any], word: str) -> str | None:
     named = first_of(values, "gen_ai.agent.name", "agent.name", "graph.node.id")
     if node is not None and not named:
         # LangGraph's prebuilt agents all give their nodes the same names, and a hook is not an agent.
-        own = metadata.get("lc_agent_name") if isinstance(metadata, dict) else None
+        own = metadata.get("lc_agent_name")
         return own or (None if node in _STOCK_NODES or "Middleware" in str(node) else str(node))
     return str(named or span.name.removeprefix("invoke_agent").strip() * word.endswith("agent")) or None
 
