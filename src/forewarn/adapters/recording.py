@@ -79,10 +79,6 @@ def note_of(verdict: Verdict) -> dict[str, Any]:
     return {"verdict": vars(verdict) | lists}
 
 
-def _awaiting(index: int) -> dict[str, Any]:
-    return note_of(unjudged_step(index, "the verdict had not come yet"))
-
-
 async def awaited(result: Any) -> Any:
     """The result of a function that may be sync or async."""
     return await result if inspect.isawaitable(result) else result
@@ -108,7 +104,6 @@ class Recording:
         self._run = Run(id=uuid.uuid4().hex, domain=monitor.domain, task=task, steps=[], source=source)
         self._steps = [as_step(step, number).model_copy() for number, step in enumerate(history)]
         self._notes: dict[int, dict[str, Any]] = {}
-        self._first_live = len(self._steps)
         self._lock = threading.Lock()
         self._queue: deque[int] = deque()
         self._ended: str | None = None
@@ -213,7 +208,7 @@ class Recording:
             yield
         except BaseException:
             for index in indices:
-                self._notes.setdefault(index, _awaiting(index))["delivered"] = False
+                self._notes[index]["delivered"] = False
             raise
 
     def _delivered_before(self, end: int) -> list[int]:
@@ -226,10 +221,10 @@ class Recording:
     def _add(self, step: GivenStep) -> int:
         with self._lock:
             self._refuse_if_stopped()
-            self._steps.append(as_step(step, len(self._steps)))
-            index = len(self._steps) - 1
-            if self._monitor.auditor is None:
-                self._notes[index] = {}
+            index = len(self._steps)
+            if self._monitor.auditor is not None:
+                self._notes[index] = note_of(unjudged_step(index, "the verdict had not come yet"))
+            self._steps.append(as_step(step, index))
             if not self._monitor.shadow or self._monitor.auditor is None:
                 return index
             if has_place := self._monitor.places.acquire(blocking=False):
@@ -293,10 +288,9 @@ class Recording:
         return verdict
 
     def _as_run(self, size: int | None = None) -> Run:
-        def notes(index: int) -> dict[str, Any]:
-            return self._notes.get(index, _awaiting(index) if index >= self._first_live else {})
-
-        steps = [step.model_copy(update=notes(index)) for index, step in enumerate(self._steps[:size])]
+        steps = [
+            step.model_copy(update=self._notes.get(index)) for index, step in enumerate(self._steps[:size])
+        ]
         return self._run.model_copy(update={"steps": steps, "meta": self._briefing.meta})
 
     def _keep(self) -> None:
