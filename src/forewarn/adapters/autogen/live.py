@@ -31,20 +31,20 @@ class _Conversation:
 
     def __init__(self) -> None:
         self.recording: Recording | None = None
-        self.running = self.abandoned = False
+        self.abandoned = False
         self.seen: set[str] = set()
         self.agents: list[Any] = []
         self.heard: list[Turn] = []
 
     def gated(self) -> GatedRecording | None:
-        return self.recording if self.running and isinstance(self.recording, GatedRecording) else None
+        return self.recording if isinstance(self.recording, GatedRecording) else None
 
     async def review(self, message: Any, thought: str = "") -> None:
         # A team with a runtime of its own goes on after its caller has left.
-        if self.abandoned and not self.running:
+        if self.abandoned and not self.recording:
             raise RuntimeError("the audited run has ended, so Forewarn holds back this message")
         # A nested team's messages come by twice.
-        if self.running and self.recording and message.id not in self.seen:
+        if self.recording and message.id not in self.seen:
             self.seen.add(message.id)
             await self.recording.areview_together(steps_of(message, thought))
 
@@ -64,7 +64,7 @@ class _AuditedAgent:
         await self._agent.on_reset(*arguments)
 
     async def on_messages_stream(self, *arguments: Any) -> AsyncGenerator[Any, None]:
-        if self._conversation.running and (recording := self._conversation.recording):
+        if recording := self._conversation.recording:
             await brief_on_turn(self._agent, recording)
         thought, reported, gated = "", None, self._conversation.gated()
         turn = self._turns.take(gated, *arguments) if gated else self._agent.on_messages_stream(*arguments)
@@ -92,20 +92,20 @@ def audited(team: Team, monitor: Monitor) -> Team:
     run_stream, reset, load_state = team.run_stream, team.reset, team.load_state
 
     async def audited_stream(*, task: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
-        if conversation.running:
+        if conversation.recording:
             raise ValueError("The team is already running, it cannot run again until it is stopped.")
         # Magentic-One starts afresh on each task. Other teams remember until they are reset.
         earlier = [] if isinstance(team, MagenticOneGroupChat) else conversation.heard
         heard = [*earlier, *_opening(task)]
         # Choosing the task may change the turns, and the next run needs them as they were.
         text, history, system = task_and_history(Turn(turn.role, turn.step.model_copy()) for turn in heard)
-        conversation.recording, conversation.running = monitor.begin(text, history, "live/autogen"), True
+        conversation.recording = recording = monitor.begin(text, history, "live/autogen")
         conversation.seen, result = set(), None
         try:
-            with conversation.recording:
-                conversation.recording.brief(system)
+            with recording:
+                recording.brief(system)
                 for agent in conversation.agents:
-                    brief_on(agent, conversation.recording)
+                    brief_on(agent, recording)
                 async with aclosing(run_stream(task=task, **options)) as events:
                     async for event in events:
                         if isinstance(event, TaskResult):
@@ -113,9 +113,9 @@ def audited(team: Team, monitor: Monitor) -> Team:
                         else:
                             yield event
         finally:
-            conversation.running, conversation.abandoned = False, result is None
+            conversation.recording, conversation.abandoned = None, result is None
             if result is not None or conversation.seen:
-                said = conversation.recording.delivered[len(history) :]
+                said = recording.delivered[len(history) :]
                 conversation.heard = [*heard, *(_as_turn(step, ASSISTANT) for step in said)]
         # Callers often stop reading at the result, so the run is ended before it.
         yield result
