@@ -29,7 +29,7 @@ class _Playing:
 _playing: ContextVar[_Playing | None] = ContextVar("forewarn_tape", default=None)
 
 
-def _rewritten(reply: Any, step: Step) -> Any:
+def _rewritten(step: Step) -> Any:
     calls = [
         {
             "id": call.id or f"edit-{number}",
@@ -48,7 +48,7 @@ def _reply_codec(agent: Any, manager: Any, has_code: bool) -> Codec[Any]:
         nonlocal author
         # A code result that is replaced by other words is still the executor's.
         author = CODE_TOOL if has_code and executed(reply, agent) else author
-        return _rewritten(reply, step)
+        return _rewritten(step)
 
     return Codec(lambda reply: executed(reply, agent) or steps_of(reply, author, []), rewrite)
 
