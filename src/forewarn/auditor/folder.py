@@ -187,10 +187,6 @@ class Settings(ModelSettings):
         return self.is_language_model and self.prompt_format == "think"
 
     @property
-    def needs_calibration(self) -> bool:
-        return not self.answers_yes_or_no and self.calibration is None
-
-    @property
     def promise(self) -> Promise:
         return self.calibration.promise if self.calibration else "bound"
 

@@ -45,8 +45,7 @@ class PromptCache:
         self._prompts = LRUCache[int, Prompt](_PROMPTS_KEPT)
         self._lock = threading.Lock()
 
-    def prompt(self, task: Briefing | str, steps: Sequence[Step]) -> Prompt:
-        briefing = Briefing(task) if isinstance(task, str) else task
+    def prompt(self, briefing: Briefing, steps: Sequence[Step]) -> Prompt:
         keys = prefix_keys(briefing, steps)
         with self._lock:
             known = next((self._prompts[key] for key in reversed(keys) if key in self._prompts), None)
