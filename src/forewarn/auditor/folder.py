@@ -206,9 +206,10 @@ class Settings(ModelSettings):
     def build_format(self, tokenizer: Any) -> PromptFormat:
         if self.prompted:
             return PromptedFormat(tokenizer, self.limits, self.template)
-        return FORMATS[self.prompt_format](tokenizer, self.limits).as_trained(
-            self.prompt_version, self.evidence, self.signs, self.explains, self.basis
-        )
+        form = FORMATS[self.prompt_format](tokenizer, self.limits)
+        form.version, form.evidence, form.signs = self.prompt_version, self.evidence, self.signs
+        form.explains, form.basis = self.explains, self.basis
+        return form
 
     def build_scorer(self, model: Any, name: str) -> Scorer:
         if isinstance(model, HostedModel):

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -309,18 +309,6 @@ class PromptFormat(LineFormat):
     name: ClassVar[FormatName]
     version = 3
     basis: Basis = "step"
-
-    def as_trained(
-        self,
-        version: int,
-        evidence: bool,
-        signs: Sequence[Sign] = (),
-        explains: bool = True,
-        basis: Basis = "step",
-    ) -> Self:
-        self.version, self.evidence, self.signs = version, evidence, signs
-        self.explains, self.basis = explains, basis
-        return self
 
     @abstractmethod
     def answer_ids(self, answer: Answer, prompt: Prompt) -> list[int]: ...
