@@ -233,7 +233,38 @@ class Settings(ModelSettings):
         return f"- Scorer: `{self.scorer}`\n- Training data: {', '.join(self.trained_on) or 'none'}"
 
     def card(self) -> str:
-        return model_card(self)
+        promise = "It is not calibrated, so its false-alarm rate is unknown. Run `forewarn calibrate`."
+        if held := self.calibration:
+            share = f"{100 * held.far:g}% of successful runs get an alarm"
+            claim = (
+                f"At most {share}, with {held.confidence:.0%} confidence"
+                if held.promise == "bound"
+                else f"On average, with each task weighing the same, at most {share}"
+            )
+            promise = (
+                f"{claim}, as calibrated on {held.tasks} tasks from {', '.join(held.sources)}, of "
+                f"{held.shortest} to {held.longest} steps. The {held.title} holds only for traffic like that."
+            ) + held.apart
+        on_vllm = """ To run it on vLLM, start the command that
+`forewarn export` prints, and add `--base-url`. Its prompts must be sent as token ids, which Forewarn does."""
+        return f"""---
+tags: [forewarn, auditor]
+---
+
+# Forewarn auditor
+
+It reads a multi-agent run step by step and names the decisive error. Load it with
+`forewarn.Auditor.load`; it is not a chat model.
+
+{self.facts()}
+- Alarm threshold: risk above {self.threshold:.6g}
+
+{promise}
+
+## Serving
+
+`forewarn serve --model FOLDER` runs it in one process.{on_vllm if self.is_language_model else ""}
+"""
 
 
 class _Kind(Record):
@@ -333,41 +364,6 @@ def update_settings(folder: Path, before: ModelSettings, after: ModelSettings) -
     with drafted(card) as draft:
         draft.write_bytes(text)
     _write_json(folder, after)
-
-
-def model_card(settings: Settings) -> str:
-    promise = "It is not calibrated, so its false-alarm rate is unknown. Run `forewarn calibrate`."
-    if held := settings.calibration:
-        share = f"{100 * held.far:g}% of successful runs get an alarm"
-        claim = (
-            f"At most {share}, with {held.confidence:.0%} confidence"
-            if held.promise == "bound"
-            else f"On average, with each task weighing the same, at most {share}"
-        )
-        promise = (
-            f"{claim}, as calibrated on {held.tasks} tasks from {', '.join(held.sources)}, of "
-            f"{held.shortest} to {held.longest} steps. The {held.title} holds only for traffic like that."
-        ) + held.apart
-    on_vllm = """ To run it on vLLM, start the command that
-`forewarn export` prints, and add `--base-url`. Its prompts must be sent as token ids, which Forewarn does."""
-    return f"""---
-tags: [forewarn, auditor]
----
-
-# Forewarn auditor
-
-It reads a multi-agent run step by step and names the decisive error. Load it with
-`forewarn.Auditor.load`; it is not a chat model.
-
-{settings.facts()}
-- Alarm threshold: risk above {settings.threshold:.6g}
-
-{promise}
-
-## Serving
-
-`forewarn serve --model FOLDER` runs it in one process.{on_vllm if settings.is_language_model else ""}
-"""
 
 
 def copy_model_files(source: Path, folder: Path, finish: bool = True) -> None:

@@ -32,14 +32,10 @@ class ThinkScorer(LanguageModelScorer[PromptFormat]):
     stops_at_alarm = True
 
     def _ask(self, session: Session, prompt: Prompt) -> Score:
-        return thought_out(session, self.format, prompt)
-
-
-def thought_out(session: Session, form: PromptFormat, prompt: Prompt) -> Score:
-    ids = form.prompt_ids(prompt)
-    return reply_score(
-        form, prompt, session.generate(ids, form.limits.answer, lambda so_far: so_far[-1] in form.end_tokens)
-    )
+        form = self.format
+        ids = form.prompt_ids(prompt)
+        reply = session.generate(ids, form.limits.answer, lambda so_far: so_far[-1] in form.end_tokens)
+        return reply_score(form, prompt, reply)
 
 
 def reply_score(form: PromptFormat, prompt: Prompt, reply: list[int]) -> Score:
@@ -81,17 +77,14 @@ class ThinkFormat(PromptFormat):
         return [*self.encode(text), self.end_token]
 
     def parse(self, ids: Sequence[int], step_count: int) -> Answer | None:
-        reply = _REPLY.fullmatch(self.decode(ids))
-        return read_answer(reply[2], reply[1], step_count) if reply else None
-
-
-def read_answer(text: str, reasoning: str, step_count: int) -> Answer | None:
-    """The answer that a JSON object states, if it is well formed."""
-    try:
-        fields = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return stated_answer(fields, reasoning, step_count) if isinstance(fields, dict) else None
+        """The answer that the reply's JSON object states, if it is well formed."""
+        if not (reply := _REPLY.fullmatch(self.decode(ids))):
+            return None
+        try:
+            fields = json.loads(reply[2])
+        except (ValueError, RecursionError):
+            return None
+        return stated_answer(fields, reply[1], step_count) if isinstance(fields, dict) else None
 
 
 def stated_answer(fields: dict[str, Any], reasoning: str, step_count: int) -> Answer | None:
