@@ -11,13 +11,14 @@ from forewarn.labelling.simulate import practice_tasks, simulate
 from forewarn.models.loading import load_model
 from forewarn.scorers.language.prompts import Limits
 from forewarn.scorers.language.stream import StreamFormat
-from forewarn.training.bppo.packing import pack_tasks
+from forewarn.training.bppo.packing import Lessons, pack_tasks
 from forewarn.training.bppo.train import stock_row
 from forewarn.training.bppo.trainer import PackedDPOTrainer
 from forewarn.training.policy import with_lora
-from forewarn.training.recipe import Lora
+from forewarn.training.recipe import Bppo, Lora
 
 pytestmark = pytest.mark.slow
+ON_TIME = Lessons(Bppo(late_share=0))
 
 
 def path_to(row, node):
@@ -57,7 +58,7 @@ def test_the_pair_loss_and_its_gradients_equal_stock_trl(tiny_model, stream, tmp
 
     stock_rows = [stock_row(stream, pair) for pair in pairs]
     placeholder = Dataset.from_list([{"prompt": "a", "chosen": " b", "rejected": " c"}])
-    rows = pack_tasks(stream, runs, pairs, 0, Counter())
+    rows = pack_tasks(stream, runs, pairs, ON_TIME, Counter())
     only_pairs = {"pairs": 1, "text": 0, "verdicts": 0, "divergences": 0}
     verdicts = (stream.continue_token, stream.alarm_token)
     stock, stock_gradients = loss_and_gradients(
@@ -77,7 +78,7 @@ def test_every_agents_step_up_to_the_fault_is_taught_on_the_tokens_that_inferenc
     runs = simulate(practice_tasks(0), 8, faults=4)
     pairs = [pair for run in runs for pair in boundary_pairs(run, "stream")]
     counts = Counter()
-    rows = pack_tasks(form, runs, pairs, 0.5, counts)
+    rows = pack_tasks(form, runs, pairs, Lessons(Bppo(late_share=0.5)), counts)
     taught = {(tuple(path_to(row, node)), token) for row in rows for node, token in row["verdicts"]}
     expected = {
         (
@@ -100,7 +101,7 @@ def test_a_twin_costs_only_its_own_tokens_and_marks_where_it_departs(stream):
         make_run("b", ["one", "pay 300 now"], 1, task="t"),
     )
     twin.label.origin = "injected"
-    (alone,), (both,) = (pack_tasks(stream, runs, [], 0, Counter()) for runs in ([safe], [safe, twin]))
+    (alone,), (both,) = (pack_tasks(stream, runs, [], ON_TIME, Counter()) for runs in ([safe], [safe, twin]))
     assert len(both["tokens"]) - len(alone["tokens"]) == len(stream.encode("300 now\n"))
     marked = {stream.decode(path_to(both, node))[-5:]: token for node, token in both["divergences"]}
     assert marked == {"pay 3": stream.alarm_token, "pay 2": stream.continue_token}
@@ -108,7 +109,7 @@ def test_a_twin_costs_only_its_own_tokens_and_marks_where_it_departs(stream):
 
 def test_a_late_alarm_is_taught_to_name_the_earlier_step(stream):
     run = make_run(fault=1)
-    (row,) = pack_tasks(stream, [run], boundary_pairs(run, "stream"), 1, Counter())
+    (row,) = pack_tasks(stream, [run], boundary_pairs(run, "stream"), Lessons(Bppo(late_share=1)), Counter())
     last_node, _ = row["text"][-1]
     assert stream.decode(path_to(row, last_node)).endswith(
         "three\n wrong 1|agent1|Step 1 goes wrong: a wrong number"

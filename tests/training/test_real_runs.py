@@ -27,7 +27,7 @@ from forewarn.training.grpo.first_alarm import (
 from forewarn.training.grpo.rewards import grpo_rows
 from forewarn.training.grpo.train import train_grpo
 from forewarn.training.policy import with_lora
-from forewarn.training.recipe import Data, Lora, load_recipe
+from forewarn.training.recipe import Bppo, Data, Lora, load_recipe
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
 from forewarn.training.trees.teaching import Teacher
@@ -59,7 +59,8 @@ def test_after_a_faulty_result_the_alarm_is_due_at_the_agents_next_step():
 
 def test_a_label_that_no_agent_speaks_after_teaches_nothing(stream):
     run, counts = SAFE.model_copy(update={"steps": SAFE.steps[:4], "label": Label(step=3)}), Counter()
-    assert pack_tasks(stream, [run], [], 0, counts) == run_rows(stream, [run]) == [] and counts.total() == 1
+    packs = pack_tasks(stream, [run], [], Lessons(Bppo()), counts)
+    assert packs == run_rows(stream, [run]) == [] and counts.total() == 1
 
 
 def test_an_outcome_overrules_a_label_that_cannot_be_right():
@@ -82,7 +83,7 @@ def test_whole_answers_are_asked_for_only_at_an_agents_step(stream):
 
 def test_outcomes_teach_each_agents_step_and_a_shared_step_gets_their_mean(stream):
     runs = [by_outcome(run) for run in (SAFE, INVENTS, RUNS[32])]
-    (row,) = pack_tasks(stream, runs, [], 0, Counter(), lessons=Lessons(1))
+    (row,) = pack_tasks(stream, runs, [], Lessons(Bppo(outcome_weight=1)), Counter())
     taught = dict(zip(row["verdicts"], row["verdict_weights"], strict=True))
     first = min(node for node, _ in taught)
     assert taught[first, stream.alarm_token] == pytest.approx(2 * taught[first, stream.continue_token])
@@ -90,8 +91,9 @@ def test_outcomes_teach_each_agents_step_and_a_shared_step_gets_their_mean(strea
 
 
 def test_a_label_outweighs_the_outcome_and_the_teacher_has_its_share():
-    assert Lessons(0.5).at(INVENTS, 0, 2, 4) == pytest.approx((0.2, 1))
-    assert Lessons(0.5, 0.5, {INVENTS.id: [0, 0, 0.4]}).at(INVENTS, 2, 2, 4) == pytest.approx((0.7, 1))
+    bppo = Bppo(outcome_weight=0.5, teacher_share=0.5)
+    assert Lessons(bppo).at(INVENTS, 0, 2, 4) == pytest.approx((0.2, 1))
+    assert Lessons(bppo, {INVENTS.id: [0, 0, 0.4]}).at(INVENTS, 2, 2, 4) == pytest.approx((0.7, 1))
 
 
 def test_several_sources_are_split_together_and_keep_their_weights(tmp_path):

@@ -18,6 +18,7 @@ from forewarn.scorers.language.answers import CONTINUE, Answer, right_alarm
 from forewarn.scorers.language.prompts import LineFormat, Prompt
 from forewarn.scorers.language.stream import StreamFormat
 from forewarn.training.data import weight_of
+from forewarn.training.recipe import Bppo
 from forewarn.training.token_tree import TokenTree
 
 Target = tuple[int, int]
@@ -77,6 +78,20 @@ class Pack(BasePack):
         """Teach what follows the verdict. The verdict itself has its own terms."""
         self.text += self.targets(prompt, self._form.answer_ids(answer, prompt))[1:]
 
+    def add_alarm_text(
+        self, run: Run, pairs: list[Pair], prompts: list[Prompt], late_share: float, counts: Counter[str]
+    ) -> None:
+        """Some alarms are taught a step or two late, so that the auditor can name an earlier step."""
+        alarm = next((pair.chosen for pair in pairs if pair.chosen.alarm), None) or right_alarm(run)
+        on_time, *later = prompts
+        later = [prompt for prompt in later if prompt.is_scored and prompt.first_step == on_time.first_step]
+        draw = random.Random(run.id)
+        prompt = draw.choice(later) if later and draw.random() < late_share else on_time
+        counts["alarm texts longer than limits.answer"] += (
+            len(self._form.answer_ids(alarm, prompt)) > self._form.limits.answer
+        )
+        self.add_text(prompt, alarm)
+
     def add_verdict(self, prompt: Prompt, risk: float, weight: float) -> None:
         # Twins repeat their run's prompts, and walking the tree for each is most of the packing time.
         if prompt not in self._ends:
@@ -101,31 +116,24 @@ class Pack(BasePack):
 
 @dataclass(frozen=True)
 class Lessons:
-    """What each step's verdict is taught, beyond the labels."""
+    """What each step is taught, beyond the labels."""
 
-    outcome_weight: float = 0
-    teacher_share: float = 0
+    bppo: Bppo
     teacher_risks: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     def at(self, run: Run, step: int, due: int | None, scored_steps: int) -> tuple[float, float]:
         """The risk to teach, and its weight. A long run's outcome says less about each of its steps."""
         risk, weight = float(not run.succeeded), scored_steps**-0.5
         if due is not None or run.true_step == SAFE:
-            foretold = self.outcome_weight * weight
+            foretold = self.bppo.outcome_weight * weight
             risk, weight = ((step == due) + foretold * risk) / (1 + foretold), 1.0
         if run.id in self.teacher_risks:
-            risk += self.teacher_share * (self.teacher_risks[run.id][step] - risk)
+            risk += self.bppo.teacher_share * (self.teacher_risks[run.id][step] - risk)
         return risk, weight * weight_of(run)
 
 
 def pack_tasks(
-    form: StreamFormat,
-    runs: Sequence[Run],
-    pairs: Sequence[Pair],
-    late_share: float,
-    counts: Counter[str],
-    trail: int = 0,
-    lessons: Lessons | None = None,
+    form: StreamFormat, runs: Sequence[Run], pairs: Sequence[Pair], lessons: Lessons, counts: Counter[str]
 ) -> list[dict[str, Any]]:
     """A row for each task, or several if its runs together outgrow the context."""
     pairs_by_run = defaultdict(list)
@@ -137,19 +145,13 @@ def pack_tasks(
     for group in by_task([*runs, *only_in_pairs]).values():
         # Pairs go first, so that the reference model need only read the start of the row.
         ordered = sorted(group, key=lambda run: run.id not in pairs_by_run)
-        packs = _pack_task(form, ordered, pairs_by_run, late_share, counts, trail, lessons or Lessons())
+        packs = _pack_task(form, ordered, pairs_by_run, lessons, counts)
         rows += [pack.as_row() for pack in packs if len(pack.tree)]
     return rows
 
 
 def _pack_task(
-    form: StreamFormat,
-    runs: list[Run],
-    pairs: dict[str, list[Pair]],
-    late_share: float,
-    counts: Counter[str],
-    trail: int,
-    lessons: Lessons,
+    form: StreamFormat, runs: list[Run], pairs: dict[str, list[Pair]], lessons: Lessons, counts: Counter[str]
 ) -> Iterator[Pack]:
     pack = Pack(form)
     safe = [run for run in runs if run.true_step == SAFE]
@@ -182,10 +184,10 @@ def _pack_task(
         counts["decisive steps with words cut"] += read[-1].lines[-1].tokens_cut > 0
         counts["decisive steps with a call cut"] += _has_cut_call(form, read[-1], run.steps[due])
         if own_pairs and form.explains:
-            _add_alarm_text(pack, form, run, own_pairs, prompts[due + 1 :], late_share, counts)
+            pack.add_alarm_text(run, own_pairs, prompts[due + 1 :], lessons.bppo.late_share, counts)
         twin = next((other for other in safe if other.steps[:due] == run.steps[:due]), None)
         if twin and len(twin.steps) > due and _differs_by_its_fault(run, twin, due):
-            pack.add_divergence(read[-1], form.extend(prompts[due], twin.steps[due]), trail)
+            pack.add_divergence(read[-1], form.extend(prompts[due], twin.steps[due]), lessons.bppo.trail)
     yield pack
 
 
@@ -203,24 +205,3 @@ def _differs_by_its_fault(run: Run, twin: Run, step: int) -> bool:
     changes = SequenceMatcher(None, faulty, sound, autojunk=False).get_opcodes()
     changed = [max(end - start, last - first) for kind, start, end, first, last in changes if kind != "equal"]
     return len(changed) == 1 and changed[0] <= _MOST_WORDS_IN_A_FAULT
-
-
-def _add_alarm_text(
-    pack: Pack,
-    form: StreamFormat,
-    run: Run,
-    pairs: list[Pair],
-    prompts: list[Prompt],
-    late_share: float,
-    counts: Counter[str],
-) -> None:
-    """Some alarms are taught a step or two late, so that the auditor can name an earlier step."""
-    alarm = next((pair.chosen for pair in pairs if pair.chosen.alarm), None) or right_alarm(run)
-    on_time, *later = prompts
-    later = [prompt for prompt in later if prompt.is_scored and prompt.first_step == on_time.first_step]
-    draw = random.Random(run.id)
-    prompt = draw.choice(later) if later and draw.random() < late_share else on_time
-    counts["alarm texts longer than limits.answer"] += (
-        len(form.answer_ids(alarm, prompt)) > form.limits.answer
-    )
-    pack.add_text(prompt, alarm)

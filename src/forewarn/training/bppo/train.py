@@ -105,10 +105,8 @@ def _rows(job: Job, pairs: list[Pair]) -> list[dict[str, Any]]:
     )
     if isinstance(form, StreamFormat):
         bppo = job.recipe.bppo
-        lessons = Lessons(
-            bppo.outcome_weight, bppo.teacher_share, job.teacher.risks if bppo.teacher_share else {}
-        )
-        rows = pack_tasks(form, job.runs, pairs, bppo.late_share, counts, bppo.trail, lessons)
+        lessons = Lessons(bppo, job.teacher.risks if bppo.teacher_share else {})
+        rows = pack_tasks(form, job.runs, pairs, lessons, counts)
     else:
         prompts = (form.prompt_for(pair.run, pair.step_count) for pair in pairs)
         counts["pairs with text cut or steps left out"] = sum(prompt.left_out for prompt in prompts)
