@@ -102,19 +102,7 @@ def calibrate(
     out: Annotated[Path | None, out_option("Where code or a hosted model keeps its threshold.")] = None,
 ) -> None:
     """Set an auditor's threshold from held-out successful runs, or a judge's from held-out debates."""
-    if not sources:
-        from forewarn.pipelines.calibrate import set_rate
-
-        if any(
-            (file_format, max_step_tokens, base_url, served_name, promise, out, high_routed_low != "0.01")
-        ):
-            raise InputError("without a file of runs, only --far can change; give held-out successful runs")
-        settings = set_rate(model, read_rate(far))
-        print(
-            f"Threshold {settings.threshold:.6g}: {settings.calibration and settings.calibration.statement}"
-        )
-        return
-    if model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
+    if sources and model.is_dir() and (stored := settings_file(str(model))) and is_judge(stored):
         from forewarn.router.calibration import calibrate_judge
         from forewarn.router.config import JudgeConfig
 
@@ -127,14 +115,19 @@ def calibrate(
         judge = calibrate_judge(config, sources, limit)
         print(f"Threshold {judge.threshold:.6g}: {judge.statement}")
         return
-    from forewarn.pipelines.calibrate import calibrate as set_threshold
+    from forewarn.pipelines import calibrate as pipeline
 
-    if high_routed_low != "0.01":
-        raise InputError("--high-routed-low is for a judge; give an auditor --far")
-    rate, kind = read_rate(far), None if promise is None else checked_promise(promise)
-    runs = read_runs(*sources, file_format=file_format)
     loading = {"max_step_tokens": max_step_tokens, "base_url": base_url, "served_name": served_name}
-    settings = set_threshold(model, runs, rate, promise=kind, out=out, **loading)
+    if sources:
+        if high_routed_low != "0.01":
+            raise InputError("--high-routed-low is for a judge; give an auditor --far")
+        rate, kind = read_rate(far), None if promise is None else checked_promise(promise)
+        runs = read_runs(*sources, file_format=file_format)
+        settings = pipeline.calibrate(model, runs, rate, promise=kind, out=out, **loading)
+    else:
+        if any((file_format, *loading.values(), promise, out, high_routed_low != "0.01")):
+            raise InputError("without a file of runs, only --far can change; give held-out successful runs")
+        settings = pipeline.set_rate(model, read_rate(far))
     print(f"Threshold {settings.threshold:.6g}: {settings.calibration and settings.calibration.statement}")
 
 

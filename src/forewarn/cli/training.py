@@ -46,7 +46,7 @@ def _print_plan(plan: Any, stages: list[dict[str, Any]], recipe: BaseRecipe, fol
     refuse_unfit(stages, recipe, folder)
 
 
-def _stage_command(stage: str, summary: str) -> Any:
+def _add_stage(stage: str, summary: str) -> None:
     @app.command(stage, help=summary)
     def train(
         overrides: Overrides = None,
@@ -62,11 +62,9 @@ def _stage_command(stage: str, summary: str) -> Any:
         else:
             log.info(f"The trained model is in {code[f'train_{stage}'](recipe, out, resume)}")
 
-    return train
 
-
-bppo = _stage_command("bppo", "Stage 1: boundary-pair preference optimisation (BPPO).")
-grpo = _stage_command("grpo", "Stage 2: reward fine-tuning (GRPO) from stage 1, or from grpo.start=FOLDER.")
+_add_stage("bppo", "Stage 1: boundary-pair preference optimisation (BPPO).")
+_add_stage("grpo", "Stage 2: reward fine-tuning (GRPO) from stage 1, or from grpo.start=FOLDER.")
 
 
 @app.command()
