@@ -13,6 +13,7 @@ from forewarn.training.bppo.train import train_bppo
 from forewarn.training.grpo import train as grpo
 from forewarn.training.grpo.rewards import grpo_rows, reward, steps_shown
 from forewarn.training.grpo.trainer import AuditorGRPOTrainer
+from forewarn.training.recipe import Payoffs
 from forewarn.training.run_folder import read_metrics
 from forewarn.training.stage import prepare
 
@@ -38,12 +39,12 @@ def alarm(step=1, agent="coder", reason="coder used the wrong limit"):
     ],
 )
 def test_the_reward_table(answer, truth, axes):
-    assert reward(answer, truth, ["lead", "coder"], needs_reasoning=False) == pytest.approx(axes)
+    assert reward(answer, truth, ["lead", "coder"], False, Payoffs()) == pytest.approx(axes)
 
 
 def test_only_think_must_ground_its_reasoning():
-    assert reward(Answer(step=-1, reasoning="Looks fine."), -1, ["lead"], True) == (-0.3, 0, 0)
-    assert reward(Answer(step=-1, reasoning="Step 0 is fine."), -1, ["lead"], True) == (0, 1, 0)
+    assert reward(Answer(step=-1, reasoning="Looks fine."), -1, ["lead"], True, Payoffs()) == (-0.3, 0, 0)
+    assert reward(Answer(step=-1, reasoning="Step 0 is fine."), -1, ["lead"], True, Payoffs()) == (0, 1, 0)
 
 
 def test_where_prompts_end(stream):

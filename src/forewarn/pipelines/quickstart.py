@@ -127,7 +127,10 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
         second = train_grpo(stages, out / "grpo", resume)
         compared = compare_stages(first, second, splits["validation"], recipe.far, out)
         log.info(compared["note"])
-        auditor = _copy_model(out / compared["kept"], out / "auditor")
+        auditor = out / "auditor"
+        # The model alone, without checkpoints or logs, so that the folder can be handed on.
+        if not (auditor / SETTINGS_FILE).is_file():
+            copy_model_files(out / compared["kept"], auditor)
         announce(4, "Calibration" if calibrates else "No calibration: `think` gives no risk")
         if calibrates:
             calibrate(auditor, splits["calibration"], recipe.far, promise=recipe.promise)
@@ -137,10 +140,3 @@ def quickstart(recipe: Recipe, out: Path, resume: bool = False) -> Scores:
         )
     log.info(f"Done in {clock(time.monotonic() - started)}. The report is {out / 'report.html'}")
     return scores
-
-
-def _copy_model(trained: Path, folder: Path) -> Path:
-    """The model alone, without checkpoints or logs, so that the folder can be handed on."""
-    if not (folder / SETTINGS_FILE).is_file():
-        copy_model_files(trained, folder)
-    return folder

@@ -17,7 +17,6 @@ from forewarn.scorers.language.prompts import PromptFormat, speaker_tag
 from forewarn.training.recipe import Grpo, Payoffs
 
 LATE_SHARE = 0.25
-_PAID = Payoffs()
 _OFFERED = (
     "prompts completions completion_ids answer true_step agents trainer_state log_extra log_metric".split()
 )
@@ -74,7 +73,7 @@ class Reward(NamedTuple):
 
 
 def reward(
-    answer: Answer | None, true_step: int, agents: Sequence[str], needs_reasoning: bool, paid: Payoffs = _PAID
+    answer: Answer | None, true_step: int, agents: Sequence[str], needs_reasoning: bool, paid: Payoffs
 ) -> Reward:
     """`agents` are the speakers of the steps shown. `true_step` is SAFE if no decisive step is among them."""
     tags = [speaker_tag(agent) for agent in agents]
