@@ -3,7 +3,7 @@
 import ast
 from functools import partial
 
-from forewarn.teams.practice.crew import Crew, ToolResult, Values, slot
+from forewarn.teams.practice.crew import Crew, Slot, ToolResult, Values
 from forewarn.teams.practice.maths import evaluate
 
 FUNCTIONS = "tax fee score bonus scale shift cost level price weight rank delay".split()
@@ -61,9 +61,9 @@ def play(crew: Crew) -> tuple[str, str]:
     _, verdicts = crew.call("reviewer", "run_tests", partial(run_tests, module, references))
     target = next(name for name, verdict in verdicts.items() if verdict == "failed")
     if crew.chance(0.8):
-        target = crew.say("reviewer", "code.diagnosis", name=slot(target, misread_verdict=names))["name"]
+        target = crew.say("reviewer", "code.diagnosis", name=Slot(target, misread_verdict=names))["name"]
     operator, constant = specs[target]
-    constant_slot = partial(slot, swapped_value=constants, wrong_value=draw.sample(CONSTANTS, 2))
+    constant_slot = partial(Slot, swapped_value=constants, wrong_value=draw.sample(CONSTANTS, 2))
     if crew.chance(0.5):
         constant = crew.say("lead", "code.plan", name=target, constant=constant_slot(constant))["constant"]
     written, code = crew.call(
@@ -71,14 +71,14 @@ def play(crew: Crew) -> tuple[str, str]:
         "write",
         write,
         arguments=as_code,
-        name=slot(target, swapped_entity=names),
-        operator=slot(operator, wrong_operator=OPERATORS),
+        name=Slot(target, swapped_entity=names),
+        operator=Slot(operator, wrong_operator=OPERATORS),
         constant=constant_slot(constant),
     )
     module = module | {written["name"]: code}
     if crew.chance(0.6):
         _, verdicts = crew.call("reviewer", "run_tests", partial(run_tests, module, references))
-    stated = slot(written["name"], swapped_entity=names, wrong_entity=draw.sample(FUNCTIONS, 1))
+    stated = Slot(written["name"], swapped_entity=names, wrong_entity=draw.sample(FUNCTIONS, 1))
     fixed = crew.say("lead", "code.final", name=stated)["name"]
     working = all(passes(module[name], references[name]) for name in names)
     return f"{fixed} {'fixed' if working else 'broken'}", f"{broken} fixed"

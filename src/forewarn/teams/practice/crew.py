@@ -58,16 +58,11 @@ class Retrying:
         return draw.choice(possible) if possible and draw.random() < self.breaks_step else None
 
 
-@dataclass
 class Slot:
     """A value that an agent should state, and what it might state instead, by fault kind."""
 
-    right: Any
-    slips: dict[str, Sequence[Any]]
-
-
-def slot(right: Any, **slips: Sequence[Any]) -> Slot:
-    return Slot(right, slips)
+    def __init__(self, right: Any, **slips: Sequence[Any]) -> None:
+        self.right, self.slips = right, slips
 
 
 class Crew:
@@ -129,7 +124,7 @@ class Crew:
             outage = self.phrase("tool.error", number=self.random.randint(2, 90))
             self._respond(name, lambda: ToolResult(outage, None))
             again = {
-                key: Slot(values[key], given.slips) if isinstance(given, Slot) else given
+                key: Slot(values[key], **given.slips) if isinstance(given, Slot) else given
                 for key, given in slots.items()
             }
             retry = self.phrase("tool.retry")

@@ -11,7 +11,7 @@ from forewarn.base.errors import InputError
 from forewarn.base.files.records import read_records
 from forewarn.base.files.storage import located
 from forewarn.runs.schema import Record
-from forewarn.teams.practice.crew import Crew, Slot, Values, slot
+from forewarn.teams.practice.crew import Crew, Slot, Values
 from forewarn.teams.practice.maths import calculator, number_text
 from forewarn.teams.practice.team import PracticeTeam
 from forewarn.teams.practice.wording import Wording
@@ -128,7 +128,7 @@ class Gsm8kScript:
             }
             note = partial(_worded, calculation)
             _, result = crew.call("worker", "calc", calculator, arguments=_as_expression, note=note, **slots)
-            stated = slot(
+            stated = Slot(
                 result,
                 misreported_result=crew.random.choices(self._results.get(_shape(result), [result]), k=3),
             )
@@ -140,11 +140,11 @@ class Gsm8kScript:
 
     def _term(self, crew: Crew, term: str, in_run: list[str], leading: bool) -> Slot:
         if term in _OPERATORS and not leading:
-            return slot(term, wrong_operator=_OPERATORS)
+            return Slot(term, wrong_operator=_OPERATORS)
         if not _NUMBER.fullmatch(term):
-            return slot(term)
+            return Slot(term)
         fresh = crew.random.choices(self._operands.get(_shape(term), [term]), k=2)
-        return slot(term, wrong_operand=fresh + crew.random.choices(in_run or [term], k=1))
+        return Slot(term, wrong_operand=fresh + crew.random.choices(in_run or [term], k=1))
 
 
 def gsm8k_team(path: Path, wording: Wording = "seen") -> tuple[PracticeTeam, list[str], int]:

@@ -3,7 +3,7 @@
 import random
 from functools import partial
 
-from forewarn.teams.practice.crew import Crew, ToolResult, slot
+from forewarn.teams.practice.crew import Crew, Slot, ToolResult
 
 PEOPLE = (
     "Adams Baker Carter Davis Evans Foster Garcia Harris Ito Jones Khan Lopez Miller Nelson "
@@ -41,7 +41,7 @@ def play(crew: Crew) -> tuple[str, str]:
     crew.task = crew.phrase("lookup.task", path=path, asker=asker)
 
     if crew.chance(0.4):
-        start = slot(person, swapped_entity=[asker], wrong_entity=draw.sample(PEOPLE, 1))
+        start = Slot(person, swapped_entity=[asker], wrong_entity=draw.sample(PEOPLE, 1))
         person = crew.say("lead", "lookup.plan", person=start)["person"]
     bystander, earlier = asker, list[str]()
     for relation in chain:
@@ -49,19 +49,19 @@ def play(crew: Crew) -> tuple[str, str]:
             "worker",
             "lookup",
             partial(lookup, directory),
-            person=slot(
+            person=Slot(
                 person,
                 swapped_entity=[bystander],
                 stale_value=earlier[-1:],
                 wrong_entity=draw.sample(PEOPLE, 1),
             ),
-            relation=slot(relation, wrong_entity=draw.sample(RELATIONS, 1), swapped_entity=chain),
+            relation=Slot(relation, wrong_entity=draw.sample(RELATIONS, 1), swapped_entity=chain),
         )
         earlier.append(asked["person"])
         if crew.chance(0.6):
-            found = slot(person, swapped_entity=[bystander], misreported_result=draw.sample(PEOPLE, 2))
+            found = Slot(person, swapped_entity=[bystander], misreported_result=draw.sample(PEOPLE, 2))
             person = crew.say("reviewer", "lookup.report", relation=asked["relation"], person=found)["person"]
-    stated = slot(
+    stated = Slot(
         person, swapped_entity=[bystander], stale_value=earlier, misreported_result=draw.sample(PEOPLE, 1)
     )
     return crew.say("lead", "final", result=stated)["result"], expected

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from fractions import Fraction
 
-from forewarn.teams.practice.crew import Crew, ToolResult, Values, slot
+from forewarn.teams.practice.crew import Crew, Slot, ToolResult, Values
 
 _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
     ast.Add: operator.add,
@@ -72,14 +72,14 @@ def play(crew: Crew) -> tuple[str, str]:
             "calc",
             calculator,
             arguments=as_expression,
-            left=slot(total, wrong_value=crew.similar(total), stale_value=earlier[-1:]),
-            operator=slot(operator, wrong_operator=OPERATORS),
-            right=slot(amount, wrong_value=draw.sample(AMOUNTS, 2), swapped_value=[unrelated, *amounts]),
+            left=Slot(total, wrong_value=crew.similar(total), stale_value=earlier[-1:]),
+            operator=Slot(operator, wrong_operator=OPERATORS),
+            right=Slot(amount, wrong_value=draw.sample(AMOUNTS, 2), swapped_value=[unrelated, *amounts]),
         )
         earlier.append(used["left"])
         total = result
         if crew.chance(0.5):
-            stated = slot(total, misreported_result=crew.similar(total), stale_value=earlier[-1:])
+            stated = Slot(total, misreported_result=crew.similar(total), stale_value=earlier[-1:])
             total = crew.say("reviewer", "maths.report", result=stated)["result"]
-    stated = slot(total, misreported_result=crew.similar(total), stale_value=earlier)
+    stated = Slot(total, misreported_result=crew.similar(total), stale_value=earlier)
     return str(crew.say("lead", "final", result=stated)["result"]), str(expected)

@@ -3,7 +3,7 @@
 import random
 from functools import partial
 
-from forewarn.teams.practice.crew import Crew, ToolResult, slot
+from forewarn.teams.practice.crew import Crew, Slot, ToolResult
 from forewarn.teams.practice.maths import as_expression, calculator
 
 ITEMS = (
@@ -18,19 +18,16 @@ BUDGETS = range(40, 200, 5)
 QUANTITIES = range(2, 10)
 
 
-def stock(shop: int, item: str, colour: str) -> list[tuple[str, int]]:
+def offers(shop: int, item: str, max_price: int, colour: str | None) -> list[tuple[str, int]]:
     """Brands and prices, best rated first. Dearer goods rate higher here."""
-    shelf = random.Random(f"{shop}/{item}/{colour}")
+    shelf = random.Random(f"{shop}/{item}/{colour or 'plain'}")
     prices = [
         *sorted(shelf.sample(range(30, 220), 12), reverse=True),
         shelf.randint(20, 29),
         shelf.randint(10, 19),
     ]
-    return list(zip(shelf.sample(BRANDS, len(prices)), prices, strict=True))
-
-
-def offers(shop: int, item: str, max_price: int, colour: str | None) -> list[tuple[str, int]]:
-    return [offer for offer in stock(shop, item, colour or "plain") if offer[1] <= max_price]
+    stock = zip(shelf.sample(BRANDS, len(prices)), prices, strict=True)
+    return [(brand, price) for brand, price in stock if price <= max_price]
 
 
 def search(shop: int, listing: str, item: str, max_price: int, colour: str | None = None) -> ToolResult:
@@ -55,12 +52,12 @@ def play(crew: Crew) -> tuple[str, str]:
     best, best_price = offers(shop, item, budget, colour)[0]
     expected = f"{quantity} {best} {item} {best_price * quantity}"
 
-    item_slot = partial(slot, swapped_entity=[owned], wrong_entity=draw.sample(ITEMS, 1))
-    budget_slot = partial(slot, swapped_value=[owned_price], wrong_value=draw.sample(BUDGETS, 2))
+    item_slot = partial(Slot, swapped_entity=[owned], wrong_entity=draw.sample(ITEMS, 1))
+    budget_slot = partial(Slot, swapped_value=[owned_price], wrong_value=draw.sample(BUDGETS, 2))
     if crew.chance(0.6):
         plan = crew.say("lead", "shop.plan", item=item_slot(item), budget=budget_slot(budget))
         item, budget = plan["item"], plan["budget"]
-    colour_slot = slot(
+    colour_slot = Slot(
         colour, dropped_constraint=[None], swapped_entity=[owned_colour], wrong_entity=draw.sample(COLOURS, 1)
     )
     listing = crew.phrase(
@@ -74,22 +71,22 @@ def play(crew: Crew) -> tuple[str, str]:
         colour=colour_slot if colour else None,
         max_price=budget_slot(budget),
     )
-    brand_slot = partial(slot, swapped_entity=[other], wrong_entity=draw.sample(BRANDS, 1))
-    price_slot = partial(slot, swapped_value=[other_price], misreported_result=crew.similar(price))
+    brand_slot = partial(Slot, swapped_entity=[other], wrong_entity=draw.sample(BRANDS, 1))
+    price_slot = partial(Slot, swapped_value=[other_price], misreported_result=crew.similar(price))
     pick = crew.say("reviewer", "shop.pick", brand=brand_slot(brand), price=price_slot(price))
     sum_up, total = crew.call(
         "worker",
         "calc",
         calculator,
         arguments=as_expression,
-        left=slot(pick["price"], swapped_value=[other_price], wrong_value=crew.similar(price)),
+        left=Slot(pick["price"], swapped_value=[other_price], wrong_value=crew.similar(price)),
         operator="*",
-        right=slot(quantity, wrong_value=draw.sample(QUANTITIES, 2)),
+        right=Slot(quantity, wrong_value=draw.sample(QUANTITIES, 2)),
     )
     final = crew.say(
         "lead",
         "shop.final",
         brand=brand_slot(pick["brand"]),
-        total=slot(total, misreported_result=crew.similar(total), stale_value=[pick["price"]]),
+        total=Slot(total, misreported_result=crew.similar(total), stale_value=[pick["price"]]),
     )
     return f"{sum_up['right']} {final['brand']} {asked['item']} {final['total']}", expected
