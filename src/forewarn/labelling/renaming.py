@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from forewarn.base.errors import InputError
-from forewarn.labelling.values import Value, ValuePool, run_values, substituted, substituted_text, words_in
+from forewarn.labelling.values import WORD, Value, ValuePool, run_values, substituted, substituted_text
 from forewarn.runs import SAFE, Run
 
 _DRAWS = 8
@@ -63,7 +63,7 @@ def _leaves_no_trace(value: Value, text: str) -> bool:
     """A name that the run also writes in part, or in another case, would change in some places only."""
     if not value.is_words:
         return True
-    rest = words_in(substituted_text(text, {value.text: ""}).lower())
+    rest = WORD.findall(substituted_text(text, {value.text: ""}).lower())
     return set(value.text.lower().split()).isdisjoint(rest)
 
 

@@ -33,7 +33,7 @@ _CUE = re.compile(rf"([$€£#]|[{_UPPER}{_LOWER}_]+)[\W_]{{0,6}}$")
 _MID_SENTENCE = re.compile(rf"[{_LOWER},] \Z")
 _OPENS_A_SENTENCE = "^"
 # One that stands alone, and not in an id or an address.
-_WORD = re.compile(rf"(?<![\w.@])[{_UPPER}{_LOWER}]+(?![\w@]|\.\w)")
+WORD = re.compile(rf"(?<![\w.@])[{_UPPER}{_LOWER}]+(?![\w@]|\.\w)")
 _FORM_OF_LETTER = str.maketrans(dict.fromkeys(_UPPER, "A") | dict.fromkeys(_LOWER, "a"))
 
 
@@ -108,12 +108,8 @@ def run_values(run: Run) -> list[list[Value]]:
         for step in run.steps
     ]
     fields = {value.text: value for own in reversed(found) for value in own if value.is_field}
-    common = {word for step in run.steps for word in words_in(step.as_text()) if word.islower()}
+    common = {word for step in run.steps for word in WORD.findall(step.as_text()) if word.islower()}
     return [[meant for value in own for meant in _meant(value, fields, common)] for own in found]
-
-
-def words_in(text: str) -> list[str]:
-    return _WORD.findall(text)
 
 
 def _meant(value: Value, fields: Mapping[str, Value], common: set[str]) -> list[Value]:
