@@ -24,20 +24,16 @@ def rouge_l(answers: Sequence[str], references: Sequence[str]) -> float:
     return round(100 * fmean(scores), 2)
 
 
-def spice_lacks() -> str | None:
-    """What SPICE needs and does not have. pycocoevalcap would otherwise download it unasked."""
+def spice(answers: Sequence[str], references: Sequence[str]) -> tuple[float | None, str | None]:
+    """The score, or else why it is unavailable. pycocoevalcap would download a missing parser unasked."""
     if not (package := find_spec("pycocoevalcap")):
-        return "pycocoevalcap is not installed"
+        return None, "pycocoevalcap is not installed"
     folders = package.submodule_search_locations or ()
     if not any(Path(folder, "spice/lib/stanford-corenlp-3.6.0.jar").is_file() for folder in folders):
-        return "its parser is missing; fetch it with `python -m pycocoevalcap.spice.get_stanford_models`"
-    return None if shutil.which("java") else "Java is not installed"
-
-
-def spice(answers: Sequence[str], references: Sequence[str]) -> tuple[float | None, str | None]:
-    """The score, or else why it is unavailable."""
-    if cause := spice_lacks():
-        return None, cause
+        fetch = "python -m pycocoevalcap.spice.get_stanford_models"
+        return None, f"its parser is missing; fetch it with `{fetch}`"
+    if not shutil.which("java"):
+        return None, "Java is not installed"
     from pycocoevalcap.spice.spice import Spice
 
     truths, given = ({number: [text] for number, text in enumerate(texts)} for texts in (references, answers))
