@@ -49,10 +49,6 @@ _MOST_BEHIND = 4
 _SECRET_NAME = re.compile(r"(?<!idempotency-)key|token|secret", re.IGNORECASE)
 
 
-def _numbered(place: Place | None, verdict: Verdict) -> Verdict:
-    return place.numbered(verdict) if place else verdict
-
-
 @dataclass
 class Proxy:
     """The proxy's settings and state, which all requests share."""
@@ -83,6 +79,7 @@ class Exchange:
         self._api, self._items, self._gap = api({}), list[object](), "the request cannot be read as JSON"
         self._before = self._whole = Run(id="request", task="", steps=[], source=PROXY_SOURCE)
         self._history: History | None = None
+        self._place: Place | None = None
         self._latest: tuple[Json | None, list[list[Step]] | None] = None, None
         """The reply that was last read, with the steps of its choices."""
         self._size, self._withheld = len(body), list[Attempt]()
@@ -104,9 +101,9 @@ class Exchange:
         placed = (
             recorder.place(history, self._follows, group or None) if recorder and history else nullcontext()
         )
-        with placed as place:
-            self._caller.extra |= {RUN_HEADER: place.run} if place else {}
-            await self._converse(place)
+        with placed as self._place:
+            self._caller.extra |= {RUN_HEADER: self._place.run} if self._place else {}
+            await self._converse()
 
     async def _read_request(self) -> None:
         is_large, api = len(self._body) > SMALL_BYTES, self._api
@@ -129,11 +126,11 @@ class Exchange:
         except MALFORMED as error:
             self._gap = f"the request cannot be read ({with_kind(error)})"
 
-    async def _converse(self, place: Place | None) -> None:
+    async def _converse(self) -> None:
         proxy = self._proxy
         if proxy.guard and self._history:
             # The recording outlasts a restart, and so may know of steps that the memory does not.
-            cut = self._history.cut or (CUT if place and place.number(0) else "")
+            cut = self._history.cut or (CUT if self._place and self._place.number(0) else "")
             self._whole, cut = proxy.memory.recall(self._history, cut)
             self._gap = self._gap or cut
         async with await proxy.upstream.send(self._scope, self._body, True) as response:
@@ -148,11 +145,11 @@ class Exchange:
         is_behind = proxy.guard and proxy.guard.is_quick and len(proxy.background) >= _MOST_BEHIND
         if proxy.guard and not (proxy.enforces or is_behind):
             # Only observing, so the agent does not wait for the verdict.
-            await self._keep(place, delivery, reply, [])
-            proxy.background.add(task := asyncio.create_task(self._observe(place, reply, delivery.unread)))
+            await self._keep(delivery, reply, [])
+            proxy.background.add(task := asyncio.create_task(self._observe(reply, delivery.unread)))
             task.add_done_callback(proxy.background.discard)
         else:
-            await self._decide(place, delivery, reply)
+            await self._decide(delivery, reply)
         await delivery.deliver()
 
     def _refuse_redirect(self, status: int) -> None:
@@ -163,24 +160,24 @@ class Exchange:
                 raise Unusable(cause)
             log.warning(f"warning: a reply goes unseen, since {cause}")
 
-    async def _observe(self, place: Place | None, reply: Json, unread: str) -> None:
+    async def _observe(self, reply: Json, unread: str) -> None:
         verdicts, worst, _ = await self._judge(reply, unread)
-        self._report(place, reply, worst, "passed")
-        if place and self._proxy.recorder:
-            await self._proxy.recorder.add_verdicts(place, verdicts)
+        self._report(reply, worst, "passed")
+        if self._place and self._proxy.recorder:
+            await self._proxy.recorder.add_verdicts(self._place, verdicts)
 
-    async def _decide(self, place: Place | None, delivery: Whole, reply: Json) -> None:
+    async def _decide(self, delivery: Whole, reply: Json) -> None:
         proxy, handling = self._proxy, self._proxy.handling
         while True:
             verdicts, worst, steps = await self._judge(reply, delivery.unread)
             if worst and proxy.enforces and worst.status != "unjudged":
                 proxy.fitness.count(worst.alarm)
-            action, review = await self._settle(place, reply, worst, steps) if worst else ("log", None)
+            action, review = await self._settle(reply, worst, steps) if worst else ("log", None)
             if not worst or action == "log":
-                self._report(place, reply, worst, "passed", review)
-                return await self._keep(place, delivery, reply, verdicts, review=review)
+                self._report(reply, worst, "passed", review)
+                return await self._keep(delivery, reply, verdicts, review=review)
             if not steps:
-                self._report(place, reply, worst, "blocked")
+                self._report(reply, worst, "blocked")
                 raise Unusable(handling.notice_for(worst))
             attempt, again = self._attempt(worst, steps, reply, action), None
             attempt.step = reviewed(attempt.step, review)
@@ -189,7 +186,7 @@ class Exchange:
                 await delivery.set_aside(reply)
                 again = await self._retry(delivery) if attempt.outcome == "retry" else None
             finally:
-                self._report(place, reply, worst, "blocked" if again is None else "retried", review)
+                self._report(reply, worst, "blocked" if again is None else "retried", review)
             if again is None:
                 break
             reply = again
@@ -197,10 +194,10 @@ class Exchange:
         self._caller.extra[ACTION_HEADER] = "blocked"
         proxy.fitness.warn_of_silence()
         await delivery.announce(reply, notice := handling.notice_for(worst))
-        await self._keep(place, delivery, reply, [], notice)
+        await self._keep(delivery, reply, [], notice)
 
     async def _settle(
-        self, place: Place | None, reply: Json, verdict: Verdict, steps: Sequence[Step]
+        self, reply: Json, verdict: Verdict, steps: Sequence[Step]
     ) -> tuple[str, Review | None]:
         extra = self._caller.extra
         extra |= {VERSION_HEADER: verdict.version} if verdict.version else {}
@@ -211,9 +208,8 @@ class Exchange:
         def asked() -> dict[str, object]:
             # The person sees every choice, since approval lets them all through.
             shown = [step for choice in self._choices(reply) or [[*steps]] for step in choice]
-            return question(
-                place.run if place else reply.get("id"), self._whole, shown, _numbered(place, verdict)
-            )
+            name = self._place.run if self._place else reply.get("id")
+            return question(name, self._whole, shown, self._numbered(verdict))
 
         action, review = await self._proxy.handling.settle(verdict, asked)
         extra |= {ACTION_HEADER: "approved"} if review == "sound" else {}
@@ -265,17 +261,14 @@ class Exchange:
 
     def _choices(self, reply: Json) -> list[list[Step]] | None:
         if self._latest[0] is not reply:
-            self._latest = reply, None
+            choices = None
             with suppress(*MALFORMED):
-                self._latest = (
-                    reply,
-                    [reply_steps(own, self._before) for own in self._api.choices(reply)] or None,
-                )
+                choices = [reply_steps(own, self._before) for own in self._api.choices(reply)]
+            self._latest = reply, choices or None
         return self._latest[1]
 
     async def _keep(
         self,
-        place: Place | None,
         delivery: Whole,
         reply: Json,
         verdicts: list[Verdict],
@@ -292,32 +285,30 @@ class Exchange:
             proxy.memory.keep(history, self._whole, choices[0], self._gap)
         if isinstance(self._api, Responses) and reply_id:
             proxy.chains.keep(self._api.request, self._items, self._gap, shown, reply, notice)
-        if place and proxy.recorder:
+        if self._place and proxy.recorder:
             # In a stream, the text of withheld drafts may stand before the steps that were judged.
             steps, judged = choices[0], (self._choices(reply) or choices)[0] if self._withheld else choices[0]
             verdicts = [shifted(own, max(0, len(steps) - len(judged))) for own in verdicts]
             alarms = {own.judged_step - len(self._before.steps) for own in verdicts if own.alarm}
             steps = [reviewed(step, review if at in alarms else None) for at, step in enumerate(steps)]
             meta = {key: own for key, own in self._noted().items() if own}
-            await proxy.recorder.add(place, history, steps, reply_id, verdicts, self._withheld, meta)
+            await proxy.recorder.add(self._place, history, steps, reply_id, verdicts, self._withheld, meta)
 
     def _noted(self) -> dict[str, object]:
         """What the first line of a run says of how it was seen."""
         version = self._proxy.guard and self._proxy.guard.version
         return {"auditor": version, "incomplete": self._unsent, FOLLOWS: self._unsent and self._follows}
 
+    def _numbered(self, verdict: Verdict) -> Verdict:
+        return self._place.numbered(verdict) if self._place else verdict
+
     def _report(
-        self,
-        place: Place | None,
-        reply: Json,
-        verdict: Verdict | None,
-        action: str,
-        review: Review | None = None,
+        self, reply: Json, verdict: Verdict | None, action: str, review: Review | None = None
     ) -> None:
         self._proxy.metrics.actions.labels(action).inc()
         if verdict:
-            name = place.run if place else f"reply {reply.get('id')!r}"
-            log_reply(name, _numbered(place, verdict), action, review)
+            name = self._place.run if self._place else f"reply {reply.get('id')!r}"
+            log_reply(name, self._numbered(verdict), action, review)
         if verdict and self._proxy.reporter:
             span, self._reports = self._headers.get("traceparent", ""), self._reports + 1
             self._proxy.reporter.report_under(span, self._reports, verdict)
