@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from servers import serving
 
+from forewarn.auditor import Auditor
+from forewarn.auditor.resolving import resolve_auditor
 from forewarn.checks.rules import as_rules
 from forewarn.live.door import Door
 from forewarn.live.handling import Handling
@@ -19,6 +21,7 @@ from forewarn.service.proxy.app import create_proxy
 from forewarn.service.proxy.recorder import Recorder
 from forewarn.service.proxy.relay import Proxy
 from forewarn.service.proxy.upstream import Upstream
+from forewarn.service.served import ServedAuditor
 
 TASK, SYSTEM, KEY = "Delete my old note.", "You keep notes.", "sk-the-clients-own-key"
 NOTES, RIGHT, WRONG, FINAL = "N1 is old, N2 is new", "N1", "BAD7", "It is gone."
@@ -288,6 +291,7 @@ def proxying(
     upstream, rules=listed_first, auditor=None, record=None, policy=None, patience=600, timeout=30, **options
 ):
     metrics = ProxyMetrics(None)
+    auditor = ServedAuditor(auditor) if isinstance(auditor, Auditor) else auditor and resolve_auditor(auditor)
     guard = Guard(auditor, rules and as_rules(rules), metrics, Door(timeout)) if rules or auditor else None
     chosen = {key: options.pop(key) for key in Handling.__dataclass_fields__ if key in options}
     blocks_unjudged = options.pop("on_unjudged", "continue") == "block"

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
-from forewarn.auditor import Auditor, Verdict
-from forewarn.auditor.resolving import resolve_auditor
+from forewarn.auditor import Verdict
 from forewarn.auditor.ruled import RuledAuditor
 from forewarn.auditor.watching import AnyAuditor
 from forewarn.base.background import in_thread
@@ -39,11 +38,9 @@ class Guard:
     def __init__(
         self, auditor: AnyAuditor | None, rules: RuleSet | None, metrics: Metrics, door: Door
     ) -> None:
-        auditor = ServedAuditor(auditor) if isinstance(auditor, Auditor) else auditor
-        asked = auditor if isinstance(auditor, ServedAuditor) else auditor and resolve_auditor(auditor)
-        self._asked, self._has_rules = asked, rules is not None
+        self._asked = auditor
         self._rules_alone = RuledAuditor((rules or RuleSet({})).without_history())
-        self.auditor = RuledAuditor(rules, asked) if rules else asked or self._rules_alone
+        self.auditor = RuledAuditor(rules, auditor) if rules else auditor or self._rules_alone
         self._metrics, self._door = metrics, door
         self.actions = set(rules.actions.values() if rules else ())
         """Those that rules name for their own alarms."""
@@ -52,7 +49,7 @@ class Guard:
 
     @property
     def is_quick(self) -> bool:
-        return not self._has_rules and isinstance(self._asked, ServedAuditor) and self._asked.is_quick
+        return isinstance(self.auditor, ServedAuditor) and self.auditor.is_quick
 
     @property
     def version(self) -> str | None:
