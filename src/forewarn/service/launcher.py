@@ -10,7 +10,6 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
@@ -27,11 +26,22 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PR_SET_PDEATHSIG = 1
 
 
-@dataclass
 class _Child:
-    name: str
-    process: subprocess.Popen[bytes]
-    log_file: Path
+    def __init__(self, fleet: Fleet, name: str, vllm: str, logs: Path) -> None:
+        logs.mkdir(parents=True, exist_ok=True)
+        self.name, self.log_file = name, logs / f"{name}.log"
+        # Linux then ends the engine even if the launcher is killed outright.
+        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+        with self.log_file.open("wb") as output:
+            self.process = subprocess.Popen(
+                [vllm, *fleet.arguments(name)],
+                env=os.environ | fleet.environment(name),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)),
+            )
 
     def failure(self, cause: str) -> InputError:
         lines = self.log_file.read_text(encoding="utf-8", errors="replace").splitlines()
@@ -68,24 +78,6 @@ def _healthy(url: str) -> bool:
             return True
     except (OSError, HTTPException):
         return False
-
-
-def _start(fleet: Fleet, name: str, vllm: str, logs: Path) -> _Child:
-    logs.mkdir(parents=True, exist_ok=True)
-    log_file = logs / f"{name}.log"
-    # Linux then ends the engine even if the launcher is killed outright.
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-    with log_file.open("wb") as output:
-        process = subprocess.Popen(
-            [vllm, *fleet.arguments(name)],
-            env=os.environ | fleet.environment(name),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)),
-        )
-    return _Child(name, process, log_file)
 
 
 def _stop(children: list[_Child]) -> None:
@@ -125,7 +117,7 @@ def run_fleet(fleet: Fleet, vllm: str, logs: Path) -> None:
     with _signals_interrupt(), ExitStack() as stack:
         stack.callback(_stop, children)
         for name, engine in fleet.running.items():
-            children.append(child := _start(fleet, name, vllm, logs))
+            children.append(child := _Child(fleet, name, vllm, logs))
             log.info(f"{name}: starting, with its log in {child.log_file}")
             url, deadline = address(reached, engine.port), time.monotonic() + fleet.start_seconds
             while not _healthy(url):
