@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class _Service:
     """The service under test, and the sample runs that it is sent."""
 
     def __init__(self, port: int, process: psutil.Process, runs: Sequence[Run]) -> None:
-        self._port, self.family, self._numbers = port, [process, *process.children()], itertools.count()
+        self._port, self._family, self._numbers = port, [process, *process.children()], itertools.count()
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []
         # Written beforehand, since real callers are on other machines.
         self._runs = [
@@ -89,6 +89,9 @@ class _Service:
     def hang_up(self) -> None:
         while self._idle:
             self._idle.pop()[0].close()
+
+    def memory(self) -> int:
+        return sum(own.memory_info().rss for own in self._family)
 
     def counted_refusals(self) -> int:
         with closing(self._connection()) as connection:
@@ -177,37 +180,26 @@ def _large(service: _Service, run: Run) -> dict[str, Any]:
             json.dumps({"task": run.task, "steps": steps, "reasons": False}).encode()
             for steps in ([step], [step, later])
         ]
-        before, done = _memory(service.family), threading.Event()
-        peak = in_thread(_peak_memory, service.family, done)
-        others = in_thread(_calls_until, service, small, done)
+        before, done = service.memory(), threading.Event()
+        sizes = in_thread(_repeated, service.memory, 0.005, done)
+        others = in_thread(_repeated, lambda: service.call(small), 0.1, done)
         calls = list(map(service.call, bodies))
         done.set()
         results[f"large {name}"] = {
             "megabytes": round(len(bodies[0]) / 1e6, 1),
             "judged": all(call.status in _JUDGED for call in calls),
             "seconds": round(max(call.seconds for call in calls), 3),
-            "more_memory_mb": round((peak.result() - before) / 1e6),
+            "more_memory_mb": round((max(sizes.result()) - before) / 1e6),
             "others_longest_seconds": round(max(call.seconds for call in others.result()), 3),
         }
     return results
 
 
-def _memory(family: Sequence[psutil.Process]) -> int:
-    return sum(own.memory_info().rss for own in family)
-
-
-def _peak_memory(family: Sequence[psutil.Process], done: threading.Event) -> int:
-    peak = _memory(family)
-    while not done.wait(0.005):
-        peak = max(peak, _memory(family))
-    return peak
-
-
-def _calls_until(service: _Service, body: bytes, done: threading.Event) -> list[Call]:
-    calls = [service.call(body)]
-    while not done.wait(0.1):
-        calls.append(service.call(body))
-    return calls
+def _repeated(measure: Callable[[], Any], pause: float, done: threading.Event) -> list[Any]:
+    results = [measure()]
+    while not done.wait(pause):
+        results.append(measure())
+    return results
 
 
 def load_bench(
