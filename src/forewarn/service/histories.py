@@ -64,8 +64,6 @@ def _is_closed(run: Run, notes: Counter[str]) -> bool:
 
 def _continued(known: History, new: list[Any]) -> History | None:
     """None if reading it all might give anything else."""
-    if not new:
-        return known
     tail = run_so_far(messages := [_OPENING, *new], {}, "", notes := Counter[str]())
     calls, results = sum(len(own.tool_calls) for own in tail.steps), sum(tail.input_steps())
     results -= sum(own.agent in ("user", "system") for own in tail.steps)
@@ -90,14 +88,12 @@ class Histories:
             with self._lock:
                 known = self._known.get(name := _name(messages, end))
             if known and known.fields == fields and known.messages == messages[:end]:
+                if end == len(messages):
+                    return known
                 if not (found := _continued(known, messages[end:])):
                     break
                 # Its parent stays, for a client that asks for that reply again.
-                return (
-                    found
-                    if found is known
-                    else self._kept(replace(found, size=size, parent=name), known.parent)
-                )
+                return self._kept(replace(found, size=size, parent=name), known.parent)
         run = run_so_far(messages, request, self._source, notes := Counter[str]())
         told, keys = digest(run.meta.get("system"), run.meta.get("tools")), keys_after(run.task, run.steps)
         found = History(messages, fields, run, cut_in(messages, run), keys, told, size)
