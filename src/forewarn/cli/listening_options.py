@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from forewarn.auditor.remote import KEY_VARIABLE
 from forewarn.cli.options import option
@@ -49,7 +49,6 @@ class Withholding:
     webhook: Annotated[str | None, _held("Where to ask a person about an alarm.")] = None
     ask_timeout: Annotated[float, _held("Seconds that the person has to answer.", min=0.01)] = 300
 
-    def handling(self) -> Handling:
-        return Handling(
-            notice=self.notice, webhook=Webhook(self.webhook, self.ask_timeout) if self.webhook else None
-        )
+    def handling(self, **choices: Any) -> Handling:
+        webhook = Webhook(self.webhook, self.ask_timeout) if self.webhook else None
+        return Handling(notice=self.notice, webhook=webhook, **choices)

@@ -1,6 +1,5 @@
 """`forewarn proxy`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -60,12 +59,8 @@ def proxy(
         raise InputError(f"--on-alarm {on_alarm} needs something to raise alarms; add --model or --rules")
     if record and record.suffix.lower() in (".gz", ".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"a recording is plain JSON Lines; record to {record.with_suffix('.jsonl')}")
-    handling = replace(
-        withholding.handling(),
-        on_alarm=on_alarm,
-        blocks_unjudged=on_unjudged == "block",
-        retries=retries,
-        gives_feedback=feedback,
+    handling = withholding.handling(
+        on_alarm=on_alarm, blocks_unjudged=on_unjudged == "block", retries=retries, gives_feedback=feedback
     )
     require("proxy", "aiohttp", "fastapi", "prometheus_client", "uvicorn")
     from forewarn.service.guard import Guard
