@@ -36,14 +36,13 @@ def passes_per_update(recipe: BaseRecipe, stage: StageName) -> int:
 
 def trainer_arguments(job: BaseJob) -> dict[str, Any]:
     recipe, stage = job.recipe, job.recipe.stage(job.stage)
-    # Recent transformers renamed this, and `trl[vllm]` may install an earlier one.
-    renamed = "activation_checkpointing" in TrainingArguments.__dataclass_fields__
     return {
         "output_dir": str(job.folder),
         "seed": recipe.seed,
         "use_cpu": not torch.cuda.is_available(),
         "bf16": precision(recipe) == "bfloat16",
-        "activation_checkpointing" if renamed else "gradient_checkpointing": recipe.gradient_checkpointing,
+        # Recent transformers renamed this, and `trl[vllm]` may install an earlier one.
+        _checkpointing_argument(): recipe.gradient_checkpointing,
         "learning_rate": stage.learning_rate,
         "lr_scheduler_type": stage.schedule,
         "warmup_steps": stage.warmup,
@@ -61,6 +60,11 @@ def trainer_arguments(job: BaseJob) -> dict[str, Any]:
         "ddp_find_unused_parameters": False,
         "pad_to_multiple_of": None,
     }
+
+
+def _checkpointing_argument() -> str:
+    renamed = "activation_checkpointing" in TrainingArguments.__dataclass_fields__
+    return "activation_checkpointing" if renamed else "gradient_checkpointing"
 
 
 class _Recorder(TrainerCallback):

@@ -188,10 +188,12 @@ def _masked(run: Run) -> Run:
 
 def _with_reference_label(run: Run) -> Run:
     """A stored run's `meta` may hold anything under `expected_calls`, and the run must still open."""
-    with suppress(InputError), located(run.id):
-        return labelled_by_reference(run)
-    warnings.warn(_UNREADABLE_CALLS, LabelWarning, stacklevel=1)
-    return run
+    try:
+        with located(run.id):
+            return labelled_by_reference(run)
+    except InputError:
+        warnings.warn(_UNREADABLE_CALLS, LabelWarning, stacklevel=1)
+        return run
 
 
 def _origins(source: str) -> list[Origin]:

@@ -39,11 +39,13 @@ def is_results(path: Path) -> bool:
 def records(path: Path) -> Iterator[Located]:
     # The answers may have changed since another command in this process read them.
     _benchmark.cache_clear()
+    _place.cache_clear()
     yield from read_sheet(path)[1]
 
 
 def convert(record: dict[str, Any], origin: Origin) -> Run | None:
-    domain, answers, briefing = _benchmark(origin.path)
+    root, domain = _place(origin.path)
+    answers, briefing = _benchmark(root)
     if (answer := answers.get(record["query"])) is None:
         origin.notes[f"runs are skipped, because their query is not in {_ANSWERS}"] += 1
         return None
@@ -74,11 +76,17 @@ def convert(record: dict[str, Any], origin: Origin) -> Run | None:
 
 
 @lru_cache(1)
-def _benchmark(results: Path) -> tuple[str, dict[str, dict[str, str]], dict[str, Any]]:
-    """The domain of a file of results, the answers by query, and what the agents were told if it is there."""
-    folders = results.resolve().parents
+def _place(path: Path) -> tuple[Path, str]:
+    """The benchmark's folder, and the domain of a file of results."""
+    folders = path.resolve().parents
     if (root := next((folder for folder in folders if (folder / _ANSWERS).is_dir()), None)) is None:
-        raise InputError(f"{results}: no folder above it holds {_ANSWERS}; keep WorkBench's own layout")
+        raise InputError(f"{path}: no folder above it holds {_ANSWERS}; keep WorkBench's own layout")
+    return root, folders[0].name
+
+
+@lru_cache(1)
+def _benchmark(root: Path) -> tuple[dict[str, dict[str, str]], dict[str, Any]]:
+    """The answers by query, and what the agents were told if that is there."""
     files = (path for path in sorted((root / _ANSWERS).iterdir()) if _CSV.fullmatch(path.name))
     answers = {}
     for where, row in (found for path in files for found in read_sheet(path)[1]):
@@ -86,7 +94,7 @@ def _benchmark(results: Path) -> tuple[str, dict[str, dict[str, str]], dict[str,
             answers[row["query"]] = row
     system = read_text(path).strip() if (path := root / "system.txt").is_file() else ""
     tools = [tool for _, tool in read_records(path)] if (path := root / TOOLS_FILE).is_file() else []
-    return folders[0].name, answers, Briefing.checked("", system, tools).meta
+    return answers, Briefing.checked("", system, tools).meta
 
 
 def _steps(response: dict[str, Any], broke_off: bool) -> list[Step]:
