@@ -51,6 +51,14 @@ def test_the_hours_allow_for_second_readings_and_validation(cli, tiny_overrides,
     assert plan["hours"] == pytest.approx(clock.now / 3600, rel=0.01)
 
 
+def test_timing_a_plan_changes_none_of_its_counts(cli, tiny_overrides):
+    command = ["train", "bppo", "--config", "smoke", "--dry-run", *tiny_overrides, "limits.step=16"]
+    timed = json.loads(cli(*command).out)
+    stated = json.loads(cli(*command, "hardware.tokens_per_second=5").out)
+    assert "timed" in timed["hours_from"] and timed["counts"] == stated["counts"]
+    assert stated["counts"]["decisive steps with words cut"] > 0
+
+
 @pytest.mark.parametrize("answers", ["whole", "first_alarm"])
 def test_stage_two_is_timed_or_takes_a_stated_rate(cli, tiny_overrides, answers):
     command = ["train", "grpo", "--config", "smoke", "--dry-run", *tiny_overrides, f"grpo.answers={answers}"]

@@ -39,7 +39,8 @@ def train_bppo(recipe: Recipe, out: Path | None = None, resume: bool = False) ->
 def plan_bppo(recipe: Recipe) -> dict[str, Any]:
     job, given = _prepare(recipe, recipe.default_folder("bppo"))
     pairs = given or _pairs_of(job, _paired_runs(job))
-    rows, make = _rows(job, pairs), partial(build_trainer, job, pairs)
+    rows = _rows(job, pairs)
+    make = partial(_trainer, job, rows)
     if recipe.format == "stream":
         return plan_packs(job, rows, make)
     lengths = [2 * len(row["prompt_ids"]) + len(row["chosen_ids"]) + len(row["rejected_ids"]) for row in rows]
@@ -53,7 +54,11 @@ def plan_packs(job: BaseJob, rows: list[dict[str, Any]], make: MakeTrainer) -> d
 
 
 def build_trainer(job: Job, pairs: list[Pair]) -> TokenDPOTrainer:
-    form, rows = job.form, _rows(job, pairs)
+    return _trainer(job, _rows(job, pairs))
+
+
+def _trainer(job: Job, rows: list[dict[str, Any]]) -> TokenDPOTrainer:
+    form = job.form
     _show_examples(job)
     if isinstance(form, StreamFormat):
         verdicts = (form.continue_token, form.alarm_token)
