@@ -4,7 +4,10 @@ import shlex
 import pytest
 from helpers import make_run, weights
 
-from forewarn import Auditor, write_runs
+from forewarn import Auditor, Run, Step, write_runs
+from forewarn.auditor.folder import Settings
+from forewarn.evaluation.speed import bench
+from forewarn.models.local import LocalModel
 
 pytestmark = pytest.mark.slow
 
@@ -49,3 +52,23 @@ def test_bench_walks_every_step_on_both_sides_from_cold(cli, tiny_model, stream,
     assert stateless["long"]["uncached_tokens"] == grown["long"]["uncached_tokens"]
     assert "time ratio" in cli(*options, "--growth").out
     assert "none of the 3 runs" in cli(*options, "--max-steps", 2, code=2).err
+
+
+@pytest.mark.parametrize("stateless", [False, True])
+@pytest.mark.parametrize("explains", [False, True])
+def test_bench_reads_what_a_live_audit_reads(tiny_model, stateless, explains):
+    auditor = Auditor(LocalModel.load(tiny_model), Settings(evidence=True, explains=explains, threshold=1))
+    steps = [
+        Step(agent="clerk", tool_calls=[{"name": "delete_order", "arguments": {"order_id": "W48213"}}]),
+        Step(agent="delete_order", content="Done."),
+    ]
+    run = Run(id="r", task="Cancel my order.", steps=steps)
+    watch = auditor.watch(run.task)
+    call, _ = map(watch.add, steps)
+    live = auditor.model.usage
+    assert call.evidence and live.generated_tokens == 1
+
+    result = bench(auditor, [run], stateless)
+    ours = result["forewarn"]
+    assert (ours["uncached_tokens"], ours["generated_tokens"]) == (live.uncached_tokens, 1)
+    assert result["one_pass_ratio"] == 1 and bool(result["explaining"]) == explains

@@ -17,8 +17,9 @@ from forewarn.models import ModelFailure, Session, Usage
 from forewarn.models.served import ServedModel
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
-from forewarn.scorers.language.scorer import PromptCache, opening_prompt
-from forewarn.scorers.language.stream import StreamFormat, StreamScorer, explained, stream_risks
+from forewarn.runs.summary import agents_steps
+from forewarn.scorers.language.scorer import MODEL_FAILED, PromptCache, opening_prompt
+from forewarn.scorers.language.stream import StreamScorer
 from forewarn.scorers.language.think import ThinkFormat
 
 BASELINE_TOKENS = 128
@@ -62,12 +63,12 @@ class _Meter:
         }
 
 
-def _stream_format(auditor: Auditor) -> StreamFormat:
+def _stream_scorer(auditor: Auditor) -> StreamScorer:
     if not isinstance(auditor.scorer, StreamScorer):
         raise InputError(
             "the benchmark times a language model in the `stream` format; give a model that uses it"
         )
-    return auditor.scorer.format
+    return auditor.scorer
 
 
 def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
@@ -82,26 +83,28 @@ def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
 def _walk(
     auditor: Auditor, run: Run, stateless: bool, steps: _Meter, alarms: _Meter | None = None
 ) -> int | None:
-    """Judges every step. Returns the tokens of one pass, if the run fits the context."""
-    form, session = _stream_format(auditor), _cold_session(auditor, stateless)
-    prompt, prompts, briefing = None, PromptCache(form), Briefing.of(run)
-    for number, step in enumerate(run.steps, 1):
+    """Scores each step as a live audit does. Returns the tokens of one pass, if the run fits the context."""
+    scorer, session, briefing = _stream_scorer(auditor), _cold_session(auditor, stateless), Briefing.of(run)
+    reading, prompts, one_pass = scorer.start(briefing), PromptCache(scorer.format), None
+    last = max(agents_steps(run), default=None)
+    for number, step in enumerate(run.steps):
         with steps.step():
             if stateless:
-                prompt = prompts.prompt(briefing, checked_run(run.task, run.steps[:number]))
+                prompt = prompts.prompt(briefing, checked_run(run.task, run.steps[: number + 1]))
             else:
-                prompt = form.extend(prompt or opening_prompt(form, briefing), step)
-            (risk,) = stream_risks(session, form, [prompt])
-            if risk is None:
-                raise ModelFailure("it gave no finite score")
-        if alarms and (risk > auditor.settings.threshold or number == len(run.steps)):
+                prompt = reading.read(step, keep=True)
+            if (score := scorer.score_prompt(session, prompt)).risk is None:
+                raise ModelFailure(score.reason.removeprefix(f"{MODEL_FAILED}: "))
+        if prompt.is_scored:
+            one_pass = None if prompt.first_step else score.prompt_tokens
+        if alarms and score.explain and (score.risk > auditor.settings.threshold or number == last):
             with alarms.step():
                 calls = auditor.model.usage.calls
-                explained(session, form, prompt, risk, reasons=True)
+                score.explain(True)
                 if auditor.model.usage.calls == calls:
                     raise ModelFailure("it gave no explanation")
             alarms = None
-    return len(form.prompt_ids(prompt)) if prompt and not prompt.first_step else None
+    return one_pass
 
 
 def _walk_published(auditor: Auditor, form: ThinkFormat, run: Run, steps: _Meter) -> None:
@@ -114,7 +117,7 @@ def _walk_published(auditor: Auditor, form: ThinkFormat, run: Run, steps: _Meter
 
 def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dict[str, Any]:
     """Times Forewarn and the baseline on each run in turn, from a cold cache, so drift affects both."""
-    limits = _stream_format(auditor).limits
+    limits = _stream_scorer(auditor).format.limits
     published = ThinkFormat(auditor.model.tokenizer, limits.model_copy(update={"answer": BASELINE_TOKENS}))
     _walk(auditor, _WARM_UP, stateless, _Meter(auditor), _Meter(auditor))
     total = sum(len(run.steps) for run in runs)
@@ -145,7 +148,7 @@ def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dic
         "steps": total,
         "forewarn": ours.summary(),
         "baseline": baseline.summary(),
-        "explaining": alarms.summary(),
+        "explaining": alarms.summary() if alarms.seconds else None,
         "engine": "server" if served else "in process",
         "limits": limits.model_dump(),
         "notes": notes,
@@ -154,7 +157,7 @@ def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dic
 
 def growth(auditor: Auditor, run: Run, stateless: bool = False) -> dict[str, Any]:
     """The long run repeats the steps under new numbers, so no cache has seen them."""
-    _stream_format(auditor)
+    _stream_scorer(auditor)
     _walk(auditor, _WARM_UP, stateless, _Meter(auditor))
     longer = run.model_copy(update={"steps": run.steps * _LONG_RUN_REPEATS})
     short, long = _Meter(auditor), _Meter(auditor, Progress("long run", len(longer.steps)))
