@@ -196,6 +196,7 @@ def test_a_stream_says_its_opening_once(path, texts, last, heard):
         (["--on-alarm", "ask"], "--webhook URL"),
         (["--rules", "asks.py"], "--webhook URL"),
         (["--on-alarm", "ask", "--webhook", "example.com"], "must be a URL"),
+        (["--on-alarm", "ask", "--webhook", "http://127.0.0.1:99999"], "must be a URL"),
         (["--webhook", "http://127.0.0.1:1"], "add --on-alarm ask"),
         (["--notice", " "], "notice is empty"),
         (["--rules", "policy.md"], "policy.md is not Python"),

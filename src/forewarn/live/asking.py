@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from forewarn.auditor import Verdict
+from forewarn.base.addresses import web_address
 from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.base.secrets import without_secrets
@@ -33,13 +33,9 @@ class Webhook:
     """Its address may hold a secret, so no message quotes it."""
 
     def __init__(self, url: str, seconds: float) -> None:
-        try:
-            is_address = (parts := urlsplit(url)).scheme in ("http", "https") and bool(parts.hostname)
-        except ValueError:
-            is_address = False
-        if not is_address:
+        if not web_address(url):
             raise InputError("--webhook must be a URL, such as https://example.com/approvals")
-        self._url, self._seconds = url, seconds
+        self._url, self._seconds = url.strip(), seconds
 
     async def review(self, asked: dict[str, object]) -> Review | None:
         """None if there is no clear answer in time. The request stays open until the person has answered."""

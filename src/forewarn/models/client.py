@@ -7,10 +7,10 @@ import re
 import time
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
 
 from tenacity import RetryCallState, retry, retry_if_exception, wait_exponential
 
+from forewarn.base.addresses import web_address
 from forewarn.base.background import in_loop
 from forewarn.base.deadlines import seconds_left
 from forewarn.base.errors import InputError, first_line
@@ -51,12 +51,7 @@ class _Unlisted(ModelFailure):
 
 def api_root(url: str) -> str:
     """The API's base URL. An address with no path gets /v1."""
-    try:
-        parts = urlsplit(url.strip())
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if not (parts := web_address(url)):
         raise InputError("cannot read the server's address; write one such as http://127.0.0.1:8000/v1")
     if parts.username or parts.password or parts.query:
         raise InputError("the server's address must hold no login or query; give its API key separately")

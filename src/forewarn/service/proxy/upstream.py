@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 from yarl import URL
 
+from forewarn.base.addresses import web_address
 from forewarn.base.errors import InputError
 from forewarn.base.files.records import ValueCount
 from forewarn.service.admission import KEY_HEADER, Policy, is_loopback
@@ -49,12 +49,7 @@ class Upstream:
     """`base_url` is the one that the agent's client had."""
 
     def __init__(self, base_url: str, timeout: float = 600) -> None:
-        try:
-            parts = urlsplit(base_url.strip())
-            is_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            is_address = False
-        if not is_address:
+        if not (parts := web_address(base_url)):
             raise InputError("--upstream must be a base URL, such as https://api.openai.com/v1")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise InputError("--upstream must hold no password or query; give those to the agent's client")

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import urlsplit
 
+from forewarn.base.addresses import web_address
 from forewarn.base.errors import InputError
 from forewarn.service.tracing.reporter import OWN_ATTRIBUTE, Report, Reporter, Sink
 
@@ -124,7 +124,7 @@ def reporter_for(phoenix: str | None, langfuse: str | None, otlp: str | None) ->
         ("langfuse", langfuse, _langfuse),
         ("otlp", otlp, _collector),
     ):
-        if url and not (url.startswith(("http://", "https://")) and urlsplit(url).netloc):
-            raise InputError(f"--{name} must be an address that starts with http:// or https://")
-        sinks |= {name: connect(url.rstrip("/"))} if url else {}
+        if url and not web_address(url):
+            raise InputError(f"cannot read --{name}; write an address such as http://127.0.0.1:6006")
+        sinks |= {name: connect(url.strip().rstrip("/"))} if url else {}
     return Reporter(sinks) if sinks else None
