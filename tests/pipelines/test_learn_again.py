@@ -138,7 +138,8 @@ def test_each_rates_command_gives_its_counts_and_learning_again_keeps_the_rate(c
         auditor = Auditor.load("my out/auditor")
         assert plain_counts([predict(auditor, run) for run in test]).items() <= row.items()
     assert "choose from" in cli("calibrate", "--model", "my out/auditor", "--far", "7.5%", code=2).err
-    assert "10% (set)" in cli("learn", "logs.jsonl", "--out", "my out").out
+    printed = cli("learn", "logs.jsonl", "--out", "my out").out
+    assert "10% (set)" in printed and "Rate Failed runs with an alarm" in " ".join(printed.split())
 
 
 def test_a_rate_that_the_tasks_cannot_support_has_no_command(first):

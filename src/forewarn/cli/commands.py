@@ -15,10 +15,7 @@ _JOBS = {
     "Start": {
         "scan": ("scanning.scan", "Say what goes wrong in your runs, with no model and no labels."),
         "learn": ("learning.learn", "Learn an auditor from your own runs and their outcomes, on a CPU."),
-        "quickstart": (
-            "training.quickstart",
-            "Train a small language model on simulated runs, with no data.",
-        ),
+        "quickstart": ("training.quickstart", "Train a small language model, with no data of your own."),
     },
     "Find errors": {
         "proxy": ("proxying.proxy", "Record and guard an agent, with no change to its code."),

@@ -60,8 +60,9 @@ def print_table(
     titles: Sequence[str],
     rows: Mapping[str, Sequence[str]] | Sequence[tuple[str, Sequence[str]]],
     width: int = 120,
+    row_title: str = "",
 ) -> None:
-    table = Table("", *titles, box=None)
+    table = Table(row_title, *titles, box=None)
     for name, cells in rows.items() if isinstance(rows, Mapping) else rows:
         table.add_row(name, *cells)
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
@@ -82,7 +83,7 @@ def print_scores(scores: dict[str, Any], as_json: bool, slices: Sequence[str] = 
         print(*map(printable, lines), sep="\n", end="\n\n" * bool(lines))
     if scores.get("by_rate"):
         # So wide that a command is never folded.
-        print_table(*tables.rate_table(scores), width=10_000)
+        print_table(*tables.rate_table(scores), width=10_000, row_title="Rate")
         print(tables.ABOUT_RATES, end="\n\n")
     if is_report:
         print(tables.ABOUT_METRICS)
