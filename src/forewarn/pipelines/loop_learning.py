@@ -7,9 +7,9 @@ from forewarn.auditor import Auditor
 from forewarn.auditor.calibration import tasks_needed
 from forewarn.auditor.folder import SETTINGS_FILE
 from forewarn.base.errors import InputError
+from forewarn.evaluation.rates import decided
 from forewarn.pipelines.learn import FAILED_TASKS_NEEDED, calibrated_auditor, save_auditor
 from forewarn.runs import Run
-from forewarn.runs.briefing import Briefing
 from forewarn.runs.schema import labelled_by_outcome
 from forewarn.scorers.learned.scorer import LearnedScorer
 from forewarn.training.trees.examples import Examples
@@ -52,11 +52,7 @@ def _best_calibrated(fitted: Fitted, runs: Sequence[Run], far: float) -> Auditor
     ]
 
     def held_out_f1(auditor: Auditor) -> float:
-        thresholds = (auditor.settings.threshold_of(Briefing.of(run)) for run in runs)
-        firsts = [
-            next((step for step, risk in enumerate(risks) if risk > threshold), None)
-            for risks, threshold in zip(fitted.held_out_risks, thresholds, strict=True)
-        ]
+        firsts = [row.detection_step for row in decided(runs, fitted.held_out_risks, auditor.settings)]
         hits = sum(first == fitted.faults.get(run.id, -1) for run, first in zip(runs, firsts, strict=True))
         return 2 * hits / (len(fitted.faults) + sum(first is not None for first in firsts))
 

@@ -44,7 +44,7 @@ def each_once(
                 if not _is_same(other, run):
                     raise InputError(f"{USED_TWICE.format(where, run.id)}, since {before} is a different run")
                 is_later = source_at(where) > source_at(before)
-                where, run = (where, _joined(other, run)) if is_later else (before, _joined(run, other))
+                where, run = (where, unified(other, run)) if is_later else (before, unified(run, other))
                 repeated.add(run.id)
             places[run.id] = shelf.append((where, run))
     if repeated:
@@ -63,7 +63,7 @@ def _is_same(one: Run, other: Run) -> bool:
     return all((mine.agent, mine.as_text()) == (theirs.agent, theirs.as_text()) for mine, theirs in pairs)
 
 
-def _joined(earlier: Run, later: Run) -> Run:
+def unified(earlier: Run, later: Run) -> Run:
     whole = max(earlier, later, key=lambda run: (len(run.steps), len(list(reviewed_runs(run)))))
 
     def authority(run: Run) -> tuple[bool, ...]:

@@ -15,7 +15,7 @@ from forewarn.debugger.job import LABELS_FILE, RESULTS_FILE, saved_results, stre
 from forewarn.evaluation.predictions import Prediction, stream_predictions
 from forewarn.router import read_traces
 from forewarn.runs import SAFE, Label, Run, Step, write_runs
-from forewarn.runs.corrections import _joined
+from forewarn.runs.corrections import unified
 from forewarn.service.viewer.index import Items
 from forewarn.service.viewer.items import Audited, Item, words_of
 from forewarn.service.viewer.sources import TEST_FILE, short_names, sorted_files, stated_threshold
@@ -78,7 +78,7 @@ class Library:
                     keys[digest] = item.key
                 else:
                     earlier = self.items[keys[digest]].case
-                    joined = Case(_joined(earlier.run, case.run), case.checkpoints or earlier.checkpoints)
+                    joined = Case(unified(earlier.run, case.run), case.checkpoints or earlier.checkpoints)
                     self.items.keep(Item(keys[digest], joined))
                 own[case.run.id] = keys[digest]
         return origins
