@@ -52,6 +52,10 @@ def test_bench_walks_every_step_on_both_sides_from_cold(cli, tiny_model, stream,
     assert stateless["long"]["uncached_tokens"] == grown["long"]["uncached_tokens"]
     assert "time ratio" in cli(*options, "--growth").out
     assert "none of the 3 runs" in cli(*options, "--max-steps", 2, code=2).err
+    write_runs(
+        tmp_path / "runs.jsonl", [Run(id="r", task="Hi", steps=[Step(agent="user", content="Hi")] * 2)]
+    )
+    assert "an agent's step" in cli(*options, code=2).err
 
 
 @pytest.mark.parametrize("stateless", [False, True])
@@ -71,4 +75,5 @@ def test_bench_reads_what_a_live_audit_reads(tiny_model, stateless, explains):
     result = bench(auditor, [run], stateless)
     ours = result["forewarn"]
     assert (ours["uncached_tokens"], ours["generated_tokens"]) == (live.uncached_tokens, 1)
+    assert ours["count"] == result["baseline"]["count"] == result["steps"] == 1
     assert result["one_pass_ratio"] == 1 and bool(result["explaining"]) == explains

@@ -1,4 +1,4 @@
-"""Commands that put an auditor to work: export, launch, serve and bench."""
+"""Commands that put an auditor to work: export, launch, serve and speed."""
 
 import shlex
 from pathlib import Path
@@ -10,6 +10,7 @@ from forewarn.cli.listening_options import Listening, Port, Withholding
 from forewarn.cli.model_options import BaseUrl, ModelChoice, OptionalModelChoice, chooses_model, expands
 from forewarn.cli.options import AsJson, FileFormat, Limit, Overrides, option, out_option
 from forewarn.runs import read_runs
+from forewarn.runs.summary import agents_steps
 
 
 def export(
@@ -105,10 +106,11 @@ def bench(
     from forewarn.evaluation import speed
 
     found = read_runs(*runs, file_format=file_format)
-    chosen = [run for run in found if min_steps <= len(run.steps) <= (max_steps or len(run.steps))][:limit]
-    if not chosen:
+    fitting = (run for run in found if min_steps <= len(run.steps) <= (max_steps or len(run.steps)))
+    if not (chosen := list(filter(agents_steps, fitting))[:limit]):
         raise InputError(
-            f"none of the {len(found)} runs has such a length; change --min-steps or --max-steps"
+            f"none of the {len(found)} runs has an agent's step and such a length; "
+            "change --runs, --min-steps or --max-steps"
         )
     auditor = model.load()
     result = (

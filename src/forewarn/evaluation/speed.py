@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from forewarn.models.served import ServedModel
 from forewarn.runs import Run, Step
 from forewarn.runs.briefing import Briefing
 from forewarn.runs.summary import agents_steps
-from forewarn.scorers.language.scorer import MODEL_FAILED, PromptCache, opening_prompt
+from forewarn.scorers.language.scorer import MODEL_FAILED, PromptCache
 from forewarn.scorers.language.stream import StreamScorer
 from forewarn.scorers.language.think import ThinkFormat
 
@@ -80,39 +81,40 @@ def _cold_session(auditor: Auditor, stateless: bool = False) -> Session:
     return model.session()
 
 
+def _ends(run: Run) -> list[int]:
+    """The run's length at each agent's step. Both sides judge only those, so that their medians compare."""
+    return [step + 1 for step in agents_steps(run)]
+
+
 def _walk(
     auditor: Auditor, run: Run, stateless: bool, steps: _Meter, alarms: _Meter | None = None
 ) -> int | None:
-    """Scores each step as a live audit does. Returns the tokens of one pass, if the run fits the context."""
+    """Scores a run as a live audit does. Returns the tokens of one pass, if the run fits the context."""
     scorer, session, briefing = _stream_scorer(auditor), _cold_session(auditor, stateless), Briefing.of(run)
-    reading, prompts, one_pass = scorer.start(briefing), PromptCache(scorer.format), None
-    last = max(agents_steps(run), default=None)
-    for number, step in enumerate(run.steps):
+    reading, prompts, ends = scorer.start(briefing), PromptCache(scorer.format), _ends(run)
+    for start, end in pairwise([0, *ends]):
         with steps.step():
             if stateless:
-                prompt = prompts.prompt(briefing, checked_run(run.task, run.steps[: number + 1]))
+                prompt = prompts.prompt(briefing, checked_run(run.task, run.steps[:end]))
             else:
-                prompt = reading.read(step, keep=True)
+                *_, prompt = (reading.read(step, keep=True) for step in run.steps[start:end])
             if (score := scorer.score_prompt(session, prompt)).risk is None:
                 raise ModelFailure(score.reason.removeprefix(f"{MODEL_FAILED}: "))
-        if prompt.is_scored:
-            one_pass = None if prompt.first_step else score.prompt_tokens
-        if alarms and score.explain and (score.risk > auditor.settings.threshold or number == last):
+        if alarms and score.explain and (score.risk > auditor.settings.threshold or end == ends[-1]):
             with alarms.step():
                 calls = auditor.model.usage.calls
                 score.explain(True)
                 if auditor.model.usage.calls == calls:
                     raise ModelFailure("it gave no explanation")
             alarms = None
-    return one_pass
+    return None if prompt.first_step else score.prompt_tokens
 
 
 def _walk_published(auditor: Auditor, form: ThinkFormat, run: Run, steps: _Meter) -> None:
-    session, prompt = _cold_session(auditor), None
-    for step in run.steps:
+    session, prompts = _cold_session(auditor), list(form.walk(run))
+    for end in _ends(run):
         with steps.step():
-            prompt = form.extend(prompt or opening_prompt(form, Briefing.of(run)), step)
-            session.generate(form.prompt_ids(prompt), BASELINE_TOKENS, lambda answer: False)
+            session.generate(form.prompt_ids(prompts[end]), BASELINE_TOKENS, lambda answer: False)
 
 
 def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dict[str, Any]:
@@ -120,7 +122,7 @@ def bench(auditor: Auditor, runs: Sequence[Run], stateless: bool = False) -> dic
     limits = _stream_scorer(auditor).format.limits
     published = ThinkFormat(auditor.model.tokenizer, limits.model_copy(update={"answer": BASELINE_TOKENS}))
     _walk(auditor, _WARM_UP, stateless, _Meter(auditor), _Meter(auditor))
-    total = sum(len(run.steps) for run in runs)
+    total = sum(len(_ends(run)) for run in runs)
     ours, alarms, baseline = _Meter(auditor), _Meter(auditor), _Meter(auditor, Progress("bench", total))
     encoded = one_pass = fitting = 0
     for run in runs:
@@ -160,7 +162,7 @@ def growth(auditor: Auditor, run: Run, stateless: bool = False) -> dict[str, Any
     _stream_scorer(auditor)
     _walk(auditor, _WARM_UP, stateless, _Meter(auditor))
     longer = run.model_copy(update={"steps": run.steps * _LONG_RUN_REPEATS})
-    short, long = _Meter(auditor), _Meter(auditor, Progress("long run", len(longer.steps)))
+    short, long = _Meter(auditor), _Meter(auditor, Progress("long run", len(_ends(longer))))
     fits = _walk(auditor, run, stateless, short)
     _walk(auditor, longer, stateless, long)
     note = "The short run fits the context. Past it a token is read about twice, and the cache is full."
