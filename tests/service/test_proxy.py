@@ -449,6 +449,7 @@ def test_a_key_that_is_quoted_reaches_no_log_or_recording(tmp_path, caplog):
         (["--record", "r.jsonl", "--phoenix", "localhost:6006"], "http://"),
         (["--record", "r.jsonl", "--phoenix", "http://[::1:6006"], "cannot read --phoenix"),
         (["--record", "r.jsonl", "--otlp", "http://127.0.0.1:port"], "cannot read --otlp"),
+        (["--record", "r.jsonl", "--otlp", "http://127.0.0.1 :4318"], "its host or its port"),
     ],
 )
 def test_options_that_make_no_sense_are_refused(cli, options, cause, tmp_path):

@@ -1,13 +1,18 @@
 """Web addresses as users type them."""
 
+import re
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
+from forewarn.base.errors import InputError
 
-def web_address(url: str) -> SplitResult | None:
-    """The parts of an HTTP or HTTPS address, or None if it has no usable host or port."""
+
+def web_address(url: str, refusal: str) -> SplitResult:
+    """Raises `refusal` with the cause. It never quotes the address, which may hold a secret."""
+    cause = "its host or its port is missing or malformed"
     with suppress(ValueError):
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if (parts := urlsplit(url.strip())).scheme not in ("http", "https"):
+            cause = "it does not start with http:// or https://"
+        elif re.fullmatch(r"\S+", parts.hostname or "") and parts.port != 0:
             return parts
-    return None
+    raise InputError(f"{refusal} ({cause})")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from forewarn.auditor import Verdict
 from forewarn.base.addresses import web_address
-from forewarn.base.errors import InputError
 from forewarn.base.progress import log
 from forewarn.base.secrets import without_secrets
 from forewarn.runs import Run, Step
@@ -33,8 +32,7 @@ class Webhook:
     """Its address may hold a secret, so no message quotes it."""
 
     def __init__(self, url: str, seconds: float) -> None:
-        if not web_address(url):
-            raise InputError("--webhook must be a URL, such as https://example.com/approvals")
+        web_address(url, "--webhook must be a URL, such as https://example.com/approvals")
         self._url, self._seconds = url.strip(), seconds
 
     async def review(self, asked: dict[str, object]) -> Review | None:

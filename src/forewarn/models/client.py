@@ -51,8 +51,7 @@ class _Unlisted(ModelFailure):
 
 def api_root(url: str) -> str:
     """The API's base URL. An address with no path gets /v1."""
-    if not (parts := web_address(url)):
-        raise InputError("cannot read the server's address; write one such as http://127.0.0.1:8000/v1")
+    parts = web_address(url, "cannot read the server's address; write one such as http://127.0.0.1:8000/v1")
     if parts.username or parts.password or parts.query:
         raise InputError("the server's address must hold no login or query; give its API key separately")
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/') or '/v1'}"

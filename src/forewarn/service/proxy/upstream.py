@@ -49,8 +49,7 @@ class Upstream:
     """`base_url` is the one that the agent's client had."""
 
     def __init__(self, base_url: str, timeout: float = 600) -> None:
-        if not (parts := web_address(base_url)):
-            raise InputError("--upstream must be a base URL, such as https://api.openai.com/v1")
+        parts = web_address(base_url, "--upstream must be a base URL, such as https://api.openai.com/v1")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise InputError("--upstream must hold no password or query; give those to the agent's client")
         if ending := _ENDPOINT.search(parts.path.rstrip("/")):

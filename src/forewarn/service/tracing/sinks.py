@@ -124,7 +124,6 @@ def reporter_for(phoenix: str | None, langfuse: str | None, otlp: str | None) ->
         ("langfuse", langfuse, _langfuse),
         ("otlp", otlp, _collector),
     ):
-        if url and not web_address(url):
-            raise InputError(f"cannot read --{name}; write an address such as http://127.0.0.1:6006")
-        sinks |= {name: connect(url.strip().rstrip("/"))} if url else {}
+        if url:
+            sinks[name] = connect(web_address(url, f"cannot read --{name}").geturl().rstrip("/"))
     return Reporter(sinks) if sinks else None
