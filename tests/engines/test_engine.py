@@ -109,4 +109,6 @@ def test_bench_starts_cold_each_time(url, cli, tmp_path):
     )
     for side in ("forewarn", "baseline"):
         assert first[side]["uncached_tokens"] == second[side]["uncached_tokens"]
-    assert first["baseline"]["generated_tokens"] == 3 * 128 and first["notes"] == []
+    # One of the three steps is a tool's result, which neither side judges.
+    assert RUNS[0].input_steps()[:3].count(True) == 1
+    assert first["baseline"]["generated_tokens"] == 2 * 128 and first["notes"] == []
