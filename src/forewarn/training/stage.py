@@ -25,7 +25,6 @@ from forewarn.labelling.splits import Splits, write_splits
 from forewarn.models.loading import context_size, load_config, load_tokenizer
 from forewarn.runs import Run, write_runs
 from forewarn.runs.summary import has_step_labels
-from forewarn.scorers.language.noting import noted_run
 from forewarn.scorers.language.prompts import LineFormat, PromptFormat
 from forewarn.training import run_folder
 from forewarn.training.data import load_splits, trainable_runs
@@ -71,10 +70,6 @@ class Job(BaseJob):
     runs: list[Run]
     teacher: Teacher
     validation: Sequence[Row] = ()
-
-    def shown(self, run: Run) -> Run:
-        """With what the checks find in it, if the prompt has that."""
-        return noted_run(run, self.form.signs) if self.form.reads_checks else run
 
     def save_data(self) -> None:
         if not self.recipe.data.path:
@@ -168,9 +163,9 @@ def prepare(recipe: Recipe, stage: StageName, start: str, folder: Path) -> Job:
     hashes = {"training data": data} | run_folder.starting_hashes(start)
     form = settings.build_format(form.tokenizer)
     job = Job(recipe, stage, start, folder, settings, form, counts, hashes, splits, runs, teacher)
-    job.started, job.runs = started, list(map(job.shown, runs))
+    job.started, job.runs = started, list(map(form.shown, runs))
     if recipe.stage(stage).keep_best:
-        job.validation = validation_rows(form, map(job.shown, splits["validation"]))
+        job.validation = validation_rows(form, map(form.shown, splits["validation"]))
     if stage == "bppo" and recipe.bppo.teacher_share:
         teacher.check_runs()
     return job

@@ -23,7 +23,7 @@ from forewarn.runs.schema import OUTSIDERS
 from forewarn.scorers.base import Basis
 from forewarn.scorers.language.answers import Answer
 from forewarn.scorers.language.excerpts import GAP, call_texts, cues_of, excerpt, table_excerpt, tool_lists
-from forewarn.scorers.language.noting import Sign, notes_of, signs_of
+from forewarn.scorers.language.noting import Sign, noted_run, notes_of, signs_of
 
 FormatName = Literal["stream", "think"]
 
@@ -196,6 +196,10 @@ class LineFormat(ABC):
     def reads_checks(self) -> bool:
         return self.evidence or bool(self.signs) or not self.explains
 
+    def shown(self, run: Run) -> Run:
+        """With what the checks find in it, if the prompt has that."""
+        return noted_run(run, self.signs) if self.reads_checks else run
+
     def start(self, task: str, system: str = "", tools: Sequence[Tool] = ()) -> Prompt:
         line = self._line("Task:", task, min(self.limits.task, self._room // 2))
         if self.version == 1:
@@ -225,7 +229,7 @@ class LineFormat(ABC):
         return replace(prompt, note=note, lines=lines[dropped:], first_step=first_step, interests=interests)
 
     def walk(self, run: Run, step_count: int | None = None) -> Iterator[Prompt]:
-        """The prompt with no step, then after each step. If it `reads_checks`, give it a `noted_run`."""
+        """The prompt with no step, then after each step. Give it the run as `shown`."""
         briefing = Briefing.of(run)
         prompt = self.start(briefing.task, briefing.system, briefing.tools)
         yield prompt

@@ -99,7 +99,7 @@ def _prepare(recipe: Recipe, folder: Path) -> tuple[Job, list[Pair]]:
         {*job.settings.training_tasks, *(pair.run.task_hash for pair in given)}
     )
     job.hashes["pairs file"] = data_hash(given)
-    return job, [pair.model_copy(update={"run": job.shown(pair.run)}) for pair in given]
+    return job, [pair.model_copy(update={"run": job.form.shown(pair.run)}) for pair in given]
 
 
 def _rows(job: Job, pairs: list[Pair]) -> list[dict[str, Any]]:
@@ -159,9 +159,7 @@ def _own_pairs(job: Job) -> list[Pair]:
     saved = job.folder / "pairs.jsonl"
     if not saved.is_file():
         bppo = recipe.bppo
-        sampler = sampler_for(
-            job.start, recipe.limits, bppo.samples, bppo.temperature, bppo.top_p, recipe.seed
-        )
+        sampler = sampler_for(job.start, job.form, bppo.samples, bppo.temperature, bppo.top_p, recipe.seed)
         with state.split_between_processes(runs) as share:
             pairs = _pairs_of(job, tracked(share, "sampling"), sampler)
         pairs = gather_object(pairs)
